@@ -1,0 +1,1 @@
+"""Biomedical image segmentation with the U-Net family."""

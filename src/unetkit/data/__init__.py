@@ -1,0 +1,1 @@
+"""Find cases, decode labels, split, preprocess, sample and augment."""

@@ -1,0 +1,15 @@
+"""The one exception that users are meant to see."""
+
+from collections.abc import Sequence
+
+
+class UnetkitError(Exception):
+    """Bad input or an impossible request. The message names the file, what was found and what to do."""
+
+
+def raise_faults(faults: Sequence[str]) -> None:
+    """Raise one error that lists every fault, so that users can mend them all in one go."""
+    if len(faults) == 1:
+        raise UnetkitError(faults[0])
+    if faults:
+        raise UnetkitError("\n  - ".join([f"{len(faults)} faults:", *faults]))

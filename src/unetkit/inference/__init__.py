@@ -1,0 +1,1 @@
+"""The model file and everything between an image and its mask."""

@@ -1,0 +1,1 @@
+"""The mathematics of scores, with no knowledge of files."""

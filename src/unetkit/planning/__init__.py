@@ -1,0 +1,1 @@
+"""From data, budget and machine to a plan in which each value has its reason."""

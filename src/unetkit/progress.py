@@ -1,0 +1,34 @@
+"""Progress of long jobs. The library reports it; only the command shows it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
+Update = Callable[[float, str], None]
+"""Takes the share that is done, from 0 to 1, and a short status."""
+Display = Callable[[str], AbstractContextManager[Update]]
+
+_display: ContextVar[Display | None] = ContextVar("display", default=None)
+
+
+@contextmanager
+def shown_by(display: Display) -> Iterator[None]:
+    token = _display.set(display)
+    try:
+        yield
+    finally:
+        _display.reset(token)
+
+
+def task(description: str) -> AbstractContextManager[Update]:
+    display = _display.get()
+    return display(description) if display else nullcontext(lambda done, status: None)
+
+
+def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    with task(description) as update:
+        for count, item in enumerate(items, start=1):
+            yield item
+            update(count / total, f"{count}/{total}")

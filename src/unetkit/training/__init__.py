@@ -1,0 +1,1 @@
+"""One loop; a recipe supplies the step."""
