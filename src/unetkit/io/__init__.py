@@ -1,1 +1,29 @@
-"""Files to images and back."""
+"""Files to `Image` and back. Each format's library is imported when the first such file is met."""
+
+from unetkit.io.alignment import align
+from unetkit.io.image import Image
+from unetkit.io.names import is_image_file, stem
+from unetkit.io.orientation import canonical_spacing, from_canonical, to_canonical
+from unetkit.io.reading import read, read_channels, read_mask
+from unetkit.io.series import Series, Source, find_series
+from unetkit.io.writing import mask_suffix, probabilities_suffix, write_mask, write_probabilities
+
+__all__ = [
+    "Image",
+    "Series",
+    "Source",
+    "align",
+    "canonical_spacing",
+    "find_series",
+    "from_canonical",
+    "is_image_file",
+    "mask_suffix",
+    "probabilities_suffix",
+    "read",
+    "read_channels",
+    "read_mask",
+    "stem",
+    "to_canonical",
+    "write_mask",
+    "write_probabilities",
+]

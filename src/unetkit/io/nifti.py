@@ -1,0 +1,167 @@
+"""NIfTI-1 and NIfTI-2, in nibabel's own axis order."""
+
+import gzip
+import math
+from dataclasses import dataclass, replace
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from unetkit.errors import UnetkitError
+from unetkit.io import limits
+from unetkit.io.image import Header, Image, is_usable_affine, known_spacing, size_text, without_flat_axis
+from unetkit.io.names import first_bytes, suffix
+from unetkit.io.orientation import reordered
+
+_MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}  # metres and microns; "unknown" is taken as mm, as viewers do
+_CHUNK_BYTES = 2**22
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NiftiHeader(Header):
+    fields: Any
+    """nibabel's header, without extensions."""
+
+
+def read_nifti(path: Path) -> Image:
+    zipped = first_bytes(path, 2) == b"\x1f\x8b"
+    with gzip.open(path) if zipped else path.open("rb") as file:
+        fields = _read_fields(path, file.read(540))
+        shape = _shape_xyzc(path, fields)
+        offset, dtype = max(fields.get_data_offset(), fields.single_vox_offset), fields.get_data_dtype()
+        limits.check_size(path, shape[:3], shape[3])
+        limits.check_metadata(path, offset)
+        size_bytes = math.prod(shape) * dtype.itemsize
+        limits.check_complete(path, offset + size_bytes, limits.DEFLATE_RATIO if zipped else 1)
+        file.seek(offset)
+        stored = _read_bytes(path, file, size_bytes).view(dtype).reshape(shape, order="F")
+    array = _real_values(stored, fields)
+    sform, qform = _affines_mm(fields)
+    affine = qform if sform is None else sform
+    image = Image(array, "xyzc", affine, _spacing_mm(fields) if affine is None else None)
+    header = NiftiHeader(
+        path=path,
+        mask_suffix=suffix(path),
+        twin_affine=None if qform is None else without_flat_axis(replace(image, affine=qform)).affine,
+        fields=fields,
+    )
+    return without_flat_axis(replace(image, source=header))
+
+
+def _read_fields(path: Path, start: bytes) -> Any:
+    if start[344:348] == b"n+1\0":
+        return nibabel.Nifti1Header(start[:348], check=False)
+    if start[4:8] == b"n+2\0":
+        return nibabel.Nifti2Header(start, check=False)
+    raise limits.damaged(path, "it has no NIfTI header")
+
+
+def _shape_xyzc(path: Path, fields: Any) -> tuple[int, ...]:
+    shape = fields.get_data_shape()
+    if sum(size > 1 for size in shape[3:]) > 1:
+        raise UnetkitError(
+            f"{path} is {size_text(shape)}, with more than one axis beyond x, y and z. "
+            "Save one time point in each file."
+        )
+    return (*(*shape, 1, 1)[:3], math.prod(shape[3:]))
+
+
+def _read_bytes(path: Path, file: BufferedIOBase, count: int) -> np.ndarray:
+    """In chunks, because gzip would otherwise hold a second copy."""
+    content = np.empty(count, np.uint8)
+    for start in range(0, count, _CHUNK_BYTES):
+        chunk = content[start : start + _CHUNK_BYTES]
+        if file.readinto(chunk.data) < len(chunk):
+            raise limits.damaged(path, "its voxels end early")
+    file.read(1)  # gzip verifies its checksum only on reaching the end
+    return content
+
+
+def _real_values(stored: np.ndarray, fields: Any) -> np.ndarray:
+    if stored.dtype.names:  # RGB24 or RGBA32
+        return structured_to_unstructured(stored)[..., :3].reshape(*stored.shape[:3], -1)
+    slope, intercept = fields.get_slope_inter()
+    if slope is None or (slope, intercept) == (1, 0):
+        return stored
+    scaled = stored.astype(np.result_type(stored.dtype, np.float32))
+    scaled *= slope
+    scaled += intercept
+    return scaled
+
+
+def _mm_per_unit(fields: Any) -> float:
+    return _MM_PER_UNIT_CODE.get(int(fields["xyzt_units"]) % 8, 1.0)
+
+
+def _affines_mm(fields: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The sform and the qform, each None if it is not set or makes no sense."""
+    fields = fields.copy()
+    qfac, sizes = fields["pixdim"][0], np.abs(fields["pixdim"][1:4])
+    fields["pixdim"][:4] = [-1 if qfac < 0 else 1, *np.where(sizes > 0, sizes, 1)]  # as nibabel mends them
+    try:
+        qform = fields.get_qform(coded=True)[0]
+    except ValueError:  # not a unit quaternion
+        qform = None
+    return _in_mm(fields.get_sform(coded=True)[0], fields), _in_mm(qform, fields)
+
+
+def _in_mm(affine: np.ndarray | None, fields: Any) -> np.ndarray | None:
+    if affine is None:
+        return None
+    if not affine[:3, 2].any():  # a picture need not state its normal
+        affine[:3, 2] = np.cross(affine[:3, 0], affine[:3, 1])
+    affine[:3] *= _mm_per_unit(fields)
+    return affine if is_usable_affine(affine) else None
+
+
+def _spacing_mm(fields: Any) -> tuple[float, ...] | None:
+    """For a file with no orientation. Ones without a unit are what writers leave when they know nothing."""
+    sizes = np.abs((*fields.get_zooms(), 1, 1)[:3])
+    if int(fields["xyzt_units"]) % 8 == 0 and (sizes == 1).all():
+        return None
+    return known_spacing(sizes * _mm_per_unit(fields))
+
+
+def write_nifti(path: Path, image: Image) -> None:
+    channels = image.array.shape[image.spatial_dims :]
+    if isinstance(image.source, NiftiHeader):
+        fields, array = image.source.fields.copy(), image.array
+        shape = fields.get_data_shape()[:3]
+    else:
+        order = tuple(map(image.axes.index, "xyz"[: image.spatial_dims]))
+        fields, array = _new_fields(image, order), reordered(image.array, order, ())
+        shape = array.shape[: image.spatial_dims]
+    array = array.reshape((*shape, 1)[:3] + channels if channels else shape)
+    _describe_values(fields, array)
+    with gzip.open(path, "wb", compresslevel=1) if suffix(path) == ".nii.gz" else path.open("wb") as file:
+        fields.write_to(file)
+        for index in np.ndindex(array.shape[:1:-1]):  # plane by plane, x fastest
+            file.write(array.T[index].astype(fields.get_data_dtype()).tobytes())
+
+
+def _new_fields(image: Image, order: tuple[int, ...]) -> Any:
+    fields = nibabel.Nifti1Header() if max(image.array.shape) < 2**15 else nibabel.Nifti2Header()
+    if image.spacing is not None:
+        fields["pixdim"][1 : 1 + len(order)] = [image.spacing[axis] for axis in order]
+        fields.set_xyzt_units("mm")
+    if image.affine is not None:
+        affine = image.affine[:, [*order, *range(len(order), 4)]]
+        fields.set_sform(affine, "scanner")
+        fields.set_qform(affine, "scanner")  # without any shear, for programs that take none
+    return fields
+
+
+def _describe_values(fields: Any, array: np.ndarray) -> None:
+    """Leave the geometry as it is, and forget what the header said of the image's own values."""
+    pixdim = fields["pixdim"].copy()
+    fields.set_data_shape(array.shape)
+    fields["pixdim"][:4] = pixdim[:4]
+    fields.set_data_dtype(array.dtype)
+    fields.set_slope_inter(1, 0)
+    fields.set_intent("none")
+    fields.set_data_offset(fields.single_vox_offset)
+    fields["cal_min"] = fields["cal_max"] = 0

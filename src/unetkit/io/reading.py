@@ -1,0 +1,115 @@
+"""Reading any supported file or series as an `Image`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from unetkit.errors import UnetkitError, raise_faults
+from unetkit.io import limits
+from unetkit.io.alignment import align
+from unetkit.io.image import Image
+from unetkit.io.names import FORMATS, file_format, first_bytes
+from unetkit.io.series import Series, Source, find_series
+
+
+def read(path: Source | str, axes: str | None = None) -> Image:
+    """Read a picture, a volume, or a folder that holds one DICOM series.
+
+    `axes`, such as "zyx" or "cyx", says what a TIFF's axes are; the other formats leave no doubt.
+    """
+    return _without_lone_channel(_read(path, axes, as_mask=False, like=None))
+
+
+def read_mask(path: Source | str, like: Image | None = None, axes: str | None = None) -> Image:
+    """As `read`, but values are labels, and with `like` the result lies on that image's grid.
+
+    A palette picture gives its indices and `.palette`; a DICOM SEG gives one 0/1 channel for each
+    segment and `.channel_names`.
+    """
+    mask = _read(path, axes, as_mask=True, like=like)
+    if mask.channel_names is None:
+        mask = _without_lone_channel(mask)
+    return mask if like is None else align(mask, like)
+
+
+def read_channels(sources: Sequence[Source], axes: str | None = None) -> Image:
+    """Stack the channels of one or more files that share a grid."""
+    first = read(sources[0], axes)
+    if len(sources) == 1:
+        return first
+    images = [first, *(align(read(source, axes), first) for source in sources[1:])]
+    arrays = [image.array if "c" in image.axes else image.array[..., None] for image in images]
+    return first.with_array(np.concatenate(arrays, axis=-1))
+
+
+def _read(source: Source | str, axes: str | None, as_mask: bool, like: Image | None) -> Image:
+    path = source.path if isinstance(source, Series) else Path(source)
+    with limits.decoding(path):
+        if isinstance(source, Series):
+            image = _read_series(source, as_mask, like)
+        elif path.is_dir():
+            image = _read_series(_only_series(path, as_mask), as_mask, like)
+        else:
+            image = _read_file(path, axes, as_mask, like)
+    if image.array.dtype.kind not in "uif":
+        raise UnetkitError(f"{path} holds {image.array.dtype} values. Save it with real numbers.")
+    return image
+
+
+def _read_file(path: Path, axes: str | None, as_mask: bool, like: Image | None) -> Image:
+    is_tiff = first_bytes(path, 4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+    match file_format(path):
+        case "picture" | "tiff" if is_tiff:
+            from unetkit.io.tiff import read_tiff
+
+            return read_tiff(path, axes, as_mask, like)
+        case "picture" | "tiff":
+            from unetkit.io.pictures import read_picture
+
+            return read_picture(path, as_mask)
+        case "nifti":
+            from unetkit.io.nifti import read_nifti
+
+            return read_nifti(path)
+        case "itk":
+            from unetkit.io.itk import read_itk
+
+            return read_itk(path)
+        case "dicom":
+            from unetkit.io.dicom.grouping import lone_file
+
+            return _read_series(lone_file(path), as_mask, like)
+    raise UnetkitError(f"{path} is in no format that unetkit reads. Convert it to: {', '.join(FORMATS)}.")
+
+
+def _read_series(series: Series, as_mask: bool, like: Image | None) -> Image:
+    raise_faults(series.faults)
+    if series.is_segmentation:
+        from unetkit.io.dicom.read_seg import read_seg
+
+        return read_seg(series.headers[0], like)
+    from unetkit.io.dicom.volume import read_volume
+
+    return read_volume(series, as_mask)
+
+
+def _only_series(folder: Path, as_mask: bool) -> Series:
+    found = find_series(folder)
+    wanted = [series for series in found if series.is_segmentation == as_mask] or found
+    if not wanted:
+        raise UnetkitError(f"{folder} holds no DICOM images. Name a file, or the folder with the slices.")
+    if len(wanted) > 1:
+        names = ", ".join(f"{series.name} ({len(series.files)} files)" for series in wanted[:10])
+        raise UnetkitError(
+            f"{folder} holds {len(wanted)} DICOM series: {names}. Give each its own folder, "
+            "or in Python read one of `unetkit.io.find_series(folder)`."
+        )
+    return wanted[0]
+
+
+def _without_lone_channel(image: Image) -> Image:
+    if image.axes.endswith("c") and image.channels == 1:
+        return replace(image, array=image.array[..., 0], axes=image.spatial_axes, channel_names=None)
+    return image

@@ -1,0 +1,210 @@
+"""TIFF, OME-TIFF and ImageJ stacks, with their axes and spacing."""
+
+import math
+import struct
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT
+
+from unetkit.errors import UnetkitError
+from unetkit.io import limits
+from unetkit.io.image import Header, Image, check_axes, known_spacing, size_text
+from unetkit.io.names import suffix
+from unetkit.io.pictures import ORIENTATION_TAG, as_viewed
+from unetkit.io.units import mm_per_unit
+
+_MOST_UNNAMED_CHANNELS = 8  # an unnamed axis longer than this is taken for slices
+_COARSEST_TAG_SPACING_MM = 25.4 / 1200  # up to 1200 dpi, a resolution tag is a screen's or a printer's
+
+
+def read_tiff(path: Path, axes: str | None, as_mask: bool, like: Image | None) -> Image:
+    with tifffile.TiffFile(path) as file:
+        _check_pages(path, file)
+        series = _only_series(path, file)
+        shape, letters = series.shape, _axes(path, series, axes, like)
+        sizes = dict(zip(letters, shape, strict=True))
+        channels = sizes.pop("c", 1)
+        limits.check_size(path, tuple(sizes.values()), channels)
+        _check_pixels(path, series)
+        image = Image(series.asarray().reshape(shape), letters)
+        array, palette = _values(path, file, series.keyframe, image, as_mask)
+        spacing_mm = _spacing_mm(file, series.keyframe)
+        orientation = series.keyframe.tags.valueof(ORIENTATION_TAG, 1)
+    if image.spatial_axes == "yx":
+        array = as_viewed(array, orientation)
+        if orientation in (5, 6, 7, 8):
+            spacing_mm = {"x": spacing_mm.get("y"), "y": spacing_mm.get("x")}
+    return Image(
+        array,
+        image.spatial_axes + "c" * (array.ndim > image.spatial_dims),
+        spacing=known_spacing([spacing_mm.get(letter) for letter in image.spatial_axes]),
+        source=Header(path=path, mask_suffix=".png" if image.spatial_dims == 2 else _stack_suffix(path)),
+        palette=palette,
+    )
+
+
+def _stack_suffix(path: Path) -> str:
+    return suffix(path) if "tif" in suffix(path) else ".tif"
+
+
+def _check_pages(path: Path, file: Any) -> None:
+    """tifffile only logs a broken chain of pages, and goes on with the pages that it has found."""
+    file.filehandle.seek(file.pages.next_page_offset)
+    if struct.unpack(file.tiff.offsetformat, file.filehandle.read(file.tiff.offsetsize))[0] or not file.pages:
+        raise limits.damaged(path, "its list of pages breaks off")
+    first = file.pages.first
+    limits.check_metadata(path, sum(tag.valuebytecount for tag in first.tags))
+    limits.check_size(path, (first.imagelength, first.imagewidth))
+
+
+def _only_series(path: Path, file: Any) -> Any:
+    """The largest image. Smaller ones are thumbnails, slide labels or levels of a pyramid."""
+    largest = max(file.series, key=lambda series: series.size)
+    equals = [series for series in file.series if series.size == largest.size]
+    if len(equals) > 1:
+        if file.is_ome or any(len(series) > 1 or series.shape != largest.shape for series in equals):
+            raise UnetkitError(f"{path} holds {len(equals)} separate images. Save each in its own file.")
+        pages = [series.keyframe for series in equals]  # a stack that was written one slice at a time
+        shape, axes = (len(pages), *largest.shape), "I" + largest.axes
+        return tifffile.TiffPageSeries(pages, shape, largest.dtype, axes, parent=file)
+    promised = (file.imagej_metadata or {}).get("images", 1) * file.pages.first.size
+    if largest.size < promised:
+        raise limits.damaged(path, "it holds fewer slices than its ImageJ header says")
+    return largest
+
+
+def _check_pixels(path: Path, series: Any) -> None:
+    """tifffile fills what is missing with zeros."""
+    if series.dataoffset is not None:
+        limits.check_complete(path, series.dataoffset + series.nbytes)
+        return
+    for page in series:
+        if page is None or len(page.dataoffsets) < math.prod(page.keyframe.chunked):
+            raise limits.damaged(path, "some of its planes are missing")
+        ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
+        limits.check_complete(Path(page.parent.filehandle.path), max(ends))
+
+
+def _axes(path: Path, series: Any, given: str | None, like: Image | None) -> str:
+    """The user's word if it can be meant for this file, else the file's, else the only sensible reading."""
+    own = series.axes.lower().replace("s", "c")
+    if given and own != "yx":
+        given = given.lower()
+        interleaved = series.axes == "YXS" and given.endswith("x")
+        for axes in (given, given.replace("c", "")):  # a mask has its image's axes without the channels
+            if len(axes) == len(own) and not interleaved:
+                check_axes(axes, series.shape)
+                return axes
+    if "".join(sorted(own)) in ("xy", "cxy", "xyz", "cxyz"):
+        return own
+    if own[1:] in ("yx", "yxc") and own[0] in "iqt":
+        if like is not None and like.spatial_dims == 3:
+            return "z" + own[1:]
+        if like is not None and own[1:] == "yx" and series.shape[1:] == like.spatial_shape:
+            return "cyx"
+        if own[0] != "t" and min(series.shape[:3]) > _MOST_UNNAMED_CHANNELS:
+            return "z" + own[1:]
+    limits.check_size(path, (math.prod(series.shape) // limits.MAX_CHANNELS + 1,))
+    if len(own) > 4:
+        raise UnetkitError(
+            f"{path} is {size_text(series.shape)} ({series.axes}), more axes than slices, channels, y and x. "
+            "Save each time point or position in its own file."
+        )
+    found = "has a time axis" if "t" in own else "does not say what its axes are"
+    examples = "--axes zyx for slices or --axes cyx for channels" if len(own) == 3 else "as in --axes zcyx"
+    raise UnetkitError(f"{path} is {size_text(series.shape)} and {found}. Name them in order: {examples}.")
+
+
+def _values(
+    path: Path, file: Any, page: Any, image: Image, as_mask: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values as a viewer shows them, or for a mask the stored ones and their palette."""
+    array = image.array * np.uint8(255) if image.array.dtype == bool else image.array
+    for_display_only = file.is_imagej or file.is_shaped  # their look-up tables sit on top of real values
+    if page.photometric == PHOTOMETRIC.PALETTE and not file.is_imagej and "c" not in image.axes:
+        colours = page.colormap.T
+        palette = (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+        return (image.array.astype(array.dtype), palette) if as_mask else (palette[image.array * 1], None)
+    if page.photometric == PHOTOMETRIC.MINISWHITE and not (as_mask or for_display_only):
+        top = 255 if page.bitspersample == 1 else 2**page.bitspersample - 1
+        return (top - array if array.dtype.kind == "u" else -array), None
+    is_jpeg = page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
+    if page.photometric in (PHOTOMETRIC.SEPARATED, PHOTOMETRIC.CIELAB) or (
+        page.photometric == PHOTOMETRIC.YCBCR and not is_jpeg
+    ):
+        raise UnetkitError(f"{path} holds {page.photometric.name} colours. Save it as RGB or grey.")
+    return (array[..., :-1] if _has_alpha(file, page, image) else array), None
+
+
+def _has_alpha(file: Any, page: Any, image: Image) -> bool:
+    if image.channels not in (2, 4) or image.channels != page.samplesperpixel:
+        return False
+    if page.extrasamples not in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)):
+        return False
+    # tifffile labels any four channels RGBA, so in its files only an opaque fourth one is really alpha.
+    opaque = 1 if image.array.dtype.kind == "f" else 2**page.bitspersample - 1
+    return not (file.is_shaped or file.is_ome) or bool((image.array[..., -1] == opaque).all())
+
+
+def _spacing_mm(file: Any, page: Any) -> dict[str, float | None]:
+    if file.is_ome:
+        pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
+        sizes = {} if pixels is None else pixels.attrib
+        return {
+            letter.lower(): float(sizes[key]) * mm_per_unit(sizes.get(key + "Unit", "µm"))
+            for letter in "XYZ"
+            if (key := f"PhysicalSize{letter}") in sizes
+        }
+    own = (file.shaped_metadata or [{}])[0].get("spacing_mm")
+    if own:
+        return dict(own)
+    x, y = (_pixel_size(page, tag) for tag in ("XResolution", "YResolution"))
+    if file.is_imagej:
+        fields = file.imagej_metadata
+        unit = fields.get("unit", "pixel")
+        if unit != "inch":
+            # ImageJ leaves out a slice spacing of 1.
+            sizes = {"x": x, "y": y, "z": abs(float(fields.get("spacing", 1)))}
+            return {axis: size * mm_per_unit(fields.get(f"{axis}unit", unit)) for axis, size in sizes.items()}
+    per_unit = {RESUNIT.INCH: 25.4, RESUNIT.CENTIMETER: 10, RESUNIT.MILLIMETER: 1, RESUNIT.MICROMETER: 1e-3}
+    scale = 25.4 if file.is_imagej else per_unit.get(page.resolutionunit, math.nan)
+    is_measured = x * scale < 0.99 * _COARSEST_TAG_SPACING_MM
+    return {"x": x * scale, "y": y * scale} if is_measured else {}
+
+
+def _pixel_size(page: Any, resolution_tag: str) -> float:
+    pixels, units = page.tags.valueof(resolution_tag, (0, 0))
+    return units / pixels if pixels else math.nan
+
+
+def write_tiff(path: Path, image: Image) -> None:
+    """As OME-TIFF or an ImageJ stack, which viewers calibrate; odd axis orders in tifffile's own dialect."""
+    array, axes = image.array, image.axes.upper()
+    if "C" in axes:
+        array, axes = np.moveaxis(array, -1, -3), axes[:-3] + "C" + axes[-3:-1]
+    spacing_mm = dict(zip(image.spatial_axes, image.spacing, strict=True)) if image.spacing else {}
+    metadata: dict[str, Any] = {"axes": axes}
+    options: dict[str, Any] = {"ome": False}
+    if image.spatial_axes not in ("yx", "zyx"):
+        metadata["spacing_mm"] = spacing_mm
+    elif ".ome" in suffix(path) or array.dtype == np.uint32 or array.nbytes >= 2**31:
+        options = {"ome": True, "bigtiff": array.nbytes >= 2**31}
+        metadata |= {f"PhysicalSize{axis.upper()}": size * 1000 for axis, size in spacing_mm.items()}
+    else:
+        options = {"imagej": True}
+        if spacing_mm:
+            options["resolution"] = (1e-3 / spacing_mm["x"], 1e-3 / spacing_mm["y"])
+            metadata |= {"unit": "um", "spacing": spacing_mm.get("z", 1e-3) * 1000}
+    tifffile.imwrite(
+        path,
+        array,
+        photometric="minisblack",
+        compression="zlib",
+        compressionargs={"level": 1},
+        metadata=metadata,
+        **options,
+    )

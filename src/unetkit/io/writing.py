@@ -1,0 +1,96 @@
+"""Writing masks and probabilities on the grid of the image that they belong to."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from unetkit.atomic import atomic_path
+from unetkit.errors import UnetkitError
+from unetkit.io.image import Image, size_text
+from unetkit.io.names import FORMATS, suffix
+
+MASK_FORMATS = {
+    "png": ".png",
+    "tiff": ".tif",
+    "nifti": ".nii.gz",
+    "nrrd": ".nrrd",
+    "mha": ".mha",
+    "dicom-seg": ".dcm",
+}
+
+
+def mask_suffix(image: Image, format: str | None = None) -> str:
+    """The suffix of a mask for `image`: that of `format`, or else the one that suits the image's own file."""
+    if format is not None:
+        if format not in MASK_FORMATS:
+            raise UnetkitError(f"There is no mask format '{format}'. Choose from {', '.join(MASK_FORMATS)}.")
+        return MASK_FORMATS[format]
+    if image.source is not None:
+        return image.source.mask_suffix
+    return ".png" if image.spatial_dims == 2 else ".nii.gz"
+
+
+def probabilities_suffix(image: Image) -> str:
+    """As the mask's, where that format holds floats."""
+    own = mask_suffix(image)
+    return {".png": ".tif", ".dcm": ".nii.gz"}.get(own, own)
+
+
+def write_mask(path: Path, mask: Image, class_names: Mapping[int, str] | None = None) -> None:
+    """Write labels, RGB colours or one 0/1 channel for each class, in the format of the path's suffix.
+
+    `class_names` maps label values to names, which only DICOM SEG can hold.
+    """
+    mask = mask.with_array(_as_labels(path, mask.array))
+    if suffix(path) != ".dcm":
+        _write(path, mask)
+        return
+    from unetkit.io.dicom.write_seg import write_seg
+
+    with atomic_path(path) as partial:
+        write_seg(partial, mask, class_names or {})
+
+
+def write_probabilities(path: Path, image: Image) -> None:
+    """Write one float channel for each class. `read` gives them back, a lone one without its axis."""
+    _write(path, image.with_array(image.array.astype(np.float32, copy=False)))
+
+
+def _as_labels(path: Path, array: np.ndarray) -> np.ndarray:
+    """Unsigned types are kept; others become the smallest unsigned type that holds them."""
+    if array.dtype in (np.uint8, np.uint16, np.uint32):
+        return array
+    if array.min() >= 0 and array.max() < 2**32:
+        labels = array.astype(np.min_scalar_type(int(array.max())))
+        if np.array_equal(labels, array):
+            return labels
+    raise UnetkitError(f"Cannot write {path}: a mask holds whole numbers from 0 to {2**32 - 1:,}.")
+
+
+def _write(path: Path, image: Image) -> None:
+    if image.axes.endswith("c") and image.channels == 1:
+        image = image.with_array(image.array[..., 0])
+    kind = suffix(path)
+    if kind == ".png":
+        _check_fits_png(path, image)
+        from unetkit.io.pictures import write_png as write
+    elif FORMATS.get(kind) == "tiff":
+        from unetkit.io.tiff import write_tiff as write
+    elif FORMATS.get(kind) == "nifti":
+        from unetkit.io.nifti import write_nifti as write
+    elif kind in (".nrrd", ".mha"):
+        from unetkit.io.itk import write_itk as write
+    else:
+        raise UnetkitError(f"Cannot write {path}. Its name must end in {', '.join(MASK_FORMATS.values())}.")
+    with atomic_path(path) as partial:
+        write(partial, image)
+
+
+def _check_fits_png(path: Path, image: Image) -> None:
+    layout = (image.spatial_dims, image.channels, image.array.dtype.name)
+    if layout not in ((2, 1, "uint8"), (2, 1, "uint16"), (2, 3, "uint8")):
+        raise UnetkitError(
+            f"Cannot write {path}: PNG cannot hold {size_text(image.array.shape)} ({image.axes}) values of "
+            f"{image.array.dtype}. Use --format tiff or --format nifti."
+        )
