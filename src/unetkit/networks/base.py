@@ -1,0 +1,119 @@
+"""What every network offers to the trainer and the predictor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unetkit.errors import UnetkitError
+from unetkit.networks.encoders import Encoder
+from unetkit.networks.spec import NetworkSpec
+
+CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Logits for the losses."""
+
+    heads: list[Tensor]  # all at the output's size, the main one last
+    presence: Tensor | None = None  # (N, 2): absent, present
+    coarse: Tensor | None = None  # half size
+
+
+class Network(nn.Module):
+    """Encoder, decoder and heads. Subclasses see only input sizes that every level divides."""
+
+    decoder: nn.Module
+    heads: nn.Module
+
+    def __init__(self, spec: NetworkSpec, encoder: Encoder) -> None:
+        super().__init__()
+        self.spec = spec
+        self.encoder = encoder
+
+    def _outputs(self, x: Tensor, side_heads: bool) -> Outputs:
+        raise NotImplementedError
+
+    def _logits(self, x: Tensor) -> Tensor:
+        return self._outputs(x, side_heads=False).heads[-1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Logits of the input's size, less `margin` per side."""
+        return _crop(self._logits(self._pad(x)), self._output_size(x))
+
+    def outputs(self, x: Tensor) -> Outputs:
+        """Every head, for training."""
+        size = self._output_size(x)
+        found = self._outputs(self._pad(x), side_heads=True)
+        coarse = None if found.coarse is None else _crop(found.coarse, [n // 2 for n in size])
+        return Outputs([_crop(head, size) for head in found.heads], found.presence, coarse)
+
+    def _output_size(self, x: Tensor) -> list[int]:
+        return [n - 2 * margin for n, margin in zip(x.shape[2:], self.margin, strict=False)]
+
+    def _pad(self, x: Tensor) -> Tensor:
+        self._check(x)
+        size = x.shape[2:]
+        extra = [legal - n for legal, n in zip(self.valid_input(size), size, strict=True)]
+        if not any(extra):
+            return x
+        # At the far end only, so that the pooling grid does not depend on the input's size.
+        return F.pad(x, [amount for n in reversed(extra) for amount in (0, n)], mode="replicate")
+
+    def _check(self, x: Tensor) -> None:
+        spec = self.spec
+        if x.ndim != spec.spatial_dims + 2 or x.shape[1] != spec.in_channels:
+            axes = ", ".join("DHW"[-spec.spatial_dims :])
+            raise UnetkitError(f"This network takes (N, {spec.in_channels}, {axes}), found {tuple(x.shape)}.")
+        if min(self._output_size(x)) < 1:
+            raise UnetkitError(
+                f"This network loses {self.margin} pixels per side, which leaves nothing of "
+                f"{tuple(x.shape[2:])}. Mirror the image outwards first."
+            )
+
+    @property
+    def stride(self) -> tuple[int, ...]:
+        return self.spec.stride
+
+    @property
+    def margin(self) -> tuple[int, ...]:
+        return self.spec.margin
+
+    @property
+    def halo(self) -> tuple[int, ...] | None:
+        """Context per side, beyond `margin`, with which a tile equals the single pass.
+
+        A multiple of `stride`. None if the network pools globally, so that no halo is enough.
+        """
+        from unetkit.networks.halo import halo  # it builds networks, so it imports this module
+
+        return halo(self.spec)
+
+    def valid_input(self, size: Sequence[int]) -> tuple[int, ...]:
+        return self.spec.valid_input(size)
+
+    def parts(self) -> dict[str, list[nn.Module]]:
+        """Every parameter once. Fresh layers beside a pretrained encoder count as decoder."""
+        return {
+            "encoder": [self.encoder.backbone],
+            "decoder": [self.encoder.stem, self.decoder],
+            "heads": [self.heads],
+        }
+
+    def at_level(self, level: int, mean: bool = False) -> "Network":
+        raise UnetkitError(f"Only unet++ can be pruned to a level, and this is {self.spec.architecture}.")
+
+    def initialise(self) -> None:
+        """He-normal weights. A timm encoder keeps its own."""
+        for part in (*self.encoder.own_layers(), self.decoder, self.heads):
+            for layer in part.modules():
+                if isinstance(layer, (*CONVOLUTIONS, nn.Linear)):
+                    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+                    if layer.bias is not None:
+                        nn.init.zeros_(layer.bias)
+
+
+def _crop(x: Tensor, size: Sequence[int]) -> Tensor:
+    return x if list(x.shape[2:]) == list(size) else x[(..., *map(slice, size))]

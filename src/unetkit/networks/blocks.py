@@ -1,0 +1,105 @@
+"""The layers that all networks share, in 2D and 3D."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unetkit.networks.spec import NetworkSpec
+
+
+def enlarge(x: Tensor, factor: Sequence[int]) -> Tensor:
+    if max(factor) == 1:
+        return x
+    size = [n * f for n, f in zip(x.shape[2:], factor, strict=True)]
+    return F.interpolate(x, size, mode="bilinear" if x.ndim == 4 else "trilinear", align_corners=False)
+
+
+def max_pool(x: Tensor, stride: Sequence[int]) -> Tensor:
+    if x.ndim == 4:
+        return F.max_pool2d(x, list(stride))
+    # Asking for the indices, which are computed anyway, avoids CPU autocast's detour through float32.
+    return F.max_pool3d(x, list(stride), return_indices=True)[0]
+
+
+def conv(spec: NetworkSpec, inputs: int, outputs: int, kernel: Any = 1, **options: Any) -> nn.Module:
+    """A convolution with no padding unless `options` ask for it."""
+    return (nn.Conv2d if spec.spatial_dims == 2 else nn.Conv3d)(inputs, outputs, kernel, **options)
+
+
+def padded_conv(spec: NetworkSpec, inputs: int, outputs: int, kernel: int = 3) -> nn.Module:
+    """A convolution padded as the spec says."""
+    if kernel == 1 or spec.padding == "valid":
+        return conv(spec, inputs, outputs, kernel)
+    return conv(spec, inputs, outputs, kernel, padding=kernel // 2, padding_mode=spec.padding)
+
+
+def norm(spec: NetworkSpec, width: int) -> nn.Module:
+    if spec.norm == "batch":
+        return (nn.BatchNorm2d if spec.spatial_dims == 2 else nn.BatchNorm3d)(width)
+    if spec.norm == "instance":  # unlike InstanceNorm, one group per channel keeps channels-last
+        return nn.GroupNorm(width, width)
+    return nn.Identity()
+
+
+def dropout(spec: NetworkSpec) -> nn.Module:
+    if spec.dropout_kind == "element":
+        return nn.Dropout(spec.dropout)
+    return (nn.Dropout2d if spec.spatial_dims == 2 else nn.Dropout3d)(spec.dropout)
+
+
+def unit(
+    spec: NetworkSpec, layer: nn.Module, width: int, activation: nn.Module | None = None
+) -> nn.Sequential:
+    """`layer`, norm, ReLU, dropout. The parts are named, so that dropout never changes a weight's key."""
+    parts = OrderedDict(conv=layer, norm=norm(spec, width), activation=activation or nn.ReLU(inplace=True))
+    if spec.dropout and spec.dropout_in == "all":
+        parts["dropout"] = dropout(spec)
+    return nn.Sequential(parts)
+
+
+def conv_unit(spec: NetworkSpec, inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:
+    return unit(spec, padded_conv(spec, inputs, outputs, kernel), outputs)
+
+
+def block(spec: NetworkSpec, inputs: int, width: int, outputs: int | None = None) -> nn.Sequential:
+    """U-Net's pair of 3×3 units."""
+    return nn.Sequential(conv_unit(spec, inputs, width), conv_unit(spec, width, outputs or width))
+
+
+class Up(nn.Module):
+    """From `level + 1` to `level`. Bilinear enlargement has no weights, so it keeps the input's width."""
+
+    def __init__(self, spec: NetworkSpec, level: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.factor = spec.strides[level]
+        self.width = outputs if spec.up == "transposed" else inputs
+        layer: Any = nn.ConvTranspose2d if spec.spatial_dims == 2 else nn.ConvTranspose3d
+        self.conv = layer(inputs, outputs, self.factor, self.factor) if spec.up == "transposed" else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return enlarge(x, self.factor) if self.conv is None else self.conv(x)
+
+
+class Join(nn.Module):
+    """Concatenates a skip, cropped to the centre if unpadded convolutions have shrunk the decoder's map."""
+
+    def forward(self, skip: Tensor, x: Tensor) -> Tensor:
+        if skip.shape[2:] != x.shape[2:]:
+            for axis in range(2, x.ndim):
+                skip = skip.narrow(axis, (skip.shape[axis] - x.shape[axis]) // 2, x.shape[axis])
+        return torch.cat([skip, x], dim=1)
+
+
+class Step(nn.Module):
+    """One decoder step: up, join the skip, then `body`."""
+
+    def __init__(self, up: nn.Module, join: nn.Module, body: nn.Module) -> None:
+        super().__init__()
+        self.up, self.join, self.body = up, join, body
+
+    def forward(self, skip: Tensor, x: Tensor) -> Tensor:
+        return self.body(self.join(skip, self.up(x)))

@@ -1,0 +1,164 @@
+"""Everything that decides a network's shape. It is stored in plans and model files, and needs no torch."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from unetkit.errors import UnetkitError, raise_faults
+from unetkit.settings import Settings
+
+Architecture = Literal["unet", "unet++", "unet3+", "attention-unet", "dra-unet", "vnet", "vgg-unet", "fcn8s"]
+Channels = Annotated[int, Field(ge=1, le=8192)]
+Stride = Annotated[int, Field(ge=1, le=4)]
+
+VGG16 = "vgg16.tv_in1k"
+VGG16_WIDTHS = (64, 128, 256, 512, 512)
+ON_VGG = ("vgg-unet", "fcn8s")
+ON_ANY_ENCODER = ("unet", "unet++", "unet3+", "attention-unet")
+# No colon or slash: timm would read "hf-hub:x/y" or "local-dir:x" as a place to load from.
+_TIMM_NAME = re.compile(r"\w+(\.[\w-]+)?", re.ASCII)
+
+
+class NetworkSpec(Settings):
+    """docs/methods/README.md explains each setting."""
+
+    architecture: Architecture = "unet"
+    spatial_dims: Literal[2, 3] = 2
+    in_channels: Channels
+    out_channels: Channels
+    overlapping: bool = False  # one sigmoid per output, where several outputs would share a softmax
+    widths: tuple[Channels, ...] = Field(min_length=2, max_length=9)  # one a level, finest first
+    strides: tuple[tuple[Stride, ...], ...]  # one per step down, each per axis
+    norm: Literal["batch", "instance", "none"] = "batch"
+    up: Literal["transposed", "bilinear"] = "transposed"
+    padding: Literal["zeros", "reflect", "valid"] = "zeros"
+    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout_kind: Literal["element", "channel"] = "element"
+    dropout_in: Literal["all", "deepest"] = "all"
+    encoder: str | None = None
+    freeze_encoder: bool = False
+    deep_supervision: bool = False
+    mean_of_heads: bool = False  # UNet++'s accurate mode
+    classifier: bool = False
+    coarse_head: bool = False  # U3+GAN's generator; its heads end in tanh, so logits are doubled
+
+    @property
+    def levels(self) -> int:
+        return len(self.widths)
+
+    def scale(self, level: int, relative_to: int = 0) -> tuple[int, ...]:
+        """How many times coarser `level` is than a finer one, per axis."""
+        steps = self.strides[relative_to:level]
+        return tuple(math.prod(step[axis] for step in steps) for axis in range(self.spatial_dims))
+
+    @property
+    def stride(self) -> tuple[int, ...]:
+        """Tiles agree with a single pass only if their origins are multiples of this."""
+        return self.scale(self.levels - 1)
+
+    @property
+    def margin(self) -> tuple[int, ...]:
+        """Pixels per side that unpadded convolutions lose: two per block, at that block's scale."""
+        if self.padding != "valid":
+            return (0,) * self.spatial_dims
+        return tuple(4 * total - 2 * step for total, step in zip(self._scale_sums, self.stride, strict=True))
+
+    @property
+    def _scale_sums(self) -> tuple[int, ...]:
+        return tuple(map(sum, zip(*map(self.scale, range(self.levels)), strict=True)))
+
+    def valid_input(self, size: Sequence[int]) -> tuple[int, ...]:
+        """The smallest input of at least `size` that every level divides evenly."""
+        if self.padding == "valid":
+            offsets = [4 * total for total in self._scale_sums]
+            least = [2 * margin + 1 for margin in self.margin]
+        else:
+            offsets = [0] * self.spatial_dims
+            least = [self._least_deepest_size * step for step in self.stride]
+        sizes = map(max, size, least)
+        return tuple(n + (at - n) % step for n, at, step in zip(sizes, offsets, self.stride, strict=True))
+
+    @property
+    def _least_deepest_size(self) -> int:
+        if self.padding == "reflect":  # a mirror needs more pixels than it adds
+            return 3 if self.architecture == "vnet" else 2
+        return 2 if self.norm == "instance" else 1
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with some settings changed."""
+        return self.checked(**{**dict(self), **changes})
+
+    @classmethod
+    def checked(cls, **settings: Any) -> Self:
+        """As the constructor, but a misspelt or mistyped setting is a `UnetkitError` too."""
+        try:
+            return cls(**settings)
+        except ValidationError as error:
+            faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
+            raise UnetkitError(f"Bad network setting. {'; '.join(faults)}.") from None
+
+    @model_validator(mode="after")
+    def _refuse_the_impossible(self) -> Self:
+        if len(self.strides) != self.levels - 1 or any(len(s) != self.spatial_dims for s in self.strides):
+            raise UnetkitError(
+                f"A {self.spatial_dims}D network with {self.levels} widths needs {self.levels - 1} strides "
+                f"of {self.spatial_dims} numbers each, found {self.strides}."
+            )
+        rules = self._method_rules() + self._encoder_rules()
+        raise_faults([reason for broken, reason in rules if broken])
+        return self
+
+    def _method_rules(self) -> list[tuple[bool, str]]:
+        name = self.architecture
+        plain = name == "unet" and self.up == "transposed" and not (self.encoder or self.deep_supervision)
+        return [
+            (
+                name in ON_VGG and self.spatial_dims == 3,
+                f"{name} is built on VGG-16, which is 2D only. Run it slice by slice, or choose unet.",
+            ),
+            (name == "fcn8s" and self.levels != 6, "fcn8s has five poolings, so it needs six widths."),
+            (name == "vgg-unet" and self.levels > 6, "vgg-unet takes at most six widths."),
+            (
+                name in ("fcn8s", "unet3+") and self.up != "bilinear",
+                f"{name} enlarges bilinearly by definition. Set up to bilinear.",
+            ),
+            (
+                self.padding == "valid" and not plain,
+                "Valid padding is for a plain unet: transposed up, no encoder, no deep supervision.",
+            ),
+            (name == "fcn8s" and self.deep_supervision, "fcn8s has one head, so no deep_supervision."),
+            (
+                self.mean_of_heads and not (name == "unet++" and self.deep_supervision),
+                "mean_of_heads (accurate mode) needs unet++ with deep_supervision.",
+            ),
+            (
+                (self.classifier or self.coarse_head) and name != "unet3+",
+                f"classifier and coarse_head belong to unet3+, not to {name}.",
+            ),
+        ]
+
+    def _encoder_rules(self) -> list[tuple[bool, str]]:
+        name = self.architecture
+        if self.encoder is None:
+            return [
+                (self.freeze_encoder, "freeze_encoder needs a pretrained encoder, but encoder is not set.")
+            ]
+        return [
+            (
+                not _TIMM_NAME.fullmatch(self.encoder),
+                f"The encoder must be a registered timm name such as resnet18.a1_in1k, not {self.encoder!r}.",
+            ),
+            (name not in ON_VGG + ON_ANY_ENCODER, f"{name} has its own encoder and takes no pretrained one."),
+            (name in ON_VGG and self.encoder != VGG16, f"{name} takes only the encoder {VGG16}."),
+            (
+                name in ON_ANY_ENCODER and self.spatial_dims == 3,
+                "Pretrained encoders are 2D only. Run the network slice by slice, or drop the encoder.",
+            ),
+            (
+                self.spatial_dims == 2 and (self.levels > 6 or set(self.strides) != {(2, 2)}),
+                f"A pretrained encoder halves both axes at most five times, found strides {self.strides}.",
+            ),
+        ]

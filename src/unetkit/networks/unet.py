@@ -1,0 +1,56 @@
+"""U-Net, and the decoder loop of every network with one skip a level."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from unetkit.networks import blocks
+from unetkit.networks.base import Network, Outputs
+from unetkit.networks.encoders import Encoder, unet_encoder
+from unetkit.networks.spec import NetworkSpec
+
+
+class UShaped(Network):
+    """`steps[level](skip, deeper map)` gives that level's map, which has `widths[level]` channels."""
+
+    def __init__(
+        self,
+        spec: NetworkSpec,
+        encoder: Encoder,
+        steps: Sequence[nn.Module],
+        widths: Sequence[int],
+        bottom: nn.Module | None = None,
+    ) -> None:
+        super().__init__(spec, encoder)
+        self.decoder: nn.ModuleList = nn.ModuleList([*steps, bottom or nn.Identity()])
+        supervised = widths[: len(steps) if spec.deep_supervision else 1]
+        self.heads: nn.ModuleList = nn.ModuleList(map(self._head, supervised))
+
+    def _head(self, width: int) -> nn.Module:
+        return blocks.conv(self.spec, width, self.spec.out_channels)
+
+    def _outputs(self, x: Tensor, side_heads: bool) -> Outputs:
+        skips = self._features(x)
+        x = self.decoder[-1](skips.pop())
+        heads = []
+        for level in reversed(range(len(skips))):
+            x = self.decoder[level](skips.pop(), x)  # popping frees each skip as soon as it is used
+            if level < (len(self.heads) if side_heads else 1):
+                heads.append(blocks.enlarge(self.heads[level](x), self.spec.scale(level)))
+        return Outputs(heads)
+
+    def _features(self, x: Tensor) -> list[Tensor]:
+        return self.encoder(x)
+
+
+class UNet(UShaped):
+    def __init__(self, spec: NetworkSpec) -> None:
+        encoder = unet_encoder(spec)
+        deeper = [*spec.widths[1:-1], encoder.widths[-1]]
+        steps = [self._step(spec, level, encoder.widths[level], width) for level, width in enumerate(deeper)]
+        super().__init__(spec, encoder, steps, spec.widths)
+
+    @staticmethod
+    def _step(spec: NetworkSpec, level: int, skip_width: int, deeper_width: int) -> nn.Module:
+        up = blocks.Up(spec, level, deeper_width, spec.widths[level])
+        return blocks.Step(up, blocks.Join(), blocks.block(spec, skip_width + up.width, spec.widths[level]))
