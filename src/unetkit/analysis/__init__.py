@@ -1,1 +1,1 @@
-"""Scores and measurements of masks."""
+"""From masks to numbers: scores, measurements and comparisons."""

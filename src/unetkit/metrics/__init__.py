@@ -1,1 +1,1 @@
-"""The mathematics of scores, with no knowledge of files."""
+"""Scores of masks, as mathematics on arrays. NaN means undefined."""

@@ -1,0 +1,70 @@
+"""Percentile bootstrap over groups (patients), since the cases of one patient are not independent."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from unetkit.metrics.overlap import ratio
+
+RESAMPLES = 2000
+
+
+class Estimate(NamedTuple):
+    """A value and its 95% interval. The interval is None with fewer than two groups."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+
+
+def case_weights(groups: Sequence[str]) -> np.ndarray:
+    """(1 + RESAMPLES, cases): a row of ones, then how often each resample holds each case."""
+    names, member = np.unique(np.asarray(groups, dtype=str), return_inverse=True)
+    count = len(names)
+    draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
+    draws += count * np.arange(RESAMPLES)[:, None]
+    times = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
+    return np.vstack([np.ones(count), times])[:, member]
+
+
+def weighted_means(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each row of weights, the mean over cases (the first axis) of the defined values."""
+    return ratio(weights @ np.nan_to_num(values), weights @ ~np.isnan(values))
+
+
+def defined_mean(values: ArrayLike, axis: int) -> np.ndarray:
+    return ratio(np.nansum(values, axis), np.sum(~np.isnan(values), axis))
+
+
+def estimate(replicates: np.ndarray, groups: int) -> Estimate:
+    """Summarise a statistic that was computed for each row of `case_weights`, from so many groups."""
+    value, resampled = replicates[0], replicates[1:]
+    if np.isnan(value):
+        return Estimate(None)
+    if groups < 2:
+        return Estimate(float(value))
+    low, high = np.percentile(resampled[~np.isnan(resampled)], [2.5, 97.5])
+    return Estimate(float(value), float(low), float(high))
+
+
+def count_groups(defined: np.ndarray, groups: Sequence[str]) -> int:
+    return len({group for group, counts in zip(groups, defined, strict=True) if counts})
+
+
+def interval(values: ArrayLike, groups: Sequence[str]) -> Estimate:
+    """The mean of (cases,) or (cases, classes) values: over cases, then classes. None or NaN is left out."""
+    return estimate(*_resample(values, groups))
+
+
+def paired_difference(a: ArrayLike, b: ArrayLike, groups: Sequence[str]) -> Estimate:
+    """The mean of `a` less that of `b`, with the same patients drawn for both."""
+    (first, first_groups), (second, second_groups) = _resample(a, groups), _resample(b, groups)
+    return estimate(first - second, min(first_groups, second_groups))
+
+
+def _resample(values: ArrayLike, groups: Sequence[str]) -> tuple[np.ndarray, int]:
+    table = np.asarray(values, dtype=float).reshape(len(groups), -1)
+    means = defined_mean(weighted_means(case_weights(groups), table), axis=1)
+    return means, count_groups(~np.isnan(table).all(axis=1), groups)

@@ -1,0 +1,43 @@
+"""Scores that are ratios of counts, so that one formula serves a case, a pool and a resample."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def ratio(numerator: ArrayLike, denominator: ArrayLike) -> np.ndarray:
+    """NaN where the denominator is zero."""
+    return np.divide(numerator, np.where(np.equal(denominator, 0), np.nan, denominator))
+
+
+def confusion(predicted: np.ndarray, truth: np.ndarray, scored: int) -> dict[str, int]:
+    """Count pixels of two boolean masks, which may be crops of a region of `scored` pixels."""
+    tp = int(np.count_nonzero(predicted & truth))
+    fp = int(np.count_nonzero(predicted)) - tp
+    fn = int(np.count_nonzero(truth)) - tp
+    return {"tp": tp, "fp": fp, "fn": fn, "tn": scored - tp - fp - fn}
+
+
+def overlap_scores(counts: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+    tp, fp, fn, tn = (np.asarray(counts[key]) for key in ("tp", "fp", "fn", "tn"))
+    return {
+        "dice": ratio(2 * tp, 2 * tp + fp + fn),
+        "iou": ratio(tp, tp + fp + fn),
+        "sensitivity": ratio(tp, tp + fn),
+        "specificity": ratio(tn, tn + fp),
+        "precision": ratio(tp, tp + fp),
+        "accuracy": ratio(tp + tn, tp + fp + fn + tn),
+    }
+
+
+def bounding_box(mask: np.ndarray, margin: int = 0) -> tuple[slice, ...]:
+    """The box around a boolean mask; an empty box for an empty mask."""
+    box: list[slice] = []
+    for axis in range(mask.ndim):
+        others = tuple(other for other in range(mask.ndim) if other != axis)
+        (filled,) = np.nonzero(mask[tuple(box)].any(axis=others))
+        if not filled.size:
+            return (slice(0, 0),) * mask.ndim
+        box.append(slice(max(int(filled[0]) - margin, 0), int(filled[-1]) + 1 + margin))
+    return tuple(box)

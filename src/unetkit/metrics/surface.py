@@ -1,0 +1,77 @@
+"""Distances between the surfaces of two masks. One search serves all three scores."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from unetkit.metrics.overlap import bounding_box
+
+# A tree search costs about as much for a point as a distance transform does for this many voxels.
+VOXELS_PER_SEARCH = 16
+
+
+class SurfaceScores(NamedTuple):
+    hd95: float
+    average_distance: float
+    surface_dice: float
+
+
+def surface(mask: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
+    """The mask's voxels that share a face with background or with the edge of the array.
+
+    An ignored voxel is not background: where annotation ends, nobody drew an outline.
+    """
+    solid = np.pad(mask if ignored is None else mask | ignored, 1)
+    inner = mask.copy()
+    for axis in range(mask.ndim):
+        for neighbour in (slice(None, -2), slice(2, None)):
+            inner &= solid[tuple(neighbour if each == axis else slice(1, -1) for each in range(mask.ndim))]
+    return mask ^ inner
+
+
+def surface_scores(
+    predicted: np.ndarray,
+    truth: np.ndarray,
+    spacing: Sequence[float],
+    tolerance: float,
+    ignored: np.ndarray | None = None,
+) -> SurfaceScores:
+    """Score two boolean masks in the unit of `spacing`. With one surface missing, distances are infinite."""
+    box = bounding_box(predicted | truth, margin=1)
+    ours, theirs = (
+        surface(np.ascontiguousarray(mask[box]), None if ignored is None else ignored[box])
+        for mask in (predicted, truth)
+    )
+    if not (ours.any() or theirs.any()):
+        return SurfaceScores(np.nan, np.nan, np.nan)
+    if not (ours.any() and theirs.any()):
+        return SurfaceScores(np.inf, np.inf, 0.0)
+    step = np.asarray(spacing, dtype=float)
+    directed = [_distances(ours, theirs, step), _distances(theirs, ours, step)]
+    both = np.concatenate(directed)
+    return SurfaceScores(
+        hd95=float(max(np.percentile(distances, 95) for distances in directed)),
+        average_distance=float(both.mean()),
+        # Headers store spacing in single precision; rounding must not decide a distance at the tolerance.
+        surface_dice=float(np.mean(both <= tolerance * (1 + 1e-6))),
+    )
+
+
+def _distances(source: np.ndarray, target: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """From each voxel of `source` to the nearest of `target`, in no particular order."""
+    from scipy import ndimage, spatial
+
+    apart = source & ~target
+    if np.count_nonzero(apart) * VOXELS_PER_SEARCH > source.size:
+        nearest = ndimage.distance_transform_edt(~target, spacing, False, return_indices=True)
+        distances = np.linalg.norm((nearest[:, apart].T - _points(apart)) * spacing, axis=1)
+    else:
+        tree = spatial.KDTree(_points(target) * spacing, leafsize=32, balanced_tree=False)
+        distances, _ = tree.query(_points(apart) * spacing)
+    return np.concatenate([distances, np.zeros(np.count_nonzero(source) - len(distances))])
+
+
+def _points(mask: np.ndarray) -> np.ndarray:
+    """As `np.argwhere`, which is several times slower on large sparse masks."""
+    return np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape))

@@ -1,0 +1,194 @@
+"""Reports: each one HTML file that needs no network."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from unetkit import atomic
+from unetkit.analysis.comparison import Comparison
+from unetkit.analysis.scores import Scores
+from unetkit.analysis.tables import Rows
+from unetkit.report import charts, wording
+from unetkit.report.overlay import OPACITY, Preview
+from unetkit.report.wording import Cell, Table, cell, counted, label
+
+Curves = Mapping[str, Sequence[tuple[float, float]]]
+"""Seconds and values, by name."""
+
+MOST_PREVIEWS = 48
+HEADLINES = ("dice", "object_f1", "count_error", "centreline_dice", "roc_auc", "hd95_mm", "hd95_px", "sensitivity", "precision")  # fmt: skip
+CASE_COLUMNS = ("dice", "object_f1", "truth_objects", "predicted_objects", "sensitivity", "precision", "centreline", "roc", "hd95", "surface", "relative")  # fmt: skip
+
+
+class Card(NamedTuple):
+    preview: Preview
+    caption: str
+
+
+def write_training_report(
+    path: Path,
+    *,
+    scores: Scores | None,
+    previews: Sequence[Preview],
+    curves: Curves,
+    plan_rows: Sequence[tuple[str, Any, str]],
+    methods: str,
+    tables: Mapping[str, Rows] | None = None,
+) -> None:
+    plots = [
+        charts.chart(label(name), "Time (s)", label(name), {name: line}) for name, line in curves.items()
+    ]
+    _write(
+        path,
+        title="Training report",
+        subtitle=f"Scores are of {counted(len(scores.cases), 'validation case')}."
+        if scores
+        else "No case was held out.",
+        charts=plots + (charts.score_charts(scores) if scores else []),
+        tables={title: wording.table_of(rows) for title, rows in (tables or {}).items() if rows},
+        plan=plan_rows,
+        methods={"": methods},
+        **(_score_sections(scores, previews) if scores else {"cards": [Card(each, "") for each in previews]}),
+    )
+
+
+def write_evaluation_report(path: Path, scores: Scores, previews: Sequence[Preview]) -> None:
+    _write(
+        path,
+        title="Evaluation report",
+        subtitle=f"{counted(len(scores.cases), 'case')}: {', '.join(scores.class_names)}",
+        charts=charts.score_charts(scores),
+        methods={"": wording.scoring_methods(scores)},
+        **_score_sections(scores, previews),
+    )
+
+
+def write_comparison_report(
+    path: Path,
+    comparison: Comparison,
+    curves: Curves,
+    previews: Sequence[Preview],
+    methods: Mapping[str, str],
+) -> None:
+    """Each model's previews need a name of their own; those named as a case get the best model's Dice."""
+    best = comparison.best
+    dice = {entry.name: {case.name: case.dice for case in entry.scores.cases} for entry in comparison.entries}
+    rows = [
+        [Cell(case.name), *(cell(each[case.name]) for each in dice.values())]
+        for case in best.scores.worst_first()
+    ]
+    costs = {entry.name: [(entry.predict_seconds, entry.scores.mean["dice"])] for entry in comparison.entries}
+    _write(
+        path,
+        title="Model comparison",
+        subtitle=f"{counted(len(dice), 'model')} on the same {counted(len(rows), 'case')}",
+        headlines=[(f"Dice of {best.name}, the highest", cell(best.scores.estimates["dice"]))],
+        tables={"Models": wording.table_of(comparison.rows())},
+        notes=[
+            *wording.score_notes(best.scores),
+            f"The difference is paired: a model's Dice less that of {best.name}. Where its interval holds 0, "
+            "these cases do not tell the two apart. Intervals do not cover the luck of the training seed.",
+        ],
+        charts=[
+            charts.chart("Validation Dice", "Time (s)", "Dice", curves),
+            charts.chart(
+                "Dice and speed", "Prediction time (s)", "Dice", costs, {name: [name] for name in costs}
+            ),  # type: ignore[arg-type]
+        ],
+        cases=Table(["Case", *dice], rows),
+        cards=_scored_cards(best.scores, previews),
+        methods={**methods, "Scoring": wording.scoring_methods(best.scores)},
+    )
+
+
+def write_review_page(path: Path, rows: Rows, previews: Sequence[Preview]) -> None:
+    """`rows` are in order of need for review, and start with the case's name."""
+    rank = {str(next(iter(row.values()))): index for index, row in enumerate(rows)}
+    ranked = sorted((each for each in previews if each.name in rank), key=lambda each: rank[each.name])
+    _write(
+        path,
+        title="Cases to review",
+        subtitle=f"{counted(len(rows), 'case')}, the least certain first. A certain model can still be wrong.",
+        cases=wording.table_of(rows),
+        cards=[Card(each, f"rank {rank[each.name] + 1}") for each in ranked[:MOST_PREVIEWS]],
+    )
+
+
+def summary_html(rows: Sequence[tuple[str, str]]) -> str:
+    """A small table for a notebook."""
+    return _templates().get_template("summary.html").render(rows=rows)
+
+
+def cases_to_show(scores: Scores) -> list[str]:
+    """The cases whose previews a report holds, worst first: all, or the worst and a spread of the rest."""
+    return _worst_and_spread([case.name for case in scores.worst_first()])
+
+
+def _worst_and_spread(names: list[str]) -> list[str]:
+    if len(names) <= MOST_PREVIEWS:
+        return names
+    spread = MOST_PREVIEWS // 4
+    worst, rest = names[: MOST_PREVIEWS - spread], names[MOST_PREVIEWS - spread :]
+    return worst + [rest[(len(rest) - 1) * (step + 1) // spread] for step in range(spread)]
+
+
+def _score_sections(scores: Scores, previews: Sequence[Preview]) -> dict[str, Any]:
+    headlines = [
+        (label(metric), cell(scores.estimates[metric])) for metric in HEADLINES if metric in scores.estimates
+    ]
+    return {
+        "headlines": headlines[:4],
+        "score_tables": wording.score_tables(scores),
+        "notes": wording.score_notes(scores),
+        "cases": _case_table(scores),
+        "cards": _scored_cards(scores, previews),
+    }
+
+
+def _case_table(scores: Scores) -> Table:
+    metrics = [metric for start in CASE_COLUMNS for metric in scores.estimates if metric.startswith(start)]
+    classes = scores.class_names if 1 < len(scores.class_names) <= 2 * charts.MOST_CLASSES else ()
+    rows = [
+        [
+            Cell(case.name),
+            *(cell(case.mean.get(metric)) for metric in metrics),
+            *(cell(case.classes[name].values.get("dice")) for name in classes),
+        ]
+        for case in scores.worst_first()
+    ]
+    return Table(["Case", *map(label, metrics), *(f"Dice: {name}" for name in classes)], rows)
+
+
+def _scored_cards(scores: Scores, previews: Sequence[Preview]) -> list[Card]:
+    by_name = {each.name: each for each in previews}
+    dice = {case.name: f"Dice {wording.number(case.dice)}" for case in scores.worst_first()}
+    names = [name for name in dice if name in by_name] + [name for name in by_name if name not in dice]
+    return [Card(by_name[name], dice.get(name, "")) for name in _worst_and_spread(names)]
+
+
+def _write(
+    path: Path, *, cards: Sequence[Card], charts: Sequence[charts.Chart | None] = (), **sections: Any
+) -> None:
+    page = _templates().get_template("page.html")
+    html = page.render(
+        cards=cards,
+        anchors={card.preview.name: f"case-{index}" for index, card in enumerate(cards)},
+        legend=dict(entry for card in cards for entry in card.preview.legend),
+        charts=[chart for chart in charts if chart],
+        **sections,
+    )
+    atomic.write_bytes(path, html.encode(errors="replace"))
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("unetkit.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.globals.update(opacity=OPACITY, frame=(charts.LEFT, charts.RIGHT, charts.TOP, charts.BOTTOM))
+    return environment

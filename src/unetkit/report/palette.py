@@ -1,0 +1,70 @@
+"""What the colours of an overlay mean. Neighbours differ in lightness and along blue-yellow, for colour-blind eyes."""
+
+import numpy as np
+
+from unetkit.data.labels import IGNORE, Annotation
+
+HIT, MISS, FALSE_ALARM, WRONG_CLASS, UNSCORED, BORDER, FIRST_CLASS = range(1, 8)
+MEANINGS = {
+    HIT: ("hit", "#4d9fff"),
+    MISS: ("miss", "#ffe119"),
+    FALSE_ALARM: ("false alarm", "#e0187c"),
+    WRONG_CLASS: ("wrong class", "#ffffff"),
+    UNSCORED: ("not annotated", "#555555"),
+    BORDER: ("predicted objects touch", "#ffffff"),
+}
+CLASS_COLOURS = ("#56b4e9", "#f0e442", "#d55e00", "#009e73", "#cc79a7", "#0072b2", "#e69f00")
+RGBA = bytes(4) + b"".join(
+    bytes.fromhex(f"{colour[1:]}ff")
+    for colour in (*(colour for _, colour in MEANINGS.values()), *CLASS_COLOURS)
+)
+
+
+def codes(predicted: Annotation | None, truth: Annotation | None, shape: tuple[int, int]) -> np.ndarray:
+    """Indices into RGBA for one plane."""
+    if predicted is not None and truth is not None:
+        return _compared(predicted, truth)
+    annotation = truth if predicted is None else predicted
+    return np.zeros(shape, np.uint8) if annotation is None else _painted(annotation)
+
+
+def legend(codes: np.ndarray, compared: bool) -> tuple[tuple[str, str], ...]:
+    always = (HIT, MISS, FALSE_ALARM) if compared else ()
+    return tuple(entry for code, entry in MEANINGS.items() if code in always or code in codes)
+
+
+def _compared(predicted: Annotation, truth: Annotation) -> np.ndarray:
+    ours, theirs = np.atleast_3d(predicted.classes), np.atleast_3d(truth.classes)
+    scored = theirs != IGNORE
+    wrong = scored & (ours != theirs)
+    miss, false_alarm = ((wrong & (labels != 0)).any(axis=-1) for labels in (theirs, ours))
+    layers = {
+        HIT: (scored & (theirs != 0)).any(axis=-1),
+        MISS: miss,
+        FALSE_ALARM: false_alarm,
+        WRONG_CLASS: miss & false_alarm,
+        UNSCORED: ~scored.any(axis=-1),
+    }
+    if predicted.instances is not None:
+        layers[BORDER] = _touching(predicted.instances)
+    result = np.zeros(miss.shape, np.uint8)
+    for code, where in layers.items():
+        result[where] = code
+    return result
+
+
+def _painted(annotation: Annotation) -> np.ndarray:
+    labels = annotation.classes
+    unscored = np.atleast_3d(labels == IGNORE).all(axis=-1)
+    if annotation.instances is not None:
+        labels = annotation.instances
+    elif labels.ndim == 3:
+        labels = ((labels == 1) * np.arange(1, labels.shape[-1] + 1)).max(axis=-1)
+    colours = FIRST_CLASS + (labels.astype(np.int64) - 1) % len(CLASS_COLOURS)
+    return np.where(unscored, UNSCORED, colours * (labels != 0)).astype(np.uint8)
+
+
+def _touching(instances: np.ndarray) -> np.ndarray:
+    padded = np.pad(instances, 1)
+    neighbours = np.stack([padded[2:, 1:-1], padded[:-2, 1:-1], padded[1:-1, 2:], padded[1:-1, :-2]])
+    return ((neighbours != instances) & (neighbours != 0)).any(axis=0) & (instances != 0)

@@ -1,0 +1,167 @@
+"""Results in words and digits, the same in the terminal and on a page."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from unetkit.analysis.scores import Scores
+from unetkit.analysis.tables import Rows, columns_of
+from unetkit.metrics.bootstrap import RESAMPLES, Estimate
+
+UNDEFINED = "–"
+WORDS = {
+    "dice": "Dice", "iou": "IoU", "hd95": "HD95", "assd": "ASSD", "f1": "F1", "roc": "ROC", "pr": "PR",
+    "auc": "AUC", "gflops": "GFLOPs",
+}  # fmt: skip
+UNITS = {"mm": "mm", "mm2": "mm²", "ml": "mL", "px": "px", "voxels": "voxels", "seconds": "s"}
+SPECIAL_CASES = {
+    "both_empty": "with both masks empty (left out)",
+    "empty_prediction": "with an empty prediction (Dice 0)",
+    "empty_truth": "with an empty truth (Dice 0)",
+    "not_annotated": "not annotated (left out)",
+}
+
+
+class Cell(NamedTuple):
+    text: str
+    interval: str = ""
+    number: float | None = None
+    """What the cell sorts by, if not by its text."""
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[Cell]]
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [any(row[i].number is not None for row in self.rows) for i in range(len(self.header))]
+
+
+def label(key: str) -> str:
+    """A heading for a result's name: `hd95_mm` is "HD95 (mm)"."""
+    *words, last = [WORDS.get(word, word) for word in key.split("_")]
+    if words and last in UNITS:
+        last = f"({UNITS[last]})"
+    elif words and (tolerance := re.fullmatch(r"([\d.e+-]+)(mm|px)", last)):
+        last = f"at {tolerance[1]} {tolerance[2]}"
+    text = " ".join([*words, last])
+    return text[:1].upper() + text[1:]
+
+
+def number(value: float | None) -> str:
+    """About four significant digits, with thousands marked."""
+    if value is None or not math.isfinite(value):
+        return UNDEFINED
+    if isinstance(value, int):
+        return f"{value:,}"
+    if 0 < abs(value) < 5e-4:
+        return f"{value:.2e}"
+    decimals = 4 if abs(value) <= 1 else max(0, 3 - int(math.log10(abs(value))))
+    return f"{value:,.{decimals}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def cell(value: Any) -> Cell:
+    if isinstance(value, Estimate):
+        interval = "" if value.low is None else f"[{number(value.low)}, {number(value.high)}]"
+        return Cell(number(value.value), interval, value.value)
+    if isinstance(value, bool):
+        return Cell("yes" if value else "no")
+    if isinstance(value, int | float):
+        return Cell(number(value), number=value if math.isfinite(value) else None)
+    return Cell(UNDEFINED if value is None else str(value))
+
+
+def table_of(rows: Rows) -> Table:
+    """Columns `x_low` and `x_high` join `x` as its interval."""
+    joined = [_with_intervals(row) for row in rows]
+    columns = columns_of(joined)
+    return Table([label(key) for key in columns], [[cell(row.get(key)) for key in columns] for row in joined])
+
+
+def score_tables(scores: Scores) -> dict[str, Table]:
+    """By title: for one class, means beside pooled values; for more, a table of each."""
+    metrics = [metric for metric in scores.estimates if not metric.startswith("pooled_")]
+    pooled = [metric for metric in metrics if f"pooled_{metric}" in scores.estimates]
+
+    def row(metric: str, *estimates: Estimate | None) -> list[Cell]:
+        return [Cell(label(metric)), *(Cell("") if each is None else cell(each) for each in estimates)]
+
+    if len(scores.class_names) == 1:
+        rows = [row(each, scores.estimates[each], scores.estimates.get(f"pooled_{each}")) for each in metrics]
+        return {"Scores": Table(["Score", "Mean of cases", "Pooled"], rows)}
+    header = ["Score", *scores.class_names, "Mean"]
+    columns = [*scores.class_estimates.values(), scores.estimates]
+    return {
+        title: Table(
+            header, [row(each, *(column.get(prefix + each) for column in columns)) for each in listed]
+        )
+        for title, prefix, listed in (("Means of cases", "", metrics), ("Pooled", "pooled_", pooled))
+    }
+
+
+def score_notes(scores: Scores) -> list[str]:
+    """What a reader must know to trust the means."""
+    cases, groups = counted(len(scores.cases), "case"), len(set(scores.groups))
+    notes = [
+        f"{cases}. Brackets hold 95% bootstrap intervals over {_resampled(scores)}."
+        if groups > 1
+        else f"{cases}. An interval needs two or more patients."
+    ]
+    for name in scores.class_names:
+        census = scores.census(name)
+        special = [
+            f"{counted(census[key], 'case')} {text}" for key, text in SPECIAL_CASES.items() if census[key]
+        ]
+        if special:
+            notes.append(f"{name}: {', '.join(special)}.")
+    if {"hd95_mm", "hd95_px"} <= scores.estimates.keys():
+        notes.append("Some cases have no spacing. Their lengths and sizes are averaged apart, in pixels.")
+    return notes
+
+
+def scoring_methods(scores: Scores) -> str:
+    """A paragraph for a paper, on the scores that were computed."""
+    sentences = {
+        "dice": (
+            f"Segmentations of {counted(len(scores.cases), 'case')} were scored with unetkit, for each case and "
+            "class, on annotated pixels only. Means are over cases and then over foreground classes; pooled "
+            "values sum the counts of all cases first. Dice is 0 where one mask is empty, and is left out where "
+            "both are."
+        ),
+        "hd95": (
+            "HD95 is the larger of the two directed 95th percentiles of the distances between boundary voxels, "
+            "ASSD is the mean of the distances in both directions, and surface Dice is the share of them within "
+            "the stated tolerance. Where one mask is empty, both distances are the image's diagonal."
+        ),
+        "lesion": "A lesion is a connected component, and counts as found if the other mask overlaps it.",
+        "object_f1": "Objects were matched one to one at an intersection over union of at least 0.5.",
+        "centreline": "Centreline Dice (clDice) uses the skeletons of both masks.",
+        "pr_auc": "The area under the precision-recall curve is the average precision.",
+    }
+    used = [
+        text for start, text in sentences.items() if any(key.startswith(start) for key in scores.estimates)
+    ]
+    if len(set(scores.groups)) > 1:
+        used.append(
+            f"Intervals are 95% percentile intervals from {RESAMPLES:,} bootstrap resamples of {_resampled(scores)}."
+        )
+    return " ".join(used)
+
+
+def _resampled(scores: Scores) -> str:
+    groups = len(set(scores.groups))
+    return "the cases" if groups == len(scores.cases) else f"{groups:,} patients"
+
+
+def _with_intervals(row: Mapping[str, Any]) -> dict[str, Any]:
+    joined = dict(row)
+    for key in row:
+        if f"{key}_low" in row and f"{key}_high" in row:
+            joined[key] = Estimate(row[key], joined.pop(f"{key}_low"), joined.pop(f"{key}_high"))
+    return joined
