@@ -38,7 +38,7 @@ def feature_matching(
     encoder_weight: float = 0.5,
     decoder_weight: float = 0.5,
 ) -> Tensor:
-    """Mean absolute differences. The first half of the features is the encoder's; the real side is detached."""
+    """Mean absolute differences. The encoder's features come first. The real side is detached."""
     pairs = zip(fake_features, real_features, strict=True)
     distances = torch.stack([_mean((fake - real.detach()).abs(), valid) for fake, real in pairs])
     encoder, decoder = distances.chunk(2)

@@ -36,22 +36,23 @@ def _repository(name: str) -> str:
 def _fetch(name: str, repository: str) -> Path:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     import huggingface_hub as hub
+    from huggingface_hub import constants
 
-    hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # timm may have imported the hub already
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # timm may have imported the hub already
     cached = hub.try_to_load_from_cache(repository, _FILE)
     if isinstance(cached, str):
         return Path(cached)
     try:
         # One request with no retries, so that a machine with no network finds out at once.
         url = hub.hf_hub_url(repository, _FILE)
-        size = hub.get_hf_file_metadata(url, token=False, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT).size
+        size = hub.get_hf_file_metadata(url, token=False, timeout=constants.HF_HUB_ETAG_TIMEOUT).size
         log.info("Downloading the ImageNet weights of %s (%.0f MB), once.", name, (size or 0) / 1e6)
         return Path(hub.hf_hub_download(repository, _FILE, token=False))
     except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
         raise _UnreachableError(
             f"The weights of {name} are not cached and could not be downloaded from "
-            f"{hub.constants.ENDPOINT}/{repository} ({type(error).__name__}). "
-            f"Go online once, or copy them into {hub.constants.HF_HUB_CACHE}."
+            f"{constants.ENDPOINT}/{repository} ({type(error).__name__}). "
+            f"Go online once, or copy them into {constants.HF_HUB_CACHE}."
         ) from error
 
 
