@@ -11,7 +11,13 @@ class MaskFiles:
 
     sources: tuple[Source, ...]
     classes: tuple[str, ...] = ()
-    """The class in each file. Empty for a single mask, and for one file per object."""
+    """The class in each file, where there is one file per class."""
+    objects: bool = False
+    """There is one file per object. Several files that are neither are the parts of one mask."""
+
+    def __str__(self) -> str:
+        more = len(self.sources) - 1
+        return f"{self.sources[0]}" + (f" and {more} more" if more else "")
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,9 @@ class CaseFiles:
     labels: MaskFiles
     roi: Source | None = None
     group: str | None = None
+    """The patient, if a manifest names one."""
+    folders: tuple[str, ...] = ()
+    """Those between the data folder and the image."""
 
 
 @dataclass
@@ -32,6 +41,7 @@ class Layout:
     cases: list[CaseFiles] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    roi_is_guessed: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,56 @@
+"""Reading one case, and holding as much of it as memory allows."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from unetkit.data.cases import CaseFiles
+from unetkit.data.raw_mask import RawMask, read_raw_mask, read_roi
+from unetkit.data.runs import Runs
+from unetkit.data.source import DataSource
+from unetkit.errors import UnetkitError
+from unetkit.io import Image, read_channels, read_mask, to_canonical
+
+
+@dataclass(frozen=True, eq=False)
+class ReadCase:
+    files: CaseFiles
+    grid: Image
+    """The image's geometry, channels and patient, without its pixels."""
+    digest: str
+    mask: RawMask
+    roi: Runs | None
+    image: Image | None
+    """None once it has been let go."""
+
+
+def read_case(files: CaseFiles, source: DataSource) -> ReadCase:
+    try:
+        image = read_channels(files.images, source.axes)
+    except UnetkitError as error:
+        raise _with_mask_faults(error, files, source) from None
+    mask, _ = read_raw_mask(files.labels, image, source.axes, source.label_kind, source.ignore)
+    roi = read_roi(files.roi, image, source.axes) if files.roi else None
+    return ReadCase(files, without_pixels(image), image_digest(image), mask, roi, image)
+
+
+def without_pixels(image: Image) -> Image:
+    return replace(image, array=np.broadcast_to(np.uint8(0), image.array.shape), source=None)
+
+
+def image_digest(image: Image) -> str:
+    """A hash of the pixels, which does not depend on the file's format, name or axis order."""
+    pixels = np.ascontiguousarray(to_canonical(image.array, image))
+    digest = hashlib.sha256(f"{pixels.shape} {pixels.dtype}".encode())  # processors have SHA-256 built in
+    digest.update(pixels.data)
+    return digest.hexdigest()[:32]
+
+
+def _with_mask_faults(error: UnetkitError, files: CaseFiles, source: DataSource) -> UnetkitError:
+    """An unreadable image must not hide an unreadable mask until the next attempt."""
+    try:
+        read_mask(files.labels.sources[0], axes=source.axes)
+    except UnetkitError as second:
+        return UnetkitError(f"{error} Its mask is faulty too: {second}")
+    return error

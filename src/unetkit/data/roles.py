@@ -1,0 +1,127 @@
+"""Telling images from labels and fields of view: by name where names say, and otherwise by content."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from unetkit.data.files import Entry
+from unetkit.data.names import (
+    DERIVED_WORDS,
+    FIELD_OF_VIEW_WORDS,
+    IMAGE_WORDS,
+    LABEL_WORDS,
+    chunks,
+    words_in,
+)
+from unetkit.errors import UnetkitError
+from unetkit.io import Series, read
+
+_MAX_FAMILIES = 64
+_MIN_FAMILY_SHARE = 1 / 32
+_SAMPLES = 3
+_SAMPLE_VOXELS = 300_000
+
+
+@dataclass
+class Roles:
+    images: list[Entry] = field(default_factory=list)
+    labels: list[Entry] = field(default_factory=list)
+    rois: list[Entry] = field(default_factory=list)
+    left_out: list[Entry] = field(default_factory=list)
+    """Overlays, earlier predictions and second observers."""
+
+
+def sort_by_role(entries: Sequence[Entry], axes: str | None = None) -> Roles:
+    shared = frozenset.intersection(*(entry.words for entry in entries)) if entries else frozenset()
+    by_role = defaultdict(list)
+    for entry in entries:
+        by_role[_named_role(entry, shared)].append(entry)
+    masks = _masks_by_content(by_role[None], bool(by_role["image"]), axes)
+    by_role["label"] += masks
+    labels, unwanted = set(by_role["label"]), {*by_role["roi"], *by_role["derived"]}
+    roles = Roles(
+        images=[entry for entry in entries if entry not in labels and entry not in unwanted],
+        labels=[entry for entry in entries if entry in labels],
+        rois=by_role["roi"],
+        left_out=by_role["derived"],
+    )
+    _prefer_manual_folders(roles)
+    return roles
+
+
+def _named_role(entry: Entry, shared: frozenset[str]) -> str | None:
+    """The innermost name that tells decides; words that every file has tell nothing."""
+    if isinstance(entry.source, Series) and entry.source.is_segmentation:
+        return "label"
+    own = entry.words - shared
+    if own & DERIVED_WORDS:
+        return "derived"
+    if own & FIELD_OF_VIEW_WORDS:
+        return "roi"
+    if words_in([entry.stem]) & own & LABEL_WORDS:
+        return "label"
+    for folder in reversed(entry.folders):  # masks/img_01.png is a mask
+        found = words_in([folder]) & own
+        if found & (LABEL_WORDS | IMAGE_WORDS):
+            return "label" if found & LABEL_WORDS else "image"
+    return "image" if own & IMAGE_WORDS else None
+
+
+def _prefer_manual_folders(roles: Roles) -> None:
+    """Beside a folder of manual tracings, a folder of masks holds fields of view, as in retinal data sets."""
+    manual = [entry for entry in roles.labels if "manual" in words_in(entry.folders[-1:])]
+    if not manual:
+        return
+    first = [entry for entry in manual if "1" in words_in(entry.folders[-1:])] or manual
+    rois = [e for e in roles.labels if e.folders and e.folders[-1].casefold() in ("mask", "masks")]
+    others = set(manual).difference(first)
+    roles.left_out += [entry for entry in manual if entry in others]
+    roles.rois += rois
+    others.update(rois)
+    roles.labels = [entry for entry in roles.labels if entry not in others]
+
+
+def _masks_by_content(unnamed: list[Entry], has_images: bool, axes: str | None) -> list[Entry]:
+    """Look at a few files of each family of like-named ones, unless the only family must be the images."""
+    counts = Counter(chunk for entry in unnamed for chunk in set(_chunks(entry)))
+    often = max(2, _MIN_FAMILY_SHARE * len(unnamed))
+    families = defaultdict(list)
+    for entry in unnamed:
+        marks = tuple(c for c in _chunks(entry) if c.isalpha() and (counts[c] >= often or len(unnamed) < 9))
+        families[marks, len(entry.folders), len(_chunks(entry)), entry.suffix.lower()].append(entry)
+    if not 2 <= len(families) + has_images <= _MAX_FAMILIES:
+        return []
+    return [entry for family in families.values() if _is_family_of_masks(family, axes) for entry in family]
+
+
+def _chunks(entry: Entry) -> list[str]:
+    return [chunk for name in (*entry.folders, entry.stem) for chunk in chunks(name)]
+
+
+def _is_family_of_masks(family: list[Entry], axes: str | None) -> bool:
+    """The first sample that is readable and not blank decides. Blank ones alone are empty masks."""
+    is_blank = False
+    for entry in family[:: max(1, len(family) // _SAMPLES)][: _SAMPLES + 1]:
+        try:
+            image = read(entry.source, axes)
+        except UnetkitError:  # the survey will report it
+            continue
+        values = image.array[..., image.channels // 2] if "c" in image.axes else image.array
+        is_blank = bool(values.min() == values.max())
+        if not is_blank:
+            return _looks_like_mask(values)
+    return is_blank and not values.any()
+
+
+def _looks_like_mask(values: np.ndarray) -> bool:
+    """Masks are flat regions: a handful of values, or few changes of value and most of those at the rim."""
+    lines = values.reshape(-1, values.shape[-1], order="A")
+    lines = lines[:: max(1, lines.size // _SAMPLE_VOXELS)]
+    distinct, counts = np.unique(lines, return_counts=True)
+    if len(distinct) <= 8:
+        return True
+    background = lines == distinct[counts.argmax()]
+    changes = (lines[:, 1:] != lines[:, :-1]) & ~background[:, 1:] & ~background[:, :-1]
+    return bool(changes.sum() < 0.15 * (~background).sum())

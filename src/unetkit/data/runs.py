@@ -1,0 +1,67 @@
+"""Masks as runs of equal values: small enough to keep, quick to count and quick to relabel."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    shape: tuple[int, ...]
+    order: tuple[int, ...]
+    """The axes from slowest to fastest in memory, so that no step has to shuffle voxels."""
+    values: np.ndarray
+    """The distinct values, ascending."""
+    slots: np.ndarray
+    """For each run, its value's index."""
+    lengths: np.ndarray
+    counts: np.ndarray
+    """For each value, its voxels."""
+    solid: np.ndarray
+    """For each value, its voxels in runs that are part of a 2×2 block. Stray and edge values have few."""
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> Self:
+        order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+        flat = np.ascontiguousarray(array.transpose(order)).reshape(-1)
+        starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
+        lengths = np.diff(starts, append=flat.size)
+        values, slots = _distinct(flat[starts])
+        is_solid = _in_block(flat, starts, lengths, row=array.shape[order[-1]])
+        return cls(
+            array.shape,
+            order,
+            values,
+            slots.astype(np.min_scalar_type(len(values))),
+            lengths.astype(np.uint32),
+            counts=np.bincount(slots, lengths, len(values)).astype(np.int64),
+            solid=np.bincount(slots, lengths * is_solid, len(values)).astype(np.int64),
+        )
+
+    @property
+    def nbytes(self) -> int:
+        return self.slots.nbytes + self.lengths.nbytes + 3 * self.counts.nbytes
+
+    def expand(self, replacements: np.ndarray) -> np.ndarray:
+        """The array, with `replacements[i]` in place of `values[i]`."""
+        flat = np.repeat(replacements[self.slots], self.lengths)
+        return flat.reshape([self.shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
+
+
+def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if values.dtype not in (np.uint8, np.uint16):
+        return np.unique(values, return_inverse=True)
+    present = np.bincount(values) > 0  # no sorting
+    return np.flatnonzero(present), (np.cumsum(present) - 1)[values]
+
+
+def _in_block(flat: np.ndarray, starts: np.ndarray, lengths: np.ndarray, row: int) -> np.ndarray:
+    middles, own = starts + lengths // 2, flat[starts]
+
+    def repeats(offset: int) -> np.ndarray:
+        beside = middles + offset
+        inside = (beside > 0) & (beside < flat.size)
+        return inside & (flat.take(beside, mode="clip") == own) & (flat.take(beside - 1, mode="clip") == own)
+
+    return (lengths > 1) & (repeats(row) | repeats(-row) | (lengths > row))

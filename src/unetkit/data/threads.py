@@ -1,0 +1,38 @@
+"""Reading many files at once. Decoders release the interpreter's lock, so threads are enough."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from unetkit import progress
+from unetkit.errors import UnetkitError
+
+T = TypeVar("T")
+R = TypeVar("R")
+_MAX_THREADS = 8
+
+
+def in_threads(work: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R | UnetkitError]:
+    """Each item's result or its error, in order. Few are in flight, so memory is bounded and Ctrl-C is quick."""
+    return progress.track(_results(work, items), description, len(items))
+
+
+def _results(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | UnetkitError]:
+    def attempt(item: T) -> R | UnetkitError:
+        try:
+            return work(item)
+        except UnetkitError as error:
+            return UnetkitError(str(error))  # without the traceback, which holds the arrays
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = min(cores, _MAX_THREADS)
+    waiting: deque[Future[R | UnetkitError]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            waiting.append(pool.submit(attempt, item))
+            if len(waiting) > 2 * threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()

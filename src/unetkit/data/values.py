@@ -1,0 +1,207 @@
+"""Deciding what the values in a data set's masks mean: classes, objects, blurred edges, strays or "ignore"."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from unetkit.data.census import Census
+from unetkit.data.labels import MAX_CLASSES, LabelKind
+from unetkit.data.names import some
+from unetkit.errors import UnetkitError
+
+UNLABELLED = -1
+_WHITES = (1, 255, 65535)
+_MIN_SOLID_SHARE = 0.1
+_MAX_STRAY_SHARE = 0.01
+_JPEG_NOISE = 40
+_MIN_BLUR_RANGE = 32
+_FEW_CLASSES = 4
+_MANY_CLASSES = 32
+
+
+@dataclass
+class Meaning:
+    """What each code of a census stands for."""
+
+    codes: np.ndarray
+    targets: np.ndarray
+    """For each code, the code of its class, or UNLABELLED."""
+    background: int
+    instances: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def classes(self) -> list[int]:
+        return sorted(set(self.targets.tolist()) - {self.background, UNLABELLED})
+
+
+def void_value(census: Census, named: Collection[int]) -> int | None:
+    """255 beside the classes 0, 1, 2 and so on marks what is not annotated, as in Pascal VOC."""
+    if census.scale == "colours" or census.is_lossy or 255 in named or len(census.codes) < 3:
+        return None
+    *small, top = census.codes.tolist()
+    is_void = top == 255 and small[-1] < min(2 * len(small), 128) and not _are_all_white(census)
+    return 255 if is_void else None
+
+
+def interpret(
+    census: Census,
+    kind: LabelKind | None,
+    named: Collection[int] = (),
+    background: int | None = None,
+    keep_strays: bool = False,
+) -> Meaning:
+    """`named` values are classes whatever they look like."""
+    if background is None:
+        background = _background(census)
+    meaning = Meaning(census.codes, census.codes.copy(), background)
+    is_certain = (census.codes == background) | np.isin(census.codes, list(named))
+    is_solid = is_certain | (census.solid >= _MIN_SOLID_SHARE * census.counts)
+    if _are_all_white(census):
+        whites = census.codes > 0
+        meaning.targets[whites] = census.codes[whites][census.files[whites].argmax()]
+        meaning.notes.append(
+            f"Some masks mark the foreground with {' and some with '.join(map(str, census.codes[whites]))}; "
+            "they are read as one class."
+        )
+    elif _is_blurred(census, is_solid):
+        _sharpen(census, meaning, is_solid, is_certain)
+    elif kind == "instances" or (kind is None and not named and _are_instances(census, background)):
+        meaning.instances = True
+    elif not keep_strays:
+        _drop_strays(census, meaning, is_solid)
+    if not meaning.instances and len(meaning.classes) > MAX_CLASSES:
+        raise UnetkitError(
+            f"The masks hold {len(meaning.classes)} different labels; the limit is {MAX_CLASSES} classes. "
+            "If they number objects, add --label-kind instances. If they are not masks, check --labels."
+        )
+    return meaning
+
+
+def _background(census: Census) -> int:
+    if len(census.codes) < 2 or census.codes[0] == 0:
+        return 0
+    if census.scale == "colours":
+        return int(census.codes[census.counts.argmax()])
+    return int(census.codes[0])
+
+
+def _are_all_white(census: Census) -> bool:
+    """0/1 in some files and 0/255 in others."""
+    labels = census.codes[census.codes > 0]
+    is_mixture = len(labels) > 1 and np.isin(labels, _WHITES).all() and census.codes[0] == 0
+    return bool(is_mixture) and all(np.count_nonzero(own) <= 1 for own in census.by_file)
+
+
+def _is_blurred(census: Census, is_solid: np.ndarray) -> bool:
+    """JPEG noise and smooth resizing make many values that fill no area, between a few that do."""
+    if len(census.codes) < 3:
+        return False
+    if census.is_lossy:
+        return True
+    levels = census.points.max(axis=1)
+    if np.ptp(levels) < _MIN_BLUR_RANGE:
+        return False
+    if census.scale != "colours" and _has_noisy_white(census):
+        return True
+    loose = census.counts[~is_solid]
+    are_numbered = census.scale != "colours" and _gapless_share(census) > 0.9  # tiny objects 1..N
+    is_rim = loose.sum() > _MAX_STRAY_SHARE * (census.counts.sum() - census.counts.max())
+    return len(loose) >= (3 if is_rim else 16) and 2 * len(loose) > len(levels) and not are_numbered
+
+
+def _has_noisy_white(census: Census) -> bool:
+    """A JPEG mask that was saved again as PNG: values crowd at the top, where objects 1..N spread evenly."""
+    codes, counts = census.codes, census.counts
+    crowd = counts[codes >= 240]
+    return bool(
+        codes[-1] == 255 and len(crowd) > 3 and crowd.sum() > 0.25 * counts[codes > _JPEG_NOISE].sum()
+    )
+
+
+def _sharpen(census: Census, meaning: Meaning, is_solid: np.ndarray, is_certain: np.ndarray) -> None:
+    points = census.points
+    is_noisy = census.is_lossy or (census.scale != "colours" and _has_noisy_white(census))
+    reach = _JPEG_NOISE if is_noisy else 0
+    peaks = _peaks(census, is_solid, is_certain, reach)
+    if len(peaks) == 1 and np.abs(points - points[peaks]).max() > _JPEG_NOISE:  # too thin to be solid
+        peaks.append(int(np.abs(points - points[peaks]).sum(axis=1).argmax()))
+    nearest, distance = np.zeros(len(points), int), np.full(len(points), np.inf)
+    for peak in peaks:
+        own = np.linalg.norm(points - points[peak], axis=1)
+        nearest[own < distance] = peak
+        distance = np.minimum(own, distance)
+    is_noise_black = np.abs(points[nearest]).max(axis=1) <= reach
+    meaning.targets = np.where(is_noise_black, 0, census.codes[nearest])
+    if census.scale != "colours" and is_noisy:
+        meaning.targets[meaning.targets >= 255 - reach // 2] = 255
+    meaning.background = int(meaning.targets[census.codes == meaning.background].max(initial=0))
+    levels = ", ".join(census.text(code) for code in sorted(set(meaning.targets.tolist())))
+    if len(peaks) > 2:  # the edge between two classes can look like a third
+        meaning.targets[distance > reach] = UNLABELLED
+    action = "thresholded to" if len(peaks) <= 2 else "read without their blurred edges as"
+    meaning.notes.append(f"The masks are JPEG-compressed or smoothly resized; they are {action} {levels}.")
+
+
+def _peaks(census: Census, is_solid: np.ndarray, is_certain: np.ndarray, reach: int) -> list[int]:
+    """The solid values, less those within `reach` of a commoner one."""
+    points = census.points
+    floor = 16 if reach else 4  # noise and slopes make small flat patches too
+    remaining = np.flatnonzero(is_certain | (is_solid & (census.solid >= floor)))
+    peaks: list[int] = []
+    while len(remaining) and len(peaks) <= MAX_CLASSES + 1:
+        peaks.append(int(remaining[census.counts[remaining].argmax()]))
+        remaining = remaining[np.abs(points[remaining] - points[peaks[-1]]).max(axis=1) > reach]
+    return peaks
+
+
+def _drop_strays(census: Census, meaning: Meaning, is_solid: np.ndarray) -> None:
+    """A stray value is scarce, forms no 2×2 block anywhere, and is not the next of the classes 1, 2, 3."""
+    is_foreground = census.codes != meaning.background
+    is_scarce = census.counts <= np.maximum(
+        _MAX_STRAY_SHARE * census.counts[is_foreground].sum(), 2 * census.files
+    )
+    continues_series = census.codes == np.arange(len(census.codes))
+    strays = ~is_solid & (census.solid == 0) & is_scarce & ~continues_series
+    if strays.any() and (is_foreground & ~strays).any():
+        meaning.targets[strays] = UNLABELLED
+        meaning.notes.append(
+            f"Stray mask values ({some(map(census.text, census.codes[strays]), 5)}) in "
+            f"{int(census.counts[strays].sum())} scattered voxels are treated as not annotated. "
+            "To keep them as classes, add --label-kind classes."
+        )
+
+
+def _gapless_share(census: Census) -> float:
+    """Of the files that hold labels, those that hold exactly 1..N."""
+    labelled = [own[own > 0] for own in census.by_file if own.any()]
+    return float(np.mean([own.max() == len(own) for own in labelled] or [0]))
+
+
+def _are_instances(census: Census, background: int) -> bool:
+    """Classes recur from file to file. Objects are numbered 1..N with N changing, or never recur."""
+    is_label = census.codes != background
+    count = int(is_label.sum())
+    if count <= _FEW_CLASSES or count > MAX_CLASSES:
+        return count > MAX_CLASSES
+    sets = Counter(own.tobytes() for own in census.by_file if len(own) > 1)
+    files = sets.total()
+    recurs = files > 1 and 2 * max(sets.values()) > files
+    sizes = census.counts[is_label] / census.files[is_label]
+    are_alike = count >= 8 and sizes.max() < 4 * np.median(sizes) and np.median(sizes) < 4 * sizes.min()
+    if files > 2 and np.median(census.files[is_label]) == 1:
+        return True
+    if census.scale != "colours" and _gapless_share(census) > 0.9:
+        if (census.is_wide and not recurs) or (files > 2 and not recurs):
+            return True
+        is_unclear = are_alike or count > _MANY_CLASSES
+    else:
+        is_unclear = not recurs and count > _MANY_CLASSES
+    if is_unclear:
+        raise UnetkitError(
+            f"The masks hold {count} labels, which could be classes or numbered objects. "
+            "Add --label-kind classes or --label-kind instances."
+        )
+    return False
