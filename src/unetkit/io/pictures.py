@@ -115,4 +115,6 @@ def write_png(path: Path, image: Image) -> None:
     if image.spacing:
         text.add_text(_SPACING_KEY, " ".join(str(image.spacing[image.axes.index(axis)]) for axis in "yx"))
     picture = PIL.Image.fromarray(np.ascontiguousarray(to_canonical(image.array, image)))
+    if image.palette is not None and picture.mode == "L":
+        picture.putpalette(image.palette[:256].tobytes())
     picture.save(path, "PNG", compress_level=1, pnginfo=text)

@@ -1,6 +1,8 @@
 """Writing masks and probabilities on the grid of the image that they belong to."""
 
+import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,8 @@ from unetkit.atomic import atomic_path
 from unetkit.errors import UnetkitError
 from unetkit.io.image import Image, size_text
 from unetkit.io.names import FORMATS, suffix
+
+_log = logging.getLogger(__name__)
 
 MASK_FORMATS = {
     "png": ".png",
@@ -42,8 +46,10 @@ def write_mask(path: Path, mask: Image, class_names: Mapping[int, str] | None = 
 
     `class_names` maps label values to names, which only DICOM SEG can hold.
     """
-    mask = mask.with_array(_as_labels(path, mask.array))
+    mask = replace(mask, array=_as_labels(path, mask.array))
     if suffix(path) != ".dcm":
+        if mask.source is not None and mask.source.slice_origins is not None:
+            _log.warning("%s: only DICOM SEG holds uneven gaps, so its slices lie at the mean gap.", path)
         _write(path, mask)
         return
     from unetkit.io.dicom.write_seg import write_seg

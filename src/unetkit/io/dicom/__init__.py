@@ -1,0 +1,1 @@
+"""DICOM series, single files and SEG. Only this package imports pydicom."""

@@ -1,0 +1,148 @@
+"""Sorting a folder's DICOM files into series."""
+
+import filecmp
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from unetkit.errors import UnetkitError
+from unetkit.io import limits
+from unetkit.io.dicom.geometry import has_place, is_same_plane
+from unetkit.io.dicom.headers import VARIANT_KEYWORDS, DicomFile, open_dataset, read_header
+from unetkit.io.names import stem
+from unetkit.io.series import Series
+
+Stack = list[DicomFile]
+
+
+def lone_file(path: Path) -> Series:
+    header = read_header(path)
+    if header is None:
+        raise UnetkitError(f"{path} is DICOM, but neither an image nor a SEG. Name the images' folder.")
+    return _series(stem(path), [header])
+
+
+def group_into_series(folder: Path, paths: list[Path]) -> list[Series]:
+    headers, faults = [], {}
+    for path in paths:
+        try:
+            headers.append(read_header(path))
+        except UnetkitError as error:
+            faults[path] = str(error)
+    stacks = _stacks([header for header in headers if header])
+    if any(len(stack) > 1 and not stack[0].is_localizer for stack in stacks):
+        stacks = [stack for stack in stacks if not stack[0].is_localizer]
+    stacks.sort(key=lambda stack: (stack[0].series_number or 0, stack[0].series_uid, _variant_order(stack)))
+    found = [_series(name, stack) for name, stack in zip(_names(folder, stacks), stacks, strict=True)]
+    return _with_faults(found, faults)
+
+
+def _series(name: str, stack: Stack) -> Series:
+    first = stack[0]
+    files = tuple(header.path for header in stack)
+    return Series(name, first.path.parent, files, first.patient_id, first.is_segmentation, tuple(stack))
+
+
+def _stacks(headers: list[DicomFile]) -> list[Stack]:
+    """Radiographs, SEGs and multi-frame files stand alone, even where they share a series."""
+    stacks = [[header] for header in headers if not _is_slice(header)]
+    for series in _split(filter(_is_slice, headers), lambda each: (each.series_uid, each.patient_id)):
+        for parallel in _parallel_stacks(series):
+            stacks += map(_without_copies, _split_repeats(parallel))
+    return stacks
+
+
+def _is_slice(header: DicomFile) -> bool:
+    return len(header.frames) == 1 and has_place(header.frames[0]) and not header.is_segmentation
+
+
+def _split(headers: Iterable[DicomFile], key: Callable[[DicomFile], Hashable]) -> list[Stack]:
+    groups = defaultdict(list)
+    for header in headers:
+        groups[key(header)].append(header)
+    return list(groups.values())
+
+
+def _parallel_stacks(series: Stack) -> list[Stack]:
+    stacks: list[Stack] = []
+    for header in series:
+        for stack in stacks:
+            if stack[0].shape_yx == header.shape_yx and is_same_plane(stack[0].frames[0], header.frames[0]):
+                stack.append(header)
+                break
+        else:
+            stacks.append([header])
+    return stacks
+
+
+def _position(header: DicomFile) -> Hashable:
+    return tuple(round(each, 3) for each in header.frames[0].position or ())
+
+
+def _split_repeats(stack: Stack, start: int = 0) -> list[Stack]:
+    """Split by echo, phase and so on, but only where that separates slices with one position.
+
+    The same attributes also vary within ordinary stacks: a CT's acquisition number does.
+    """
+    places = len(set(map(_position, stack)))
+    for index in range(start, len(VARIANT_KEYWORDS) if places < len(stack) else 0):
+        parts = _split(stack, lambda header: header.variant[index])  # noqa: B023 (called at once)
+        separates = sum(len(set(map(_position, part))) for part in parts) > places
+        if separates and (places == 1 or any(len(part) > 1 for part in parts)):
+            return [each for part in parts for each in _split_repeats(part, index + 1)]
+    return [stack]
+
+
+def _without_copies(stack: Stack) -> Stack:
+    return [
+        header
+        for first, *others in _split(stack, _position)
+        for header in (first, *(each for each in others if not filecmp.cmp(first.path, each.path, False)))
+    ]
+
+
+def _variant_order(stack: Stack) -> list[tuple[int, str]]:
+    """Echo 2 before echo 10, whatever the files are called."""
+    return min([(len(text.partition(".")[0]), text) for text in header.variant] for header in stack)
+
+
+def _names(folder: Path, stacks: list[Stack]) -> list[str]:
+    several = sum(not stack[0].is_segmentation for stack in stacks) > 1
+    base = folder.name if folder.name not in ("", "..") else folder.resolve().name
+
+    def name(stack: Stack) -> str:
+        if len(stack) == 1:
+            return stem(stack[0].path)
+        number = stack[0].series_number
+        return f"{base}_{int(number)}" if several and number is not None else base
+
+    names = list(map(name, stacks))
+    totals, seen = Counter(names), Counter[str]()
+    for index, each in enumerate(names):
+        seen[each] += 1
+        names[index] = f"{each}_{seen[each]}" if totals[each] > 1 else each
+    return names
+
+
+def _with_faults(found: list[Series], faults: dict[Path, str]) -> list[Series]:
+    """Skipping a damaged slice would give a volume that looks whole, so it spoils any that it may be of."""
+    uids = {path: _series_uid(path) for path in faults}
+    claimed: set[Path] = set()
+    for index, series in enumerate(found):
+        own = series.headers[0]
+        # A file cut inside its UID gives the start of it, or nothing.
+        paths = [path for path, uid in uids.items() if _is_slice(own) and own.series_uid.startswith(uid)]
+        if len(series.files) == 1:
+            paths = [path for path in paths if uids[path] == own.series_uid]
+        found[index] = replace(series, faults=tuple(faults[path] for path in paths))
+        claimed.update(paths)
+    strays = [path for path in faults if path not in claimed]
+    return found + [Series(stem(path), path.parent, (path,), faults=(faults[path],)) for path in strays]
+
+
+def _series_uid(path: Path) -> str:
+    with suppress(UnetkitError), limits.decoding(path):
+        return str(open_dataset(path, specific_tags=["SeriesInstanceUID"]).get("SeriesInstanceUID") or "")
+    return ""
