@@ -24,7 +24,9 @@ TOLERANCE_MM = 2.0
 
 
 def enlarged(array):
-    return torch.nn.functional.interpolate(torch.tensor(array)[None, None], SHAPE, mode="trilinear")[0, 0].numpy()
+    return torch.nn.functional.interpolate(torch.tensor(array)[None, None], SHAPE, mode="trilinear")[
+        0, 0
+    ].numpy()
 
 
 def masks(path):

@@ -9,6 +9,7 @@ import numpy as np
 import PIL.Image
 import PIL.ImageDraw
 import PIL.ImageFont
+import PIL.ImageOps
 
 from unetkit import atomic
 from unetkit.data.labels import Annotation
@@ -17,8 +18,6 @@ from unetkit.report import palette
 from unetkit.report.planes import Plane, planes_of, to_rgb
 
 OPACITY = 0.6
-CELL_PX = 360
-CAPTION_PX = 24
 
 
 @dataclass(frozen=True)
@@ -77,32 +76,30 @@ def write_overlay(path: Path, preview: Preview) -> None:
 
 
 def write_contact_sheet(
-    path: Path, previews: Sequence[Preview], captions: Sequence[str] | None = None
+    path: Path, previews: Sequence[Preview], captions: Sequence[str] | None = None, cell_px: int = 360
 ) -> None:
     """One PNG of all the previews, each above its caption (by default its name), and the colour key."""
-    width = CELL_PX * (3 if any(each.planes for each in previews) else 1)
-    columns = max(1, min(len(previews), 2 if width > CELL_PX else 4))
-    tiles = [_flattened(each) for each in previews]
-    for tile in tiles:
-        tile.thumbnail((width - 8, CELL_PX - 8))
-    height = max((tile.height for tile in tiles), default=0) + 8 + CAPTION_PX
-    legend = dict(entry for each in previews for entry in each.legend)
+    volumes, em = any(each.planes for each in previews), cell_px // 25
+    width = max(each.size[0] for each in previews) + em if volumes else cell_px
+    columns = 1 + (len(previews) > 3) if volumes else max(1, min(len(previews), 4))
+    box = (width - em, cell_px - em)
+    tiles = [
+        _flattened(each) if volumes else PIL.ImageOps.contain(_flattened(each), box) for each in previews
+    ]
+    height = max((tile.height for tile in tiles), default=0) + 2 * em
     rows = -(-len(tiles) // columns)
-    sheet = PIL.Image.new("RGB", (columns * width, rows * height + CAPTION_PX + 4), "white")
-    draw, font = PIL.ImageDraw.Draw(sheet), PIL.ImageFont.load_default(14)
-    for index, (tile, caption) in enumerate(
-        zip(tiles, captions or [each.name for each in previews], strict=True)
-    ):
-        centre, top = index % columns * width + width // 2, index // columns * height + 4
-        sheet.paste(tile, (centre - tile.width // 2, top))
-        limit = width // 9
-        text = caption if len(caption) <= limit else f"{caption[: limit - 14]}...{caption[-11:]}"
-        draw.text((centre, top + tile.height + 3), text, "black", font, anchor="mt")
-    left, top = 8, rows * height + 4
-    for meaning, colour in legend.items():
-        draw.rectangle((left, top, left + 14, top + 14), colour, "black")
-        draw.text((left + 20, top - 1), meaning, "black", font)
-        left += 36 + round(font.getlength(meaning))
+    sheet = PIL.Image.new("RGB", (columns * width, rows * height + 2 * em), "white")
+    draw, font = PIL.ImageDraw.Draw(sheet), PIL.ImageFont.load_default(em)
+    for index, caption in enumerate(captions or [each.name for each in previews]):
+        centre, top = index % columns * width + width // 2, index // columns * height + em // 2
+        sheet.paste(tiles[index], (centre - tiles[index].width // 2, top))
+        text = caption if len(caption) <= 40 else f"{caption[:26]}...{caption[-11:]}"
+        draw.text((centre, top + tiles[index].height + em // 4), text, "black", font, anchor="mt")
+    left, top = em // 2, rows * height + em // 2
+    for meaning, colour in dict(entry for each in previews for entry in each.legend).items():
+        draw.rectangle((left, top, left + em, top + em), colour, "black")
+        draw.text((left + 1.4 * em, top + em / 2), meaning, "black", font, anchor="lm")
+        left += round(2.5 * em + font.getlength(meaning))
     atomic.write_bytes(path, _encoded(sheet, "PNG", compress_level=3))
 
 

@@ -10,18 +10,25 @@ import jinja2
 
 from unetkit import atomic
 from unetkit.analysis.comparison import Comparison
-from unetkit.analysis.scores import Scores
+from unetkit.analysis.scores import CaseScore, Scores
 from unetkit.analysis.tables import Rows
 from unetkit.report import charts, wording
-from unetkit.report.overlay import OPACITY, Preview
+from unetkit.report.overlay import OPACITY, Preview, write_contact_sheet
 from unetkit.report.wording import Cell, Table, cell, counted, label
 
 Curves = Mapping[str, Sequence[tuple[float, float]]]
 """Seconds and values, by name."""
 
 MOST_PREVIEWS = 48
-HEADLINES = ("dice", "object_f1", "count_error", "centreline_dice", "roc_auc", "hd95_mm", "hd95_px", "sensitivity", "precision")  # fmt: skip
-CASE_COLUMNS = ("dice", "object_f1", "truth_objects", "predicted_objects", "sensitivity", "precision", "centreline", "roc", "hd95", "surface", "relative")  # fmt: skip
+FIGURE_CELL_PX = 720
+HEADLINES = (
+    "dice", "object_f1", "count_error", "centreline_dice", "roc_auc", "hd95_mm", "hd95_px", "sensitivity",
+    "precision",
+)  # fmt: skip
+CASE_COLUMN_PREFIXES = (
+    "dice", "object_f1", "truth_objects", "predicted_objects", "sensitivity", "precision", "centreline",
+    "roc", "hd95", "surface", "relative",
+)  # fmt: skip
 
 
 class Card(NamedTuple):
@@ -74,7 +81,7 @@ def write_comparison_report(
     previews: Sequence[Preview],
     methods: Mapping[str, str],
 ) -> None:
-    """Each model's previews need a name of their own; those named as a case get the best model's Dice."""
+    """A preview that is named as a case is taken to be the best model's, and gets its Dice."""
     best = comparison.best
     dice = {entry.name: {case.name: case.dice for case in entry.scores.cases} for entry in comparison.entries}
     rows = [
@@ -112,10 +119,17 @@ def write_review_page(path: Path, rows: Rows, previews: Sequence[Preview]) -> No
     _write(
         path,
         title="Cases to review",
-        subtitle=f"{counted(len(rows), 'case')}, the least certain first. A certain model can still be wrong.",
+        subtitle=f"{counted(len(rows), 'case')}, least certain first. A certain model can still be wrong.",
         cases=wording.table_of(rows),
         cards=[Card(each, f"rank {rank[each.name] + 1}") for each in ranked[:MOST_PREVIEWS]],
     )
+
+
+def write_figure(path: Path, scores: Scores, previews: Sequence[Preview]) -> None:
+    """A PNG of the worst, the median and the best case, whose previews must be among those given."""
+    by_name, chosen = {each.name: each for each in previews}, _landmarks(scores)
+    captions = [f"{rank}: Dice {wording.number(case.dice)}" for rank, case in chosen.items()]
+    write_contact_sheet(path, [by_name[case.name] for case in chosen.values()], captions, FIGURE_CELL_PX)
 
 
 def summary_html(rows: Sequence[tuple[str, str]]) -> str:
@@ -124,8 +138,16 @@ def summary_html(rows: Sequence[tuple[str, str]]) -> str:
 
 
 def cases_to_show(scores: Scores) -> list[str]:
-    """The cases whose previews a report holds, worst first: all, or the worst and a spread of the rest."""
-    return _worst_and_spread([case.name for case in scores.worst_first()])
+    """The cases that a report pictures, worst first: all, or the worst and a spread of the rest."""
+    names = [case.name for case in scores.worst_first()]
+    shown = {*_worst_and_spread(names), *(case.name for case in _landmarks(scores).values())}
+    return [name for name in names if name in shown]
+
+
+def _landmarks(scores: Scores) -> dict[str, CaseScore]:
+    cases = [case for case in scores.worst_first() if case.dice is not None] or scores.cases
+    ranks = {(len(cases) - 1) // 2: "Median", len(cases) - 1: "Best", 0: "Worst"}
+    return {ranks[index]: cases[index] for index in sorted(ranks)}
 
 
 def _worst_and_spread(names: list[str]) -> list[str]:
@@ -150,7 +172,9 @@ def _score_sections(scores: Scores, previews: Sequence[Preview]) -> dict[str, An
 
 
 def _case_table(scores: Scores) -> Table:
-    metrics = [metric for start in CASE_COLUMNS for metric in scores.estimates if metric.startswith(start)]
+    metrics = [
+        metric for start in CASE_COLUMN_PREFIXES for metric in scores.estimates if metric.startswith(start)
+    ]
     classes = scores.class_names if 1 < len(scores.class_names) <= 2 * charts.MOST_CLASSES else ()
     rows = [
         [

@@ -1,4 +1,4 @@
-"""What the colours of an overlay mean. Neighbours differ in lightness and along blue-yellow, for colour-blind eyes."""
+"""The colours of an overlay. They differ in lightness as well as hue, for colour-blind eyes."""
 
 import numpy as np
 

@@ -129,15 +129,16 @@ def scoring_methods(scores: Scores) -> str:
     """A paragraph for a paper, on the scores that were computed."""
     sentences = {
         "dice": (
-            f"Segmentations of {counted(len(scores.cases), 'case')} were scored with unetkit, for each case and "
-            "class, on annotated pixels only. Means are over cases and then over foreground classes; pooled "
-            "values sum the counts of all cases first. Dice is 0 where one mask is empty, and is left out where "
-            "both are."
+            f"Segmentations of {counted(len(scores.cases), 'case')} were scored with unetkit, for each case "
+            "and class, on annotated pixels only. Means are over cases and then over foreground classes; "
+            "pooled values sum the counts of all cases first. Dice is 0 where one mask is empty, and is left "
+            "out where both are."
         ),
         "hd95": (
-            "HD95 is the larger of the two directed 95th percentiles of the distances between boundary voxels, "
-            "ASSD is the mean of the distances in both directions, and surface Dice is the share of them within "
-            "the stated tolerance. Where one mask is empty, both distances are the image's diagonal."
+            "HD95 is the larger of the two directed 95th percentiles of the distances between boundary "
+            "pixels, ASSD is the mean of the distances in both directions, and surface Dice is the share of "
+            "them within the stated tolerance. Where one mask is empty, both distances are the image's "
+            "diagonal."
         ),
         "lesion": "A lesion is a connected component, and counts as found if the other mask overlaps it.",
         "object_f1": "Objects were matched one to one at an intersection over union of at least 0.5.",
@@ -149,7 +150,8 @@ def scoring_methods(scores: Scores) -> str:
     ]
     if len(set(scores.groups)) > 1:
         used.append(
-            f"Intervals are 95% percentile intervals from {RESAMPLES:,} bootstrap resamples of {_resampled(scores)}."
+            f"Intervals are 95% percentile intervals from {RESAMPLES:,} bootstrap resamples "
+            f"of {_resampled(scores)}."
         )
     return " ".join(used)
 

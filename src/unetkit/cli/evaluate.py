@@ -1,0 +1,72 @@
+"""`unetkit evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unetkit.cli import options, result_options
+from unetkit.cli.console import err
+
+
+def evaluate(
+    predictions: Annotated[
+        Path, typer.Argument(help="A predicted mask, or a folder of them.", show_default=False)
+    ],
+    truth: Annotated[
+        Path, typer.Argument(help="The true masks, or a data folder that holds them.", show_default=False)
+    ],
+    roi: Annotated[
+        Path | None, typer.Option(help="Masks of the pixels to score, such as fields of view.", metavar="DIR")
+    ] = None,
+    merge: result_options.Merge = None,
+    images: Annotated[
+        Path | None, typer.Option(help="Images to show under the overlays.", metavar="DIR")
+    ] = None,
+    json: result_options.Json = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Write report.html, cases.csv, summary.csv and figure.png here.", metavar="DIR"),
+    ] = None,
+    overwrite: result_options.Overwrite = False,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(help="Of surface Dice: mm, or pixels where spacing is unknown.", show_default="2"),
+    ] = None,
+    centreline: Annotated[
+        bool | None,
+        typer.Option(
+            help="Score centreline Dice, which is slow in 3D.", show_default="thin structures in 2D"
+        ),
+    ] = None,
+    spacing: result_options.Spacing = None,
+    group: options.Group = None,
+    label_kind: options.LabelKind = None,
+    ignore: options.Ignore = None,
+) -> None:
+    """Score predicted masks against the truth, with 95% intervals."""
+    from unetkit.analysis.tables import to_json
+    from unetkit.api import evaluate as api
+    from unetkit.cli.tables import show_scores
+
+    scores = api.evaluate(
+        predictions,
+        truth,
+        roi=roi,
+        merge=merge or (),
+        images=images,
+        out=out,
+        overwrite=overwrite,
+        tolerance=tolerance,
+        centreline=centreline,
+        spacing=result_options.parse_spacing(spacing),
+        group=group,
+        label_kind=label_kind.value if label_kind else None,
+        ignore=ignore,
+    )
+    if json:
+        typer.echo(to_json(scores.to_dict()))
+    else:
+        show_scores(scores)
+    if out:
+        err.print(f"Wrote {out / 'report.html'}, with cases.csv, summary.csv and figure.png beside it.")

@@ -1,0 +1,55 @@
+import io
+
+import numpy as np
+import PIL.Image
+import pytest
+from nibabel.orientations import apply_orientation, inv_ornt_aff
+
+from unetkit.data.labels import IGNORE, Annotation
+from unetkit.io import Image
+from unetkit.report import palette
+from unetkit.report.overlay import preview, write_overlay
+from unetkit.report.pages import summary_html
+
+
+def decoded(content):
+    return np.array(PIL.Image.open(io.BytesIO(content)))
+
+
+def test_each_outcome_has_its_colour():
+    predicted, truth = np.array([[[0, 1, 0, 1, 2, 1]], [[0, 1, 1, 0, 1, IGNORE]]], np.uint8)
+    shown = preview("a", None, Annotation(predicted), Annotation(truth), Image(truth, "yx"))
+    expected = [0, palette.HIT, palette.MISS, palette.FALSE_ALARM, palette.WRONG_CLASS, palette.UNSCORED]
+    assert decoded(shown.overlay)[0, 32::64].tolist() == expected
+
+
+def test_the_overlay_lies_on_its_pixels(tmp_path):
+    mask = np.zeros((7, 11), np.uint8)
+    mask[0, -1] = 1
+    write_overlay(tmp_path / "a.png", preview("a", Image(mask * 0, "yx"), Annotation(mask), None))
+    lit = np.array(PIL.Image.open(tmp_path / "a.png")).any(axis=-1)
+    assert lit[0, -1] and lit.mean() == pytest.approx(1 / 77, rel=0.1)
+
+
+def test_a_volume_looks_the_same_in_any_axis_order_with_the_right_side_on_the_left():
+    volume, affine = np.zeros((20, 30, 10), np.uint8), np.diag([1.5, 1, 3, 1])
+    volume[16:, 25:, 8:] = 1  # right, anterior, superior
+    turn = np.array([[2, -1], [0, 1], [1, -1]])
+    turned = Image(apply_orientation(volume, turn), "xyz", affine @ inv_ornt_aff(turn, volume.shape))
+    first, second = (
+        preview("a", image, None, Annotation(image.array)) for image in (Image(volume, "xyz", affine), turned)
+    )
+    assert first == second
+    assert first.size == (3 * 384 + 12, 384)
+    assert decoded(first.overlay)[0, [0, 390, 780]].all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("value", [np.nan, np.inf, 5.0])
+def test_an_image_without_contrast_is_shown_flat(value):
+    picture = decoded(preview("a", Image(np.full((5, 7, 2), value), "yxc"), None, None).picture)
+    assert np.ptp(picture) == 0
+
+
+def test_a_summary_keeps_text_as_text():
+    assert "&lt;b&gt;x" in summary_html([("classes", "<b>x")])
