@@ -32,6 +32,11 @@ class ClassTable:
     ignore: int | None = None
     notes: tuple[str, ...] = ()
 
+    @property
+    def has_labels(self) -> bool:
+        """If not, the scheme's one class is a stand-in."""
+        return bool(self.planes or ((self.indices != 0) & (self.indices != IGNORE)).any())
+
     def decode(self, mask: RawMask, unlabelled: int = IGNORE) -> Annotation:
         """`unlabelled` is what goes where the mask says nothing."""
         annotation = self._from_planes(mask, unlabelled) if mask.classes else self._from_map(mask, unlabelled)
@@ -85,9 +90,9 @@ def class_table(
     with_planes = [mask for mask in masks if mask.classes]
     if kind is None:
         _check_overlap(masks)
-    if with_planes and len(with_planes) == len(masks):
-        return _of_planes(masks, kind)
     maps = [mask for mask in masks if not mask.classes]
+    if with_planes and not any(layer.runs.values.any() for layer in map_layers(maps)):
+        return _of_planes(with_planes, kind)
     if any(mask.objects for mask in maps):
         kind = "instances"
     table = _of_maps(maps, kind, ignore, description or Description(), scale, background, keep_strays)
@@ -104,8 +109,8 @@ def _check_overlap(masks: Sequence[RawMask]) -> None:
         mask = max(several, key=lambda mask: mask.overlap)
         raise UnetkitError(
             f"The masks of one case ({mask.name}{': ' * bool(mask.classes)}{some(mask.classes)}) share "
-            f"{mask.overlap:.0%} of their voxels, like two annotations of one thing. Choose one with --labels, "
-            "or add --label-kind overlapping if they are different classes."
+            f"{mask.overlap:.0%} of their voxels, like two annotations of one thing. Choose one with "
+            "--labels, or add --label-kind overlapping if they are different classes."
         )
 
 
@@ -170,9 +175,7 @@ def _of_maps(
             "The mask value 255 is read as 'not annotated'. To make it a class, add --label-kind classes."
         )
     if ignore == 0 and background is None and len(census.codes) > 1:
-        notes.append(
-            f"With 0 not annotated, the lowest other value, {census.text(census.codes[0])}, is the background."
-        )
+        notes.append(f"With 0 not annotated, the lowest other value ({census.codes[0]}) is the background.")
     if any(layer.was_thresholded for layer in layers):
         notes.append("The masks hold fractions between 0 and 1; they are thresholded at 0.5.")
     try:

@@ -3,7 +3,7 @@
 import glob
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -51,7 +51,7 @@ class Entry:
 def list_path(path: Path) -> list[Entry]:
     """Everything under a folder, or the one file."""
     if path.is_dir():
-        return _in_order(_walk(path, (), frozenset()))
+        return in_order(_walk(path, (), frozenset()))
     if not path.exists():
         raise UnetkitError(f"{path} does not exist. Check the path.")
     return [Entry(path, (), stem(path))]
@@ -72,7 +72,7 @@ def list_pattern(pattern: str, root: Path | None) -> list[Entry]:
     if not entries:
         where = f" in {root} or the current folder" if root else ""
         raise UnetkitError(f"'{pattern}' matches no image files{where}. Check the path, and quote a glob.")
-    return _in_order(iter({entry.source: entry for entry in entries}.values()))
+    return in_order({entry.source: entry for entry in entries}.values())
 
 
 def training_and_held_out(entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]] | None:
@@ -120,7 +120,7 @@ def case_names(cases: Sequence[Sequence[Entry]]) -> list[str]:
 def _shared_stem(stems: list[str]) -> str:
     if len(set(stems)) == 1:
         return stems[0]
-    shared = os.path.commonprefix([f"{name}_" for name in stems])  # noqa: RUF071, RUF100
+    shared = os.path.commonprefix([f"{name}_" for name in stems])
     while shared and shared[-1].isalnum():
         shared = shared[:-1]
     return shared.rstrip("_-. ")
@@ -145,7 +145,7 @@ def _top_folder_or_all(part: list[Entry], undivided: list[Entry]) -> list[Entry]
         inside = [entry for entry in part if entry.folders[:1] == (own[0],)]
         if len({(entry.folders[1:], entry.suffix, len(entry.words)) for entry in inside}) > 1:
             return inside
-    return _in_order(iter(part + undivided))
+    return in_order(part + undivided)
 
 
 def _expand(pattern: str, root: Path) -> list[Path]:
@@ -181,5 +181,5 @@ def _entries(folder: Path, folders: tuple[str, ...], files: list[Path]) -> list[
     return entries + [Entry(path, folders, stem(path)) for path in dicom]
 
 
-def _in_order(entries: Iterator[Entry]) -> list[Entry]:
+def in_order(entries: Iterable[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: (natural_order(entry.place), entry.place))

@@ -57,7 +57,9 @@ def _from_files(source: DataSource) -> Layout:
     layout.faults += [f"{entry} has no image. Add it, or move the mask away." for entry in found.lone_masks]
     images = [[member.entry for member in bundle.images] for bundle in found.bundles]
     masks = mask_files([bundle.masks for bundle in found.bundles], source.label_kind)
-    rois, roi_pattern = match_rois([case[0] for case in images], roles.rois, layout.faults)
+    rois, roi_pattern = match_rois(
+        [case[0] for case in images], roles.rois, layout.faults, one_for_all=bool(source.roi)
+    )
     layout.cases = [
         CaseFiles(name, tuple(entry.source for entry in case), labels, roi, folders=case[0].folders)
         for name, case, labels, roi in zip(case_names(images), images, masks, rois, strict=True)
@@ -68,10 +70,10 @@ def _from_files(source: DataSource) -> Layout:
 
 
 def match_rois(
-    cases: Sequence[Entry], rois: Sequence[Entry], faults: list[str]
+    cases: Sequence[Entry], rois: Sequence[Entry], faults: list[str], one_for_all: bool = False
 ) -> tuple[list[Source | None], str]:
-    """Each case's field of view, and their pattern. A lone one serves every case."""
-    if len(rois) <= 1:
+    """Each case's field of view, and their pattern."""
+    if not rois or (len(rois) == 1 and (one_for_all or len(cases) == 1)):
         return [rois[0].source if rois else None] * len(cases), rois[0].place if rois else ""
     found = match(cases, rois)
     by_case = {member.entry: bundle.masks for bundle in found.bundles for member in bundle.images}
@@ -135,12 +137,13 @@ def _places(entries: Sequence[Entry], used: set[Entry]) -> str:
 
 
 def _check_channels(images: list[Member]) -> None:
-    if len({tuple(chunk for chunk in member.tag if chunk not in ROLE_WORDS) for member in images}) == 1:
-        if len({member.tag for member in images}) > 1:
-            raise UnetkitError(
-                f"Both {images[0].entry} and {images[1].entry} could be the image of one case. "
-                f"Choose with --images '{images[0].pattern}' or --images '{images[1].pattern}'."
-            )
+    """t1/ and t2/ are channels; raw/ and images/ are more likely two copies."""
+    tags = {member.tag for member in images}
+    if len(tags) > 1 and len({tuple(chunk for chunk in tag if chunk not in ROLE_WORDS) for tag in tags}) == 1:
+        raise UnetkitError(
+            f"Both {images[0].entry} and {images[1].entry} could be the image of one case. "
+            f"Choose with --images '{images[0].pattern}' or --images '{images[1].pattern}'."
+        )
 
 
 def _no_pairs_error(source: DataSource, roles: Roles) -> UnetkitError:

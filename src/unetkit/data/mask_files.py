@@ -13,21 +13,26 @@ from unetkit.errors import UnetkitError
 _MAX_OBSERVERS = 4
 
 
-def mask_files(cases: Sequence[Sequence[Member]], kind: LabelKind | None) -> list[MaskFiles]:
-    """Read the meaning from the names of all cases, so that it is the same for each."""
+def mask_files(
+    cases: Sequence[Sequence[Member]], kind: LabelKind | None, remedy: str | None = None
+) -> list[MaskFiles]:
+    """Read the meaning from the names of all cases, so that it is the same for each.
+
+    `remedy` says how to choose between rivals, for commands that have no --labels.
+    """
     several = [case for case in cases if len(case) > 1]
     if not several:
         return [MaskFiles((case[0].entry.source,)) for case in cases]
     if copies := next((case for case in several if _has_copies(case)), None):
-        raise _rivals_error(copies)
+        raise _rivals_error(copies, remedy)
     if kind == "instances":
         return _files(cases, objects=True)
     if kind is None and (rivals := next((case for case in several if _are_rivals(case)), None)):
-        raise _rivals_error(rivals)
+        raise _rivals_error(rivals, remedy)
     if kind != "overlapping" and _are_numbered(cases):
         return _files(cases, objects=kind is None and 2 * len(several) > len(cases))
     if kind is None and (apart := next((case for case in several if not _lie_together(case)), None)):
-        raise _rivals_error(apart)
+        raise _rivals_error(apart, remedy)
     return [
         MaskFiles(tuple(member.entry.source for member in case), tuple(map(_class_name, case)))
         for case in cases
@@ -72,7 +77,7 @@ def _are_numbered(cases: Sequence[Sequence[Member]]) -> bool:
 
 def _lie_together(case: Sequence[Member]) -> bool:
     """In one folder of masks or in the case's own folder, as one file per class does."""
-    shared = os.path.commonprefix([member.entry.folders for member in case])  # noqa: RUF071, RUF100
+    shared = os.path.commonprefix([member.entry.folders for member in case])
     found = words_in(shared)
     is_own_folder = bool(case[0].key) and found.issuperset(case[0].key[-1:])
     return bool(found & LABEL_WORDS) or is_own_folder or all(m.entry.suffix == "/" for m in case)
@@ -82,10 +87,10 @@ def _class_name(member: Member) -> str:
     return "_".join(chunk for chunk in member.tag if chunk not in ROLE_WORDS) or "foreground"
 
 
-def _rivals_error(case: Sequence[Member]) -> UnetkitError:
-    first, second = (member.entry for member in case[:2])
+def _rivals_error(case: Sequence[Member], remedy: str | None) -> UnetkitError:
+    first, second = case[:2]
+    remedy = remedy or f"add --labels '{first.pattern}' or --labels '{second.pattern}'"
     return UnetkitError(
-        f"Both {first} and {second} could be the label of one image. Choose one set with --labels, as in "
-        f"--labels '{case[0].pattern}' or --labels '{case[1].pattern}'. If they are different classes, "
-        "add --label-kind overlapping; if one is a field of view, give it to --roi."
+        f"Both {first.entry} and {second.entry} could be the label of one image. To choose one, {remedy}. "
+        "If they are different classes, add --label-kind overlapping; give a field of view to --roi."
     )

@@ -5,20 +5,30 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
-LABEL_WORDS = frozenset(
-    ["mask", "masks", "msk", "label", "labels", "labelmap", "labelmaps", "lbl", "seg", "segs", "segm", "dseg", "segmentation", "segmentations", "segmented", "gt", "gts", "groundtruth", "truth", "manual", "annotation", "annotations", "anno", "annot", "target", "targets"]
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+LABEL_WORDS = _set(
+    "mask masks msk label labels labelmap labelmaps lbl seg segs segm dseg segmentation segmentations "
+    "segmented gt gts groundtruth truth manual annotation annotations anno annot target targets"
 )
-IMAGE_WORDS = frozenset(
-    ["image", "images", "img", "imgs", "im", "imaging", "picture", "pictures", "photo", "photos", "raw", "data", "scan", "scans", "volume", "volumes", "vol", "input", "inputs", "original", "originals", "dicom", "dicoms"]
+IMAGE_WORDS = _set(
+    "image images img imgs im imaging picture pictures photo photos raw data scan scans volume volumes vol "
+    "input inputs original originals dicom dicoms"
 )
-FIELD_OF_VIEW_WORDS = frozenset({"fov", "fovs"})
-DERIVED_WORDS = frozenset(
-    ["overlay", "overlays", "preview", "previews", "thumbnail", "thumbnails", "thumbs", "screenshot", "screenshots", "probabilities", "prediction", "predictions", "pred", "preds", "visualization", "visualizations", "visualisation", "visualisations"]
+FIELD_OF_VIEW_WORDS = _set("fov fovs")
+PREDICTION_WORDS = _set("prediction predictions pred preds")
+DERIVED_WORDS = PREDICTION_WORDS | _set(
+    "overlay overlays preview previews thumbnail thumbnails thumbs screenshot screenshots probabilities "
+    "visualization visualizations visualisation visualisations"
 )
-TRAINING_WORDS = frozenset({"train", "training", "trainset", "tr"})
-HELD_OUT_WORDS = frozenset({"test", "testing", "testset", "ts", "val", "valid", "validation"})
-OBSERVER_WORDS = frozenset(
-    ["st", "nd", "rd", "th", "v", "version", "observer", "rater", "reader", "expert", "annotator", "grader", "radiologist", "old", "new", "final", "draft", "corrected", "copy", "backup", "auto"]
+TRAINING_WORDS = _set("train training trainset tr")
+HELD_OUT_WORDS = _set("test testing testset ts val valid validation")
+OBSERVER_WORDS = _set(
+    "st nd rd th v version observer rater reader expert annotator grader radiologist old new final draft "
+    "corrected copy backup auto"
 )
 ROLE_WORDS = (
     LABEL_WORDS | IMAGE_WORDS | FIELD_OF_VIEW_WORDS | DERIVED_WORDS | TRAINING_WORDS | HELD_OUT_WORDS

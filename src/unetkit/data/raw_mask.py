@@ -85,9 +85,10 @@ def grey_levels(packed: np.ndarray) -> np.ndarray | None:
 
 
 def _is_rgb(mask: Image) -> bool:
+    """Three unlike channels of 0 and 1 are three classes."""
     if mask.channels != 3 or mask.channel_names:
         return False
-    return mask.spatial_dims == 2 or (mask.array.dtype == np.uint8 and mask.array.max() > 1)
+    return bool(mask.array.max() > 1 or _is_grey(mask.array, 0))
 
 
 def _layer(mask: Image, source: Source) -> Layer:
@@ -164,7 +165,9 @@ def _planes(
     """One plane at a time, since a case can have thousands."""
     for at, source in enumerate(files.sources):
         mask = read_mask(source, grid, axes) if at else first
-        is_one_plane = mask.channels == 1 or (_is_rgb(mask) and (bool(files.classes) or kind != "overlapping"))
+        is_one_plane = mask.channels == 1 or (
+            _is_rgb(mask) and (bool(files.classes) or kind != "overlapping")
+        )
         if is_one_plane and not mask.channel_names:
             yield files.classes[at] if files.classes else "", _binary(_layer(mask, source), ignore)
             continue

@@ -121,7 +121,8 @@ def _of_one_kind(found: Survey, cases: list[ReadCase]) -> list[ReadCase]:
     found.files_per_case = len(kept[0].files.images)
     found.faults += [
         f"{case.files.images[0]} is {case.grid.spatial_dims}D with {case.grid.channels} channel(s), but most "
-        f"images, such as {kept[0].files.images[0]}, are {usual[0]}D with {usual[1]}. Convert it or move it away."
+        f"images, such as {kept[0].files.images[0]}, are {usual[0]}D with {usual[1]}. "
+        "Convert it or move it away."
         for case in cases
         if kind(case) != usual
     ]

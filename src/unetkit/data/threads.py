@@ -15,7 +15,7 @@ _MAX_THREADS = 8
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R | UnetkitError]:
-    """Each item's result or its error, in order. Few are in flight, so memory is bounded and Ctrl-C is quick."""
+    """Each item's result or its error, in order. Few are in flight, which bounds memory."""
     return progress.track(_results(work, items), description, len(items))
 
 

@@ -1,4 +1,4 @@
-"""Deciding what the values in a data set's masks mean: classes, objects, blurred edges, strays or "ignore"."""
+"""Deciding what the values in a data set's masks mean: classes, objects, blurred edges or strays."""
 
 from collections import Counter
 from collections.abc import Collection

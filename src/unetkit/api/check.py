@@ -1,0 +1,131 @@
+"""Looking at a data set before training on it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unetkit.data.cases import CaseInfo
+from unetkit.data.source import DataSource, as_source
+from unetkit.data.survey import Survey, survey
+from unetkit.errors import UnetkitError
+
+SHEET_CASES = 12
+
+
+@dataclass(frozen=True)
+class Check:
+    """What training would find. The data is fit to train on if `faults` is empty."""
+
+    survey: Survey
+    contact_sheet: Path | None = None
+
+    @property
+    def faults(self) -> list[str]:
+        return self.survey.faults
+
+    def classes(self) -> list[dict[str, Any]]:
+        """The background, then each class, with its share of the annotated voxels."""
+        scheme, cases = self.survey.scheme, self.survey.cases
+        if not cases:
+            return []
+        voxels = np.array([case.class_voxels for case in cases])
+        values = (scheme.background, *scheme.file_values)
+        return [
+            {
+                "name": name,
+                "value": f"#{value:06x}" if scheme.colours else value,
+                "share": float(counts.sum() / max(voxels.sum(), 1)),
+                "cases": int(np.count_nonzero(counts)),
+            }
+            for name, value, counts in zip(("background", *scheme.names), values, voxels.T, strict=True)
+        ]
+
+    def groups(self) -> list[list[str]]:
+        members = defaultdict(list)
+        for case in self.survey.cases:
+            members[case.group].append(case.name)
+        return list(members.values())
+
+    def to_dict(self) -> dict[str, Any]:
+        found = self.survey
+        return {
+            "layout": found.layout,
+            "spatial_dims": found.spatial_dims,
+            "channels": found.channels,
+            "modality": found.modality,
+            "label_kind": found.scheme.kind,
+            "classes": self.classes(),
+            "shape": _range([case.shape for case in found.cases]),
+            "spacing_mm": _range([case.spacing for case in found.cases if case.spacing]),
+            "no_flip_axes": ["zyx"[axis - found.spatial_dims] for axis in found.no_flip_axes],
+            "groups": self.groups(),
+            "duplicates": found.duplicates,
+            "cases": [self._case(case) for case in found.cases],
+            "notes": found.notes,
+            "faults": found.faults,
+            "contact_sheet": self.contact_sheet and str(self.contact_sheet),
+        }
+
+    def _case(self, case: CaseInfo) -> dict[str, Any]:
+        files = self.survey.files(case)
+        return {
+            "name": case.name,
+            "images": list(map(str, files.images)),
+            "labels": list(map(str, files.labels.sources)),
+            "roi": files.roi and str(files.roi),
+            "group": case.group,
+            "shape": case.shape,
+            "spacing_mm": case.spacing,
+            "class_voxels": case.class_voxels,
+        }
+
+
+def check(data: str | Path | DataSource, out: str | Path | None = None) -> Check:
+    """Pair and read every case as `train` does. Faults are returned, not raised.
+
+    With `out`, a contact sheet of overlays is written in that folder, under a name that is not taken.
+    """
+    source = as_source(data)
+    if out is not None and lies_in_data(Path(out), source):
+        raise UnetkitError(
+            f"{out} lies in the data folder, where a picture would pass for data. Choose another --out."
+        )
+    found = survey(source, max_kept_bytes=0)
+    return Check(found, _write_sheet(found, Path(out)) if out is not None and found.cases else None)
+
+
+def lies_in_data(folder: Path, source: DataSource) -> bool:
+    return source.path is not None and folder.resolve().is_relative_to(source.path.resolve())
+
+
+def _write_sheet(found: Survey, folder: Path) -> Path:
+    from unetkit.report.overlay import preview, write_contact_sheet
+
+    previews = []
+    for case in _examples(found.cases):
+        image, annotation = found.load(case)
+        previews.append(preview(case.name, image, None, annotation))
+    names = (f"contact-sheet{f'-{number}' * (number > 1)}.png" for number in count(1))
+    path = next(folder / name for name in names if not (folder / name).exists())
+    write_contact_sheet(path, previews)
+    return path
+
+
+def _examples(cases: list[CaseInfo]) -> list[CaseInfo]:
+    """From the least labelled case to the most, since wrong masks gather at both ends."""
+    ranked = sorted(cases, key=lambda case: sum(case.class_voxels[1:]) / np.prod(case.shape))
+    return [ranked[at] for at in np.unique(np.linspace(0, len(ranked) - 1, SHEET_CASES).round().astype(int))]
+
+
+def _range(rows: list[tuple[float, ...]]) -> dict[str, list[float]] | None:
+    if not rows:
+        return None
+    return {
+        "min": np.min(rows, axis=0).tolist(),
+        "median": np.median(rows, axis=0).tolist(),
+        "max": np.max(rows, axis=0).tolist(),
+    }

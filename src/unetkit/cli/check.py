@@ -1,0 +1,102 @@
+"""`unetkit check`."""
+
+import json as jsonlib
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from unetkit.cli import options
+from unetkit.cli.console import out as terminal
+from unetkit.errors import raise_faults
+
+_EXAMPLES = 3
+
+
+def check(
+    data: options.Data = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Where the contact sheet goes.", metavar="DIR", show_default="a temporary folder"),
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print everything, with every case, as JSON.")] = False,
+    images: options.Images = None,
+    labels: options.Labels = None,
+    roi: options.Roi = None,
+    group: options.Group = None,
+    axes: options.Axes = None,
+    label_kind: options.LabelKind = None,
+    ignore: options.Ignore = None,
+    sparse: options.Sparse = False,
+) -> None:
+    """Show how the files pair up, their classes and spacing, and every fault, with a contact sheet."""
+    from unetkit.api.check import check
+
+    source = options.data_source(data, images, labels, roi, group, axes, label_kind, ignore, sparse)
+    if out is None and not json:
+        out = Path(tempfile.mkdtemp(prefix="unetkit-check-"))
+    result = check(source, out).to_dict()
+    if json:
+        typer.echo(jsonlib.dumps(result, indent=2))
+    elif result["cases"]:
+        _show(result)
+    raise_faults(result["faults"])
+    if not json:
+        terminal.print("No faults found.", style="green")
+
+
+def _show(result: dict[str, Any]) -> None:
+    from rich.table import Table
+    from rich.text import Text
+
+    facts = Table.grid(padding=(0, 2))
+    facts.add_column(style="bold")
+    facts.add_column(overflow="fold")
+    for label, text in _facts(result):
+        facts.add_row(label, Text(text))
+    terminal.print(facts)
+    classes = Table("Class", "Value", "Share", "Cases", box=None, pad_edge=False)
+    for row in result["classes"]:
+        value = "1..N" if result["label_kind"] == "instances" and row["value"] else str(row["value"])
+        classes.add_row(Text(row["name"]), value, f"{100 * row['share']:.3g}%", str(row["cases"]))
+    terminal.print("", classes, "")
+    for note in result["notes"]:
+        terminal.print(note, soft_wrap=True)
+    if result["contact_sheet"]:
+        terminal.print(f"Contact sheet: {result['contact_sheet']}", soft_wrap=True)
+
+
+def _facts(result: dict[str, Any]) -> list[tuple[str, str]]:
+    cases, channels, dims = result["cases"], result["channels"], result["spatial_dims"]
+    kind = " ".join(filter(None, [f"{dims}D", result["modality"]]))
+    axes = ", ".join("zyx"[-dims:])
+    shared = [names for names in result["groups"] if len(names) > 1]
+    return [
+        ("Layout", result["layout"]),
+        *(("Pairs" * (case is cases[0]), _pair(case)) for case in cases[:_EXAMPLES]),
+        ("Cases", f"{len(cases)}, {kind}, {channels} channel{'s' * (channels > 1)}"),
+        ("Size", f"{_span(result['shape'], '.0f')} ({axes})"),
+        ("Spacing", f"{_span(result['spacing_mm'], '.3g')} mm" if result["spacing_mm"] else "not stated"),
+        ("Groups", f"{len(result['groups'])}" + (f", such as {_sets(shared[:1])}" if shared else "")),
+        ("Duplicates", _sets(result["duplicates"]) or "none"),
+        ("Labels", result["label_kind"]),
+    ]
+
+
+def _pair(case: dict[str, Any]) -> str:
+    from unetkit.data.names import some
+
+    images, labels = (some([Path(file).name for file in case[side]], 2) for side in ("images", "labels"))
+    return f"{images} with {labels}"
+
+
+def _sets(sets: list[list[str]]) -> str:
+    from unetkit.data.names import some
+
+    return some([f"({some(names)})" for names in sets], 10)
+
+
+def _span(sizes: dict[str, list[float]], style: str) -> str:
+    low, middle, high = ("×".join(format(size, style) for size in sizes[key]) for key in sizes)
+    return middle if low == high else f"{low} to {high}, median {middle}"

@@ -1,0 +1,147 @@
+"""Finding the images to predict."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from unetkit.data.files import Entry, case_names, in_order, list_path
+from unetkit.data.layout import match_cases
+from unetkit.data.manifest import is_manifest, read_manifest
+from unetkit.data.names import LABEL_WORDS, chunks, some, words_in
+from unetkit.data.roles import sort_by_role
+from unetkit.errors import UnetkitError, raise_faults
+from unetkit.io import Series, Source
+
+log = logging.getLogger(__name__)
+_CHANNEL = re.compile(r"(.+)_(\d{4})")
+_MAX_GUESSED_CHANNELS = 8
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    sources: tuple[Source, ...]
+    """Several files are the channels of one image."""
+
+
+def find_inputs(
+    paths: Sequence[Path], files_per_case: int | None = None, axes: str | None = None
+) -> list[Input]:
+    """Files named one by one are taken as they are; in a folder, labels and the like are left out.
+
+    `files_per_case` is how many files held one training image. Without it, only `_0000` and `_0001` are
+    joined, and files that share a mask.
+    """
+    inputs = []
+    files = []
+    for path in dict.fromkeys(paths):
+        if is_manifest(path):
+            layout = read_manifest(path, for_training=False)
+            raise_faults(layout.faults)
+            inputs += [Input(case.name, case.images) for case in layout.cases]
+        elif path.is_dir():
+            inputs += _from_folder(path, files_per_case, axes)
+        else:
+            files += list_path(path)
+    inputs += _named(_join_channels(in_order(files), files_per_case))
+    counts = Counter(each.name.casefold() for each in inputs)  # some file systems ignore case
+    raise_faults(
+        [
+            f"{some(each.sources[0] for each in inputs if each.name.casefold() == name)} would all get the "
+            f"mask '{name}'. Rename them, or predict them into different folders."
+            for name, count in counts.items()
+            if count > 1
+        ]
+    )
+    return inputs
+
+
+def _from_folder(folder: Path, files_per_case: int | None, axes: str | None) -> list[Input]:
+    entries = list_path(folder)
+    if not entries:
+        raise UnetkitError(f"{folder} holds no images in a format that unetkit reads. Check the path.")
+    roles = sort_by_role(entries, axes)
+    found = match_cases(roles.images, roles.labels)
+    # An odd name or a flat picture alone does not make a mask: it must have an image or a folder of masks.
+    spare = [entry for entry in found.lone_masks if not _is_surely_mask(entry)]
+    images = in_order([*roles.images, *spare]) or entries
+    if len(images) < len(entries):
+        kept = set(images)
+        left_out = [entry.place for entry in entries if entry not in kept]
+        log.info(
+            "Leaving out %d masks and other files that are no inputs: %s.", len(left_out), some(left_out, 2)
+        )
+    if files_per_case is None and not found.problems:
+        files_per_case = len(found.bundles[0].images) if len(found.bundles[0].images) > 1 else None
+    return _named(_join_channels(images, files_per_case))
+
+
+def _is_surely_mask(entry: Entry) -> bool:
+    is_segmentation = isinstance(entry.source, Series) and entry.source.is_segmentation
+    return is_segmentation or bool(words_in(entry.folders) & LABEL_WORDS)
+
+
+def _join_channels(entries: list[Entry], files_per_case: int | None) -> list[list[Entry]]:
+    if files_per_case is None:
+        cases = _grouped(entries, _without_channel_number)
+        return cases if _are_numbered_channels(cases) else [[entry] for entry in entries]
+    if files_per_case == 1:
+        return [[entry] for entry in entries]
+    keys: list[Callable[[Entry], Hashable]] = [
+        lambda entry: (entry.folder, chunks(entry.stem)[:-1]),  # case1_t1, case1_t2
+        lambda entry: (
+            entry.folder,
+            re.split(r"[-_. ](?=[^-_. ]*$)", entry.stem)[0],
+        ),  # case1_T1w, case1_pdFs
+        lambda entry: (entry.folder, chunks(entry.stem)[1:]),  # t1_case1, t2_case1
+        lambda entry: (entry.folder.parent, entry.stem),  # t1/case1, t2/case1
+        lambda entry: entry.folders or entry.folder,  # case1/t1, case1/t2
+        lambda entry: tuple(re.findall(r"\d{2,}", entry.place)),
+    ]
+
+    def fit(cases: list[list[Entry]]) -> tuple[int, bool]:
+        """With two cases of two channels, sizes alone cannot tell rows from columns."""
+        whole = [case for case in cases if len(case) == files_per_case]
+        return len(whole), all(map(_differ_as_channels, whole))
+
+    return max((_grouped(entries, key) for key in keys), key=fit)
+
+
+def _differ_as_channels(case: list[Entry]) -> bool:
+    """Cases are told apart by numbers; channels by words, by t1 and t2, or by _0000 and _0001."""
+    parts = [{c for name in (*entry.folders, entry.stem) for c in chunks(name)} for entry in case]
+    differences = set.union(*parts) - set.intersection(*parts)
+    return not any(re.fullmatch(r"\d{1,3}|[a-z]{3,}\d+", chunk) for chunk in differences)
+
+
+def _grouped(entries: list[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:
+    cases = defaultdict(list)
+    for entry in entries:
+        cases[key(entry)].append(entry)
+    return list(cases.values())
+
+
+def _without_channel_number(entry: Entry) -> Hashable:
+    found = _CHANNEL.fullmatch(entry.stem)
+    return (entry.folder, found[1]) if found else entry
+
+
+def _are_numbered_channels(cases: list[list[Entry]]) -> bool:
+    """Unlike the frames slice_0000.png, slice_0001.png and so on, channels are few and the same in each case."""
+    endings = {tuple(entry.stem[-5:] for entry in case) for case in cases}
+    if len(endings) != 1 or len(cases[0]) > _MAX_GUESSED_CHANNELS:
+        return False
+    is_telling = len(cases) > 1 or any(map(str.isdecimal, cases[0][0].stem[:-5]))
+    return is_telling and endings.pop() == tuple(f"_{index:04}" for index in range(len(cases[0])))
+
+
+def _named(cases: list[list[Entry]]) -> list[Input]:
+    names = case_names(cases)
+    if cases and len(cases[0]) == 1 and _are_numbered_channels(cases):
+        names = [name.removesuffix("_0000") for name in names]
+    return [
+        Input(name, tuple(entry.source for entry in case)) for name, case in zip(names, cases, strict=True)
+    ]
