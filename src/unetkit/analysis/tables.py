@@ -15,9 +15,9 @@ def columns_of(rows: Rows) -> list[str]:
     return list(dict.fromkeys(column for row in rows for column in row))
 
 
-def write_csv(path: Path, rows: Rows) -> None:
+def write_csv(path: Path, rows: Rows, first_columns: Sequence[str] = ()) -> None:
     """Missing values are empty cells. Text that a spreadsheet would run gets a leading apostrophe."""
-    columns = columns_of(rows)
+    columns = columns_of([dict.fromkeys(first_columns), *rows])
     with (
         atomic_path(path) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="replace") as file,

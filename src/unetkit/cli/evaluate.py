@@ -43,6 +43,7 @@ def evaluate(
     group: options.Group = None,
     label_kind: options.LabelKind = None,
     ignore: options.Ignore = None,
+    sparse: options.Sparse = False,
 ) -> None:
     """Score predicted masks against the truth, with 95% intervals."""
     from unetkit.analysis.tables import to_json
@@ -63,6 +64,7 @@ def evaluate(
         group=group,
         label_kind=label_kind.value if label_kind else None,
         ignore=ignore,
+        sparse=sparse,
     )
     if json:
         typer.echo(to_json(scores.to_dict()))

@@ -1,0 +1,119 @@
+"""Scoring a folder of masks against the truth."""
+
+import logging
+import math
+from pathlib import Path
+
+import numpy as np
+
+from unetkit.analysis import geometry
+from unetkit.analysis.batch import for_each, refuse_to_overwrite
+from unetkit.analysis.merging import MergedScheme, Merges
+from unetkit.analysis.scores import CaseScore, Scores, score_case
+from unetkit.analysis.tables import write_csv
+from unetkit.data.labels import LabelKind
+from unetkit.data.masks import MaskSurvey, survey_masks
+from unetkit.data.pairing import MaskPair, pair_masks
+from unetkit.errors import UnetkitError
+from unetkit.io import Image, align, read
+from unetkit.report import pages
+from unetkit.report.overlay import Preview, preview
+
+log = logging.getLogger(__name__)
+OUTPUTS = ("report.html", "cases.csv", "summary.csv", "figure.png")
+
+
+def evaluate(
+    predictions: str | Path,
+    truth: str | Path,
+    *,
+    roi: str | Path | None = None,
+    merge: Merges = (),
+    images: str | Path | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    tolerance: float | None = None,
+    centreline: bool | None = None,
+    spacing: float | tuple[float, ...] | None = None,
+    group: str | None = None,
+    label_kind: LabelKind | None = None,
+    ignore: int | None = None,
+    sparse: bool = False,
+) -> Scores:
+    """Score predicted masks (a file or a folder) against the true ones.
+
+    The arguments are the options of `unetkit evaluate`; `merge` also takes `{"liver": [1, 2]}`.
+    A missing, unreadable or mismatched file raises `UnetkitError`.
+    """
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise UnetkitError(f"--tolerance {tolerance}: give a distance of 0 or more, such as 2.")
+    if out is not None and not overwrite:
+        refuse_to_overwrite(Path(out), OUTPUTS)
+    pairs = pair_masks(
+        Path(predictions),
+        Path(truth),
+        roi=None if roi is None else Path(roi),
+        images=None if images is None else Path(images),
+        probabilities=_probabilities_beside(Path(predictions)),
+        label_kind=label_kind,
+    )
+    masks = survey_masks(pairs, label_kind, ignore, group, sparse)
+    scheme = MergedScheme(masks.scheme, merge)
+
+    def score(pair: MaskPair) -> CaseScore:
+        predicted, true, grid = masks.load(pair)
+        probabilities = _read_probabilities(pair, grid, scheme)
+        grid = geometry.with_spacing(grid, spacing)
+        if geometry.slice_origins(grid) is not None:
+            log.warning("%s has uneven slice gaps; its distances and volumes use the mean gap.", pair.name)
+        return score_case(
+            pair.name,
+            scheme.apply(predicted),
+            scheme.apply(true),
+            scheme,
+            geometry.upright_spacing(grid),
+            group=masks.groups[pair.name],
+            probabilities=probabilities,
+            tolerance=tolerance,
+            centreline=centreline,
+        )
+
+    scores = Scores(for_each(score, pairs, "Scoring"))
+    if out is not None:
+        _write(Path(out), scores, pairs, masks, scheme)
+    return scores
+
+
+def _probabilities_beside(predictions: Path) -> Path | None:
+    folder = (predictions.parent if predictions.is_file() else predictions) / "probabilities"
+    return folder if folder.is_dir() else None
+
+
+def _read_probabilities(pair: MaskPair, grid: Image, scheme: MergedScheme) -> np.ndarray | None:
+    if pair.probabilities is None:
+        return None
+    image, classes = align(read(pair.probabilities), grid), len(scheme.original.names)
+    if image.channels != classes:
+        # The model knows a class that no mask here holds, and the file does not say which channel that is.
+        log.warning(
+            "%s has no AUC: its probabilities are for %d classes, not %d.", pair.name, image.channels, classes
+        )
+        return None
+    if not np.isfinite(image.array).all():
+        raise UnetkitError(f"{pair.probabilities} holds NaN or infinite values. Predict this case again.")
+    return scheme.apply_to_probabilities(image.array.reshape(*grid.spatial_shape, classes))
+
+
+def _write(out: Path, scores: Scores, pairs: list[MaskPair], masks: MaskSurvey, scheme: MergedScheme) -> None:
+    def draw(pair: MaskPair) -> Preview:
+        predicted, true, grid = masks.load(pair)
+        image = read(pair.image) if pair.image else None
+        return preview(pair.name, image, scheme.apply(predicted), scheme.apply(true), grid)
+
+    shown = set(pages.cases_to_show(scores))
+    previews = for_each(draw, [pair for pair in pairs if pair.name in shown], "Drawing")
+    report, cases, summary, figure = (out / name for name in OUTPUTS)
+    pages.write_evaluation_report(report, scores, previews)
+    write_csv(cases, scores.case_rows())
+    write_csv(summary, scores.summary_rows())
+    pages.write_figure(figure, scores, previews)

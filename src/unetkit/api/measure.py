@@ -1,0 +1,63 @@
+"""Measuring the objects in masks."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from unetkit import atomic
+from unetkit.analysis.batch import for_each, refuse_to_overwrite
+from unetkit.analysis.geometry import with_spacing
+from unetkit.analysis.measurements import Measurements, measure_case
+from unetkit.analysis.merging import MergedScheme, Merges
+from unetkit.analysis.tables import to_json, write_csv
+from unetkit.data.labels import LabelKind
+from unetkit.data.masks import survey_lone_masks
+from unetkit.data.pairing import LoneMask, find_masks
+from unetkit.errors import UnetkitError
+from unetkit.io import read
+
+OUTPUTS = ("classes.csv", "objects.csv", "measurements.json")
+
+
+def measure(
+    masks: str | Path | Sequence[str | Path],
+    *,
+    images: str | Path | None = None,
+    merge: Merges = (),
+    min_size: int = 0,
+    spacing: float | tuple[float, ...] | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    label_kind: LabelKind | None = None,
+    ignore: int | None = None,
+) -> Measurements:
+    """Count and measure the objects of each class in masks (files or folders).
+
+    The arguments are the options of `unetkit measure`; `merge` also takes `{"liver": [1, 2]}`.
+    """
+    paths = [Path(masks)] if isinstance(masks, str | Path) else [Path(each) for each in masks]
+    if not paths:
+        raise UnetkitError("There is nothing to measure. Give a mask, or a folder of them.")
+    if out is not None and not overwrite:
+        refuse_to_overwrite(Path(out), OUTPUTS)
+    found = find_masks(paths, None if images is None else Path(images))
+    survey = survey_lone_masks(found, label_kind, ignore)
+    scheme = MergedScheme(survey.scheme, merge)
+
+    def measure_one(mask: LoneMask) -> Measurements:
+        annotation, grid = survey.load(mask)
+        image = read(mask.image) if mask.image else None
+        return measure_case(
+            mask.name, scheme.apply(annotation), scheme, with_spacing(grid, spacing), image, min_size
+        )
+
+    cases = for_each(measure_one, found, "Measuring")
+    result = Measurements(
+        classes=[row for case in cases for row in case.classes],
+        objects=[row for case in cases for row in case.objects],
+    )
+    if out is not None:
+        classes, objects, both = (Path(out) / name for name in OUTPUTS)
+        write_csv(classes, result.classes)
+        write_csv(objects, result.objects, first_columns=("case", "class", "object"))
+        atomic.write_text(both, to_json(result.to_dict()))
+    return result

@@ -1,0 +1,54 @@
+"""`unetkit measure`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unetkit.cli import options, result_options
+from unetkit.cli.console import err
+
+
+def measure(
+    masks: Annotated[list[Path], typer.Argument(help="Masks, or folders of them.", show_default=False)],
+    images: Annotated[
+        Path | None, typer.Option(help="Their images, for mean intensities.", metavar="DIR")
+    ] = None,
+    merge: result_options.Merge = None,
+    min_size: Annotated[int, typer.Option(help="Leave out objects of fewer pixels.", min=0, metavar="N")] = 0,
+    spacing: result_options.Spacing = None,
+    json: result_options.Json = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Write classes.csv, objects.csv and measurements.json here.", metavar="DIR"),
+    ] = None,
+    overwrite: result_options.Overwrite = False,
+    label_kind: options.LabelKind = None,
+    ignore: options.Ignore = None,
+) -> None:
+    """Count the objects in masks, and measure their sizes, diameters, centroids and intensities."""
+    from unetkit.analysis.tables import to_json
+    from unetkit.api import measure as api
+    from unetkit.cli.tables import show_rows
+
+    result = api.measure(
+        masks,
+        images=images,
+        merge=merge or (),
+        min_size=min_size,
+        spacing=result_options.parse_spacing(spacing),
+        out=out,
+        overwrite=overwrite,
+        label_kind=label_kind.value if label_kind else None,
+        ignore=ignore,
+    )
+    if json:
+        typer.echo(to_json(result.to_dict()))
+    else:
+        left_to_files = ("centroid", "mean_uncut", "mean_intensity_")
+        rows = [{key: row[key] for key in row if not key.startswith(left_to_files)} for row in result.classes]
+        show_rows(rows, "Measurements")
+    if out:
+        err.print(f"Wrote {', '.join(api.OUTPUTS)} in {out}.")
+    elif not json:
+        err.print("For centroids and a row for each object, add --out DIR or --json.")
