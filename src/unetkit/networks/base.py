@@ -109,7 +109,8 @@ class Network(nn.Module):
         """He-normal weights. A timm encoder keeps its own."""
         for part in (*self.encoder.own_layers(), self.decoder, self.heads):
             for layer in part.modules():
-                if isinstance(layer, (*CONVOLUTIONS, nn.Linear)):
+                # A meta tensor has no values to draw, and trying would import sympy.
+                if isinstance(layer, (*CONVOLUTIONS, nn.Linear)) and not layer.weight.is_meta:
                     nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
                     if layer.bias is not None:
                         nn.init.zeros_(layer.bias)

@@ -18,10 +18,8 @@ class SqueezeExcite(nn.Module):
         self.gate = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width), nn.Sigmoid())
 
     def forward(self, x: Tensor) -> Tensor:
-        # Pooling, unlike mean(), hands back a channels-last gradient.
-        pool = nn.functional.adaptive_avg_pool2d if x.ndim == 4 else nn.functional.adaptive_avg_pool3d
-        means = pool(x, 1)
-        return x * self.gate(means.flatten(1)).view_as(means)
+        means = x.movedim(1, -1).flatten(1, -2).mean(1)  # in this order, the gradient stays channels-last
+        return x * self.gate(means).view(*x.shape[:2], *[1] * (x.ndim - 2))
 
 
 class DeepResidual(nn.Module):

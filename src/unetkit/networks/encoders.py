@@ -1,6 +1,7 @@
 """Encoders. Each maps an image to one feature map per level, finest first."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any, Self
 
@@ -106,9 +107,7 @@ class TimmEncoder(Encoder):
     """A timm model, cut after the deepest level that the spec uses."""
 
     def __init__(self, spec: NetworkSpec, name: str) -> None:
-        check_registered(name)
-        with torch.device("meta"):
-            reductions = _timm_features(name, spec).feature_info.reduction()
+        reductions = _reductions(name)
         wanted = [2**level for level in range(spec.levels) if 2**level >= min(reductions)]
         if not wanted or not set(wanted) <= set(reductions):
             raise UnetkitError(
@@ -116,7 +115,10 @@ class TimmEncoder(Encoder):
                 "each halve the size. Change the number of widths, or choose a ResNet or an EfficientNet."
             )
         indices = [reductions.index(reduction) for reduction in wanted]
-        backbone = _timm_features(name, spec, out_indices=indices)
+        backbone = _timm_features(name, spec.in_channels, out_indices=indices)
+        if any(buffer.is_meta for buffer in _unsaved_buffers(backbone)):  # no weights file would fill these
+            with torch.device("cpu"):
+                backbone = _timm_features(name, spec.in_channels, out_indices=indices)
         super().__init__(spec, backbone, backbone.feature_info.channels(), spec.levels - len(wanted))
         self.name, self.indices = name, indices
 
@@ -127,17 +129,34 @@ class TimmEncoder(Encoder):
         # Given the file, timm makes no request of its own.
         source = {"file": str(weights_file(self.name))}
         self.backbone = _timm_features(
-            self.name, self.spec, out_indices=self.indices, pretrained=True, pretrained_cfg_overlay=source
+            self.name,
+            self.spec.in_channels,
+            out_indices=self.indices,
+            pretrained=True,
+            pretrained_cfg_overlay=source,
         )
         self.backbone.requires_grad_(not self.spec.freeze_encoder)
         self.train(self.training)
 
 
-def _timm_features(name: str, spec: NetworkSpec, **options: Any) -> Any:
+def _unsaved_buffers(module: nn.Module) -> list[Tensor]:
+    saved = module.state_dict()
+    return [buffer for key, buffer in module.named_buffers() if key not in saved]
+
+
+@cache
+def _reductions(name: str) -> list[int]:
+    """How many times smaller than the image each of the model's feature maps is."""
+    check_registered(name)
+    with torch.device("meta"):
+        return _timm_features(name, 3).feature_info.reduction()
+
+
+def _timm_features(name: str, in_channels: int, **options: Any) -> Any:
     import timm
 
     try:
-        model: Any = timm.create_model(name, features_only=True, in_chans=spec.in_channels, **options)
+        model: Any = timm.create_model(name, features_only=True, in_chans=in_channels, **options)
     except (RuntimeError, TypeError, AssertionError, AttributeError) as error:
         raise UnetkitError(
             f"timm cannot use {name} as an encoder ({error}). Try resnet18.a1_in1k."

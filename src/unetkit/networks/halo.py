@@ -51,7 +51,7 @@ def _through(call: Call, axis: int, first: int, last: int) -> Span | None:
     name = call.name.strip("_")
     if name in _POINTWISE:
         return (first, last) if call.output.shape[axis] == call.inputs[0].shape[axis] else None
-    if name in ("conv2d", "conv3d"):
+    if name in ("conv2d", "conv3d") and not isinstance(call.argument(4, "padding"), str):
         size = (call.args[1].shape[axis] - 1) * along(call.argument(5, "dilation", 1)) + 1
         return window(size, call.argument(3, "stride", 1), call.argument(4, "padding", 0))
     if name.startswith(("max_pool", "avg_pool")):

@@ -42,6 +42,8 @@ class NetworkSpec(Settings):
     freeze_encoder: bool = False
     deep_supervision: bool = False
     mean_of_heads: bool = False  # UNet++'s accurate mode
+    # A pruned UNet++ pads as the whole one did, so that its head agrees up to the image's far edges.
+    pruned_strides: tuple[tuple[Stride, ...], ...] = Field((), max_length=7)
     classifier: bool = False
     coarse_head: bool = False  # U3+GAN's generator; its heads end in tanh, so logits are doubled
 
@@ -51,13 +53,13 @@ class NetworkSpec(Settings):
 
     def scale(self, level: int, relative_to: int = 0) -> tuple[int, ...]:
         """How many times coarser `level` is than a finer one, per axis."""
-        steps = self.strides[relative_to:level]
+        steps = (self.strides + self.pruned_strides)[relative_to:level]
         return tuple(math.prod(step[axis] for step in steps) for axis in range(self.spatial_dims))
 
     @property
     def stride(self) -> tuple[int, ...]:
         """Tiles agree with a single pass only if their origins are multiples of this."""
-        return self.scale(self.levels - 1)
+        return self.scale(len(self.strides) + len(self.pruned_strides))
 
     @property
     def margin(self) -> tuple[int, ...]:
@@ -102,7 +104,8 @@ class NetworkSpec(Settings):
 
     @model_validator(mode="after")
     def _refuse_the_impossible(self) -> Self:
-        if len(self.strides) != self.levels - 1 or any(len(s) != self.spatial_dims for s in self.strides):
+        lengths = set(map(len, self.strides + self.pruned_strides))
+        if len(self.strides) != self.levels - 1 or lengths != {self.spatial_dims}:
             raise UnetkitError(
                 f"A {self.spatial_dims}D network with {self.levels} widths needs {self.levels - 1} strides "
                 f"of {self.spatial_dims} numbers each, found {self.strides}."
@@ -129,6 +132,7 @@ class NetworkSpec(Settings):
                 self.padding == "valid" and not plain,
                 "Valid padding is for a plain unet: transposed up, no encoder, no deep supervision.",
             ),
+            (bool(self.pruned_strides) and name != "unet++", f"Only unet++ can be pruned, not {name}."),
             (name == "fcn8s" and self.deep_supervision, "fcn8s has one head, so no deep_supervision."),
             (
                 self.mean_of_heads and not (name == "unet++" and self.deep_supervision),

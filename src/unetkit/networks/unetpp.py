@@ -49,7 +49,8 @@ class UNetPlusPlus(Network):
     def _logits(self, x: Tensor) -> Tensor:
         if self.training or not self.spec.mean_of_heads:
             return super()._logits(x)
-        heads = torch.stack(self._outputs(x, side_heads=True).heads).float()
+        heads = torch.stack(self._outputs(x, side_heads=True).heads)
+        heads = heads.to(torch.promote_types(heads.dtype, torch.float32))
         # Logits of the mean probability, computed in logarithms so that confident pixels stay finite.
         if self.spec.out_channels == 1 or self.spec.overlapping:
             return F.logsigmoid(heads).logsumexp(0) - F.logsigmoid(-heads).logsumexp(0)
@@ -63,7 +64,12 @@ class UNetPlusPlus(Network):
         if not 1 <= level <= deepest:
             raise UnetkitError(f"This unet++ has levels 1 to {deepest}, found level {level}.")
         pruned = UNetPlusPlus(
-            spec.replace(widths=spec.widths[: level + 1], strides=spec.strides[:level], mean_of_heads=mean)
+            spec.replace(
+                widths=spec.widths[: level + 1],
+                strides=spec.strides[:level],
+                pruned_strides=spec.strides[level:] + spec.pruned_strides,
+                mean_of_heads=mean,
+            )
         )
         if pruned.load_state_dict(self.state_dict(), strict=False).missing_keys:
             raise UnetkitError("This network's batch norm is folded. Call at_level first, then fold.")
