@@ -1,6 +1,7 @@
 """Every score of one case."""
 
 import math
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -53,7 +54,7 @@ class CaseScore:
         for score in self.classes.values():
             for metric, value in score.values.items():
                 defined.setdefault(metric, []).extend([] if math.isnan(value) else [value])
-        return {metric: sum(values) / len(values) if values else None for metric, values in defined.items()}
+        return {metric: statistics.mean(values) if values else None for metric, values in defined.items()}
 
     @property
     def dice(self) -> float | None:

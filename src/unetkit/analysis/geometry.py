@@ -14,6 +14,8 @@ def with_spacing(grid: Image, spacing_mm: float | tuple[float, ...] | None) -> I
     if spacing_mm is None:
         return grid
     steps = np.ravel(spacing_mm).tolist()
+    if not all(0 < step < math.inf for step in steps):
+        raise UnetkitError(f"--spacing {','.join(map(str, steps))}: give sizes in mm that are above 0.")
     if len(steps) not in (1, grid.spatial_dims):
         raise UnetkitError(
             f"--spacing has {len(steps)} values, but {grid.name} has {grid.spatial_dims} axes. "

@@ -1,7 +1,7 @@
 """`unetkit measure`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -45,10 +45,16 @@ def measure(
     if json:
         typer.echo(to_json(result.to_dict()))
     else:
-        left_to_files = ("centroid", "mean_uncut", "mean_intensity_")
-        rows = [{key: row[key] for key in row if not key.startswith(left_to_files)} for row in result.classes]
-        show_rows(rows, "Measurements")
+        show_rows([_brief(row) for row in result.classes], "Measurements")
     if out:
         err.print(f"Wrote {', '.join(api.OUTPUTS)} in {out}.")
     elif not json:
-        err.print("For centroids and a row for each object, add --out DIR or --json.")
+        err.print("For every column, and a row for each object, add --out DIR or --json.")
+
+
+def _brief(row: dict[str, Any]) -> dict[str, Any]:
+    """What fits a terminal."""
+    from unetkit.report.wording import shortened
+
+    kept = {key: row[key] for key in row if not key.startswith(("centroid", "mean_uncut", "mean_intensity_"))}
+    return kept | {"case": shortened(row["case"], 28)}

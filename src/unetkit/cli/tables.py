@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import rich.box
 import rich.table
+from rich.console import Console
 from rich.text import Text
 
 from unetkit.cli.console import out
@@ -13,17 +14,14 @@ if TYPE_CHECKING:
     from unetkit.analysis.tables import Rows
     from unetkit.report.wording import Table
 
-CLASSES_SIDE_BY_SIDE = 3
+UNWRAPPED_WIDTH = 1000
 
 
 def show_scores(scores: "Scores") -> None:
     from unetkit.report import wording
 
     for title, table in wording.score_tables(scores).items():
-        for start in range(1, len(table.header), CLASSES_SIDE_BY_SIDE):
-            part = slice(start, start + CLASSES_SIDE_BY_SIDE)
-            rows = [[row[0], *row[part]] for row in table.rows]
-            _show(wording.Table([table.header[0], *table.header[part]], rows), title)
+        _show(table, title)
     for note in wording.score_notes(scores):
         out.print(Text(note, "dim"))
 
@@ -44,4 +42,5 @@ def _show(table: "Table", title: str) -> None:
         shown.add_row(
             *(Text.assemble(cell.text, (cell.interval and f" {cell.interval}", "dim")) for cell in row)
         )
-    out.print(shown)
+    # In a log or a pipe, a row stays on one line.
+    (out if out.is_terminal else Console(file=out.file, width=UNWRAPPED_WIDTH)).print(shown)

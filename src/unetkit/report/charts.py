@@ -87,7 +87,11 @@ def _dice_by_rank(scores: Scores, names: Sequence[str]) -> Chart | None:
 def _threshold_curves(scores: Scores, names: Sequence[str]) -> list[Chart | None]:
     rates = {name: curves(counts) for name in names if (counts := scores.pooled_curve(name)) is not None}
     roc = {name: np.column_stack([false, true]) for name, (true, false, _) in rates.items()}
-    precision = {name: np.column_stack([true, precise]) for name, (true, _, precise) in rates.items()}
+    # Before the first positive, precision is undefined: carry the first value back to the axis.
+    precision = {
+        name: np.column_stack([true, np.nan_to_num(precise, nan=precise[np.isfinite(precise).argmax()])])
+        for name, (true, _, precise) in rates.items()
+    }
     return [
         chart("ROC curve, pooled", "1 − specificity", "Sensitivity", roc),
         chart("Precision and recall, pooled", "Sensitivity", "Precision", precision),
@@ -104,7 +108,7 @@ def _agreement(scores: Scores, name: str, size: str) -> Chart | None:
     bias, reach = float(points[:, 1].mean()), 1.96 * float(points[:, 1].std(ddof=1))
     levels = {"bias": bias} | ({"upper limit": bias + reach, "lower limit": bias - reach} if reach else {})
     tips = {name: [scores.cases[index].name for index in known]}
-    title = f"Agreement: {name}" if len(scores.class_names) > 1 else "Agreement"
+    title = f"Agreement on {size.split('_')[0]}" + f": {name}" * (len(scores.class_names) > 1)
     return chart(title, f"{label(size)}, mean of both", "Predicted − truth", {name: points}, tips, levels)
 
 

@@ -16,8 +16,9 @@ from unetkit.data.labels import Annotation
 from unetkit.io import Image
 from unetkit.report import palette
 from unetkit.report.planes import Plane, planes_of, to_rgb
+from unetkit.report.wording import shortened
 
-OPACITY = 0.6
+OPACITY = 0.7
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def preview(
     truth: Annotation | None,
     grid: Image | None = None,
 ) -> Preview:
-    """Show hits, misses and false alarms; given one annotation only, its classes or objects.
+    """Show hits, misses and false alarms on grey; given one annotation only, its classes or objects.
 
     The annotations lie on the grid of `image` or, without one, of `grid`.
     """
@@ -59,15 +60,18 @@ def preview(
         picture = np.zeros((*codes.shape, 3), np.uint8)
     else:
         picture = _side_by_side(to_rgb([plane.cut(image.array) for plane in planes], image))
+    compared = predicted is not None and truth is not None
+    # On a red retina or a pink stain, false alarms would not show.
+    backdrop = PIL.Image.fromarray(picture).convert("L" if compared else "RGB")
     overlay = PIL.Image.fromarray(codes)
     overlay.putpalette(palette.RGBA, "RGBA")
     return Preview(
         name=name,
-        picture=_encoded(PIL.Image.fromarray(picture), "JPEG", quality=85),
+        picture=_encoded(backdrop, "JPEG", quality=85),
         overlay=_encoded(overlay, "PNG", compress_level=3),
         size=overlay.size,
         planes=" · ".join(plane.label for plane in planes),
-        legend=palette.legend(codes, compared=predicted is not None and truth is not None),
+        legend=palette.legend(codes, compared),
     )
 
 
@@ -93,7 +97,7 @@ def write_contact_sheet(
     for index, caption in enumerate(captions or [each.name for each in previews]):
         centre, top = index % columns * width + width // 2, index // columns * height + em // 2
         sheet.paste(tiles[index], (centre - tiles[index].width // 2, top))
-        text = caption if len(caption) <= 40 else f"{caption[:26]}...{caption[-11:]}"
+        text = shortened(caption, 40)
         draw.text((centre, top + tiles[index].height + em // 4), text, "black", font, anchor="mt")
     left, top = em // 2, rows * height + em // 2
     for meaning, colour in dict(entry for each in previews for entry in each.legend).items():

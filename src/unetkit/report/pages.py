@@ -67,7 +67,7 @@ def write_evaluation_report(path: Path, scores: Scores, previews: Sequence[Previ
     _write(
         path,
         title="Evaluation report",
-        subtitle=f"{counted(len(scores.cases), 'case')}: {', '.join(scores.class_names)}",
+        subtitle=f"Predictions against the truth in {counted(len(scores.cases), 'case')}.",
         charts=charts.score_charts(scores),
         methods={"": wording.scoring_methods(scores)},
         **_score_sections(scores, previews),
@@ -81,7 +81,7 @@ def write_comparison_report(
     previews: Sequence[Preview],
     methods: Mapping[str, str],
 ) -> None:
-    """A preview that is named as a case is taken to be the best model's, and gets its Dice."""
+    """`previews` are the best model's."""
     best = comparison.best
     dice = {entry.name: {case.name: case.dice for case in entry.scores.cases} for entry in comparison.entries}
     rows = [
@@ -108,6 +108,7 @@ def write_comparison_report(
         ],
         cases=Table(["Case", *dice], rows),
         cards=_scored_cards(best.scores, previews),
+        shown_model=best.name,
         methods={**methods, "Scoring": wording.scoring_methods(best.scores)},
     )
 

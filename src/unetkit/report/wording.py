@@ -10,6 +10,7 @@ from unetkit.analysis.tables import Rows, columns_of
 from unetkit.metrics.bootstrap import RESAMPLES, Estimate
 
 UNDEFINED = "–"
+MOST_CLASS_TABLES = 3
 WORDS = {
     "dice": "Dice", "iou": "IoU", "hd95": "HD95", "assd": "ASSD", "f1": "F1", "roc": "ROC", "pr": "PR",
     "auc": "AUC", "gflops": "GFLOPs",
@@ -51,15 +52,22 @@ def label(key: str) -> str:
 
 
 def number(value: float | None) -> str:
-    """About four significant digits, with thousands marked."""
+    """Enough digits for a paper, with thousands marked."""
     if value is None or not math.isfinite(value):
         return UNDEFINED
     if isinstance(value, int):
         return f"{value:,}"
-    if 0 < abs(value) < 5e-4:
-        return f"{value:.2e}"
+    if 0 < abs(value) < 1e-4:
+        return f"{value:.1e}"
+    if 0 < abs(value) < 1e-2:
+        return f"{value:.5f}"
     decimals = 4 if abs(value) <= 1 else max(0, 3 - int(math.log10(abs(value))))
     return f"{value:,.{decimals}f}"
+
+
+def shortened(text: str, length: int) -> str:
+    """Cut in the middle, since names tend to differ at one end."""
+    return text if len(text) <= length else f"{text[: length - 13]}...{text[-10:]}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -85,24 +93,26 @@ def table_of(rows: Rows) -> Table:
 
 
 def score_tables(scores: Scores) -> dict[str, Table]:
-    """By title: for one class, means beside pooled values; for more, a table of each."""
-    metrics = [metric for metric in scores.estimates if not metric.startswith("pooled_")]
-    pooled = [metric for metric in metrics if f"pooled_{metric}" in scores.estimates]
-
-    def row(metric: str, *estimates: Estimate | None) -> list[Cell]:
-        return [Cell(label(metric)), *(Cell("") if each is None else cell(each) for each in estimates)]
-
+    """By title: a table for each class, or a row for each if there are many; then their mean."""
     if len(scores.class_names) == 1:
-        rows = [row(each, scores.estimates[each], scores.estimates.get(f"pooled_{each}")) for each in metrics]
-        return {"Scores": Table(["Score", "Mean of cases", "Pooled"], rows)}
-    header = ["Score", *scores.class_names, "Mean"]
-    columns = [*scores.class_estimates.values(), scores.estimates]
-    return {
-        title: Table(
-            header, [row(each, *(column.get(prefix + each) for column in columns)) for each in listed]
-        )
-        for title, prefix, listed in (("Means of cases", "", metrics), ("Pooled", "pooled_", pooled))
-    }
+        return {"Scores": _means_and_pools(scores.estimates)}
+    classes = scores.class_estimates.items()
+    if len(classes) <= MOST_CLASS_TABLES:
+        tables = {f"Class {name}": _means_and_pools(estimates) for name, estimates in classes}
+    else:
+        metrics = [metric for metric in scores.estimates if metric.startswith(("dice", "hd95"))]
+        rows = [{"class": name} | {key: estimates.get(key) for key in metrics} for name, estimates in classes]
+        tables = {"Classes": table_of(rows)}
+    return tables | {"Mean over classes": _means_and_pools(scores.estimates)}
+
+
+def _means_and_pools(estimates: Mapping[str, Estimate]) -> Table:
+    rows = [
+        [Cell(label(metric)), cell(estimate), cell(estimates.get(f"pooled_{metric}", ""))]
+        for metric, estimate in estimates.items()
+        if not metric.startswith("pooled_")
+    ]
+    return Table(["Score", "Mean of cases", "Pooled"], rows)
 
 
 def score_notes(scores: Scores) -> list[str]:
