@@ -2,6 +2,7 @@
 
 import math
 import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from unetkit.io.orientation import reordered
 from unetkit.io.units import mm_per_unit
 
 _UNIT_KEY = "unetkit_unit"  # ITK writes a spacing even where none is known, and no unit
+_ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 _MM_KEYS = ("space directions", "spacings", "elementspacing", "elementsize")
 
 
@@ -37,8 +39,7 @@ def read_itk(path: Path) -> Image:
     if not 2 <= len(size) <= 4:
         raise UnetkitError(f"{path} is {size_text(size)}. Save it with two or three axes, and any channels.")
     limits.check_size(path, size[:3], components * math.prod(size[3:]))
-    _check_complete(path, fields, header_bytes, reader)
-    array = sitk.GetArrayFromImage(reader.Execute())
+    array = _voxels(path, fields, header_bytes, reader)
     dims = min(len(size), 3)
     if len(size) == 4:
         array = np.moveaxis(array, 0, 3).reshape(*size[2::-1], -1)
@@ -51,7 +52,7 @@ def read_itk(path: Path) -> Image:
         direction=tuple(np.reshape(reader.GetDirection(), (len(size), -1))[:dims, :dims].flat),
         unit=_unit(fields),
     )
-    axes = "zyx"[-dims:] + "c" * (array.ndim > dims)
+    axes = "zyx"[-dims:] + "c"
     modality = "CT" if fields.get("modality") == "MET_MOD_CT" else None
     return without_flat_axis(Image(array, axes, _affine(header), modality=modality, source=header))
 
@@ -83,24 +84,35 @@ def _text_fields(path: Path) -> tuple[dict[str, str], int]:
         return fields, file.tell()
 
 
-def _check_complete(
-    path: Path, fields: dict[str, str], header_bytes: int, reader: sitk.ImageFileReader
-) -> None:
-    """MetaImage's reader would print a complaint about a short file, and go on."""
+def _voxels(path: Path, fields: dict[str, str], offset: int, reader: sitk.ImageFileReader) -> np.ndarray:
+    """Of a short or damaged MetaImage, ITK would print a complaint and return what it has."""
     data_file = fields.get("elementdatafile") or fields.get("data file") or "LOCAL"
     if data_file.upper() != "LOCAL":
-        path, header_bytes = path.parent / data_file, 0
-        if not path.is_file():  # a list or a pattern of files, or a missing one: ITK knows which
-            return
-    components = reader.GetNumberOfComponents()
-    item_bytes = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
-    size_bytes = math.prod(reader.GetSize()) * components * item_bytes
-    if "compresseddatasize" in fields:
-        limits.check_complete(path, header_bytes + int(fields["compresseddatasize"]))
-    if fields.get("compresseddata", "").lower() == "true" or fields.get("encoding") in ("gzip", "gz"):
+        path, offset = path.parent / data_file, 0
+    dtype = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
+    shape = (*reader.GetSize()[::-1], reader.GetNumberOfComponents())
+    size_bytes = math.prod(shape) * dtype.itemsize
+    encoding = _encoding(fields) if path.is_file() else "several files"
+    if encoding == "raw":
+        limits.check_complete(path, offset + size_bytes)
+    elif encoding in ("gzip", "gz", "zlib"):
         limits.check_complete(path, size_bytes, limits.DEFLATE_RATIO)
-    elif fields.get("encoding", "raw") == "raw" and fields.get("binarydata", "").lower() != "false":
-        limits.check_complete(path, header_bytes + size_bytes)
+    if encoding != "zlib":
+        return sitk.GetArrayFromImage(reader.Execute()).reshape(shape)
+    content = zlib.decompress(np.fromfile(path, np.uint8, offset=offset).data, _ZLIB_OR_GZIP, size_bytes)
+    is_big = any(_is_true(fields, f"{part}byteordermsb") for part in ("binarydata", "element"))
+    return np.frombuffer(content, dtype.newbyteorder(">" if is_big else "<")).reshape(shape).astype(dtype)
+
+
+def _encoding(fields: dict[str, str]) -> str:
+    """NRRD's own word for it; MetaImage has flags."""
+    if _is_true(fields, "compresseddata"):
+        return "zlib"
+    return fields.get("encoding", "text" if fields.get("binarydata", "").lower() == "false" else "raw")
+
+
+def _is_true(fields: dict[str, str], key: str) -> bool:
+    return fields.get(key, "").lower() in ("true", "1")
 
 
 def _unit(fields: dict[str, str]) -> str:
@@ -139,7 +151,8 @@ def write_itk(path: Path, image: Image) -> None:
     try:
         sitk.WriteImage(volume, str(path), useCompression=True, compressionLevel=1)
         # ITK's writers overlook some failed writes, so the only proof is to read the file back.
-        is_whole = np.array_equal(read_itk(path).array.ravel(), array.ravel(), equal_nan=True)
+        written = read_itk(path).array.reshape(array.shape)
+        is_whole = np.array_equal(written, array, equal_nan=array.dtype.kind == "f")
     except (RuntimeError, UnetkitError):
         is_whole = False
     if not is_whole:

@@ -62,7 +62,7 @@ def decoding(path: Path) -> Iterator[None]:
     """Turn whatever a library raises over a bad file (and they raise every type) into our error."""
     try:
         yield
-    except UnetkitError:
+    except (UnetkitError, ImportError):
         raise
     except FileNotFoundError as error:
         raise UnetkitError(f"{error.filename or path} does not exist. Check the path.") from error

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, replace
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import nibabel
 import numpy as np
@@ -137,10 +137,15 @@ def write_nifti(path: Path, image: Image) -> None:
         shape = array.shape[: image.spatial_dims]
     array = array.reshape((*shape, 1)[:3] + channels if channels else shape)
     _describe_values(fields, array)
-    with gzip.open(path, "wb", compresslevel=1) if suffix(path) == ".nii.gz" else path.open("wb") as file:
+    with path.open("wb") as raw, _zipped(raw) if suffix(path) == ".nii.gz" else raw as file:
         fields.write_to(file)
         for index in np.ndindex(array.shape[:1:-1]):  # plane by plane, x fastest
             file.write(array.T[index].astype(fields.get_data_dtype()).tobytes())
+
+
+def _zipped(file: BinaryIO) -> gzip.GzipFile:
+    """Without a name or a time, so that equal masks are equal files."""
+    return gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0)
 
 
 def _new_fields(image: Image, order: tuple[int, ...]) -> Any:

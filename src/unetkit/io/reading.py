@@ -96,15 +96,18 @@ def _read_series(series: Series, as_mask: bool, like: Image | None) -> Image:
 
 
 def _only_series(folder: Path, as_mask: bool) -> Series:
-    found = find_series(folder)
+    """Discs and archives keep the slices some folders down."""
+    found = find_series(folder) or [
+        series for below in sorted(folder.rglob("*")) if below.is_dir() for series in find_series(below)
+    ]
     wanted = [series for series in found if series.is_segmentation == as_mask] or found
     if not wanted:
         raise UnetkitError(f"{folder} holds no DICOM images. Name a file, or the folder with the slices.")
     if len(wanted) > 1:
-        names = ", ".join(f"{series.name} ({len(series.files)} files)" for series in wanted[:10])
+        names = ", ".join(series.name for series in wanted[:10]) + ", ..." * (len(wanted) > 10)
         raise UnetkitError(
-            f"{folder} holds {len(wanted)} DICOM series: {names}. Give each its own folder, "
-            "or in Python read one of `unetkit.io.find_series(folder)`."
+            f"{folder} holds {len(wanted)} DICOM series or lone images: {names}. Give each series its own "
+            "folder, name one file, or in Python read one of `unetkit.io.find_series(folder)`."
         )
     return wanted[0]
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, RESUNIT
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
 from unetkit.errors import UnetkitError
 from unetkit.io import limits
@@ -19,6 +19,11 @@ from unetkit.io.units import mm_per_unit
 
 _MOST_UNNAMED_CHANNELS = 8  # an unnamed axis longer than this is taken for slices
 _COARSEST_TAG_SPACING_MM = 25.4 / 1200  # up to 1200 dpi, a resolution tag is a screen's or a printer's
+_BEST_RATIOS = {
+    COMPRESSION.ADOBE_DEFLATE: limits.DEFLATE_RATIO,
+    COMPRESSION.LZW: 4096,
+    COMPRESSION.PACKBITS: 64,
+}
 
 
 def read_tiff(path: Path, axes: str | None, as_mask: bool, like: Image | None) -> Image:
@@ -59,6 +64,9 @@ def _check_pages(path: Path, file: Any) -> None:
     first = file.pages.first
     limits.check_metadata(path, sum(tag.valuebytecount for tag in first.tags))
     limits.check_size(path, (first.imagelength, first.imagewidth))
+    for sizes in _ome_pixels(file) if file.is_ome else ():  # tifffile lists every plane that is claimed
+        z, t, y, x, channels = (int(sizes.get(f"Size{letter}", 1)) for letter in "ZTYXC")
+        limits.check_size(path, (z * t, y, x), channels)
 
 
 def _only_series(path: Path, file: Any) -> Any:
@@ -86,7 +94,11 @@ def _check_pixels(path: Path, series: Any) -> None:
         if page is None or len(page.dataoffsets) < math.prod(page.keyframe.chunked):
             raise limits.damaged(path, "some of its planes are missing")
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
-        limits.check_complete(Path(page.parent.filehandle.path), max(ends))
+        holder = Path(page.parent.filehandle.path)  # an OME-TIFF may span several files
+        limits.check_complete(holder, max(ends))
+        ratio = _BEST_RATIOS.get(page.keyframe.compression)
+        if ratio and all(page.databytecounts):  # a sparse file leaves out its empty tiles
+            limits.check_complete(holder, page.size * page.keyframe.bitspersample // 8, ratio)
 
 
 def _axes(path: Path, series: Any, given: str | None, like: Image | None) -> str:
@@ -108,7 +120,6 @@ def _axes(path: Path, series: Any, given: str | None, like: Image | None) -> str
             return "cyx"
         if own[0] != "t" and min(series.shape[:3]) > _MOST_UNNAMED_CHANNELS:
             return "z" + own[1:]
-    limits.check_size(path, (math.prod(series.shape) // limits.MAX_CHANNELS + 1,))
     if len(own) > 4:
         raise UnetkitError(
             f"{path} is {size_text(series.shape)} ({series.axes}), more axes than slices, channels, y and x. "
@@ -132,7 +143,7 @@ def _values(
     if page.photometric == PHOTOMETRIC.MINISWHITE and not (as_mask or for_display_only):
         top = 255 if page.bitspersample == 1 else 2**page.bitspersample - 1
         return (top - array if array.dtype.kind == "u" else -array), None
-    is_jpeg = page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
+    is_jpeg = page.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG)
     if page.photometric in (PHOTOMETRIC.SEPARATED, PHOTOMETRIC.CIELAB) or (
         page.photometric == PHOTOMETRIC.YCBCR and not is_jpeg
     ):
@@ -152,28 +163,31 @@ def _has_alpha(file: Any, page: Any, image: Image) -> bool:
 
 def _spacing_mm(file: Any, page: Any) -> dict[str, float | None]:
     if file.is_ome:
-        pixels = ElementTree.fromstring(file.ome_metadata).find(".//{*}Pixels")
-        sizes = {} if pixels is None else pixels.attrib
+        stated = _ome_pixels(file)[0]
         return {
-            letter.lower(): float(sizes[key]) * mm_per_unit(sizes.get(key + "Unit", "µm"))
+            letter.lower(): float(stated[key]) * mm_per_unit(stated.get(key + "Unit", "µm"))
             for letter in "XYZ"
-            if (key := f"PhysicalSize{letter}") in sizes
+            if (key := f"PhysicalSize{letter}") in stated
         }
     own = (file.shaped_metadata or [{}])[0].get("spacing_mm")
     if own:
         return dict(own)
     x, y = (_pixel_size(page, tag) for tag in ("XResolution", "YResolution"))
-    if file.is_imagej:
-        fields = file.imagej_metadata
-        unit = fields.get("unit", "pixel")
-        if unit != "inch":
-            # ImageJ leaves out a slice spacing of 1.
-            sizes = {"x": x, "y": y, "z": abs(float(fields.get("spacing", 1)))}
-            return {axis: size * mm_per_unit(fields.get(f"{axis}unit", unit)) for axis, size in sizes.items()}
+    fields = file.imagej_metadata
+    if file.is_imagej and (unit := fields.get("unit", "pixel")) != "inch":
+        sizes = {"x": x, "y": y, "z": abs(float(fields.get("spacing", 1)))}  # ImageJ leaves out a gap of 1
+        return {axis: size * mm_per_unit(fields.get(f"{axis}unit", unit)) for axis, size in sizes.items()}
     per_unit = {RESUNIT.INCH: 25.4, RESUNIT.CENTIMETER: 10, RESUNIT.MILLIMETER: 1, RESUNIT.MICROMETER: 1e-3}
     scale = 25.4 if file.is_imagej else per_unit.get(page.resolutionunit, math.nan)
     is_measured = x * scale < 0.99 * _COARSEST_TAG_SPACING_MM
     return {"x": x * scale, "y": y * scale} if is_measured else {}
+
+
+def _ome_pixels(file: Any) -> list[dict[str, str]]:
+    """The sizes of each image that the OME-XML describes."""
+    return [each.attrib for each in ElementTree.fromstring(file.ome_metadata).iterfind(".//{*}Pixels")] or [
+        {}
+    ]
 
 
 def _pixel_size(page: Any, resolution_tag: str) -> float:

@@ -32,8 +32,8 @@ def group_into_series(folder: Path, paths: list[Path]) -> list[Series]:
         except UnetkitError as error:
             faults[path] = str(error)
     stacks = _stacks([header for header in headers if header])
-    if any(len(stack) > 1 and not stack[0].is_localizer for stack in stacks):
-        stacks = [stack for stack in stacks if not stack[0].is_localizer]
+    if any(len(stack) > 1 and not _is_by_product(stack[0]) for stack in stacks):
+        stacks = [stack for stack in stacks if not _is_by_product(stack[0])]
     stacks.sort(key=lambda stack: (stack[0].series_number or 0, stack[0].series_uid, _variant_order(stack)))
     found = [_series(name, stack) for name, stack in zip(_names(folder, stacks), stacks, strict=True)]
     return _with_faults(found, faults)
@@ -56,6 +56,11 @@ def _stacks(headers: list[DicomFile]) -> list[Stack]:
 
 def _is_slice(header: DicomFile) -> bool:
     return len(header.frames) == 1 and has_place(header.frames[0]) and not header.is_segmentation
+
+
+def _is_by_product(header: DicomFile) -> bool:
+    """Scanners export scout views and pictures of dose reports along with a scan."""
+    return header.is_localizer or (header.is_screenshot and not _is_slice(header))
 
 
 def _split(headers: Iterable[DicomFile], key: Callable[[DicomFile], Hashable]) -> list[Stack]:

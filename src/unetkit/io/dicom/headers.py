@@ -10,7 +10,13 @@ import numpy as np
 import pydicom
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.tag import Tag
-from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import (
+    UID,
+    DeflatedExplicitVRLittleEndian,
+    ExplicitVRLittleEndian,
+    ImplicitVRLittleEndian,
+    SecondaryCaptureImageStorage,
+)
 
 from unetkit.io import limits
 from unetkit.io.image import known_spacing
@@ -60,6 +66,7 @@ class DicomFile:
     slice_gap_mm: float | None
     """As the header states it. Positions, where there are any, overrule it."""
     is_localizer: bool
+    is_screenshot: bool
     is_segmentation: bool
     has_modality_table: bool
     variant: tuple[str, ...]
@@ -89,7 +96,7 @@ def read_header(path: Path) -> DicomFile | None:
             raise limits.damaged(path, "it has no DICOM pixel data")
         if after_header:
             limits.check_metadata(path, header_bytes)
-        return _described(path, dataset, kind, _plain_pixels(dataset, syntax, header_bytes, after_header))
+        return _described(path, dataset, _plain_pixels(dataset, syntax, header_bytes, after_header))
 
 
 def _is_other_object(kind: UID, dataset: pydicom.Dataset) -> bool:
@@ -98,12 +105,10 @@ def _is_other_object(kind: UID, dataset: pydicom.Dataset) -> bool:
     return "SeriesInstanceUID" in dataset and "Rows" not in dataset  # a vendor's own class
 
 
-def _described(
-    path: Path, dataset: pydicom.Dataset, kind: UID, plain_pixels: tuple[int, np.dtype] | None
-) -> DicomFile:
+def _described(path: Path, dataset: pydicom.Dataset, plain_pixels: tuple[int, np.dtype] | None) -> DicomFile:
     shape_yx = (value(dataset, "Rows", 0), value(dataset, "Columns", 0))
     count = int(value(dataset, "NumberOfFrames") or 1)
-    is_segmentation = "Segmentation Storage" in kind.name
+    is_segmentation = value(dataset, "SegmentationType") is not None
     samples = value(dataset, "SamplesPerPixel", 1)
     # A SEG repeats its grid for each segment, so its size is known only once the frames are placed.
     limits.check_size(path, shape_yx if is_segmentation else (count, *shape_yx), samples)
@@ -127,6 +132,7 @@ def _described(
         bits_stored=value(dataset, "BitsStored") or value(dataset, "BitsAllocated"),
         slice_gap_mm=gap[0] if gap else None,
         is_localizer="LOCALIZER" in value(dataset, "ImageType", ""),
+        is_screenshot=value(dataset, "SOPClassUID") == SecondaryCaptureImageStorage,
         is_segmentation=is_segmentation,
         has_modality_table=bool(value(dataset, "ModalityLUTSequence")),
         variant=tuple(_text(dataset, keyword) for keyword in VARIANT_KEYWORDS),

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+from pydicom import Dataset
+from pydicom.encaps import generate_frames
 from pydicom.pixels import apply_color_lut, apply_modality_lut, pixel_array
-from pydicom.uid import JPEG2000TransferSyntaxes
+from pydicom.uid import JPEG2000, JPEG2000Lossless, JPEGExtended12Bit
 
+from unetkit.errors import UnetkitError
 from unetkit.io import limits
 from unetkit.io.dicom.headers import DicomFile, Frame, open_dataset
 
@@ -38,13 +41,29 @@ def _plain(header: DicomFile) -> np.ndarray:
 
 def _decoded(header: DicomFile, as_mask: bool) -> np.ndarray:
     dataset = open_dataset(header.path)
-    # GDCM, pydicom's first choice, can end the process on a damaged JPEG 2000 stream.
-    use_pillow = dataset.file_meta.TransferSyntaxUID in JPEG2000TransferSyntaxes and header.samples == 1
-    stored = pixel_array(dataset, decoding_plugin="pillow" if use_pillow and header.bits_stored <= 16 else "")
+    try:
+        stored = _decompressed(header, dataset)
+    except RuntimeError as error:  # pydicom's message only lists the decoders that it tried
+        raise UnetkitError(
+            f"Cannot decode the pixels of {header.path} ({dataset.file_meta.TransferSyntaxUID.name}). "
+            "It is damaged, or compressed in a rare way; export it again, uncompressed."
+        ) from error
     stored = stored.reshape(len(header.frames), *header.shape_yx, *[header.samples] * (header.samples > 1))
     if header.photometric == "PALETTE COLOR" and not as_mask:
         return apply_color_lut(stored, dataset)[..., :3]
     return apply_modality_lut(stored, dataset) if header.has_modality_table else stored
+
+
+def _decompressed(header: DicomFile, dataset: Dataset) -> np.ndarray:
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax == JPEGExtended12Bit and header.bits_stored > 8 and header.samples == 1:
+        import imagecodecs  # pydicom's only decoder for it is under the GPL
+
+        frames = generate_frames(dataset.PixelData, number_of_frames=len(header.frames))
+        return np.stack([imagecodecs.jpeg8_decode(frame) for frame in frames])
+    # GDCM, pydicom's first choice, can abort the process on a damaged JPEG 2000 stream.
+    pillow_can = syntax in (JPEG2000, JPEG2000Lossless) and header.samples == 1 and header.bits_stored <= 16
+    return pixel_array(dataset, decoding_plugin="pillow" if pillow_can else "")
 
 
 def rescaled(stored: np.ndarray, frames: Sequence[Frame]) -> np.ndarray:

@@ -43,12 +43,23 @@ def read_seg(header: DicomFile, like: Image | None) -> Image:
     planes = np.zeros((len(segments), *(*grid.spatial_shape, 1)[:3]), np.uint8)
     channels = {number: index for index, (number, _) in enumerate(segments)}
     places = _places(header, grid) if is_placed else _numbered_places(dataset, grid)
-    for frame, pixels, (place, transposed) in zip(header.frames, iter_pixels(dataset), places, strict=True):
+    for frame, pixels, (place, transposed) in zip(header.frames, _pixels(dataset), places, strict=True):
         for number, inside in _segments_in(dataset, frame.segment, pixels.T if transposed else pixels):
             if inside.any():
                 planes[channels[number]][place] |= inside
     array = np.moveaxis(planes.reshape(len(segments), *grid.spatial_shape), 0, -1)
     return replace(grid.with_array(array), channel_names=tuple(name for _, name in segments))
+
+
+def _pixels(dataset: Dataset) -> Iterator[np.ndarray]:
+    """Frame by frame. pydicom's iterator fails on 1-bit frames that do not start on a whole byte."""
+    if dataset.BitsAllocated > 1 or dataset.file_meta.TransferSyntaxUID.is_compressed:
+        yield from iter_pixels(dataset)
+        return
+    packed, size = np.frombuffer(dataset.PixelData, np.uint8), dataset.Rows * dataset.Columns
+    for start in range(0, size * int(dataset.get("NumberOfFrames") or 1), size):
+        bits = np.unpackbits(packed[start // 8 : (start + size + 7) // 8], bitorder="little")
+        yield bits[start % 8 :][:size].reshape(dataset.Rows, dataset.Columns)
 
 
 def _segments_in(
@@ -89,7 +100,7 @@ def _with_omitted_slices(header: DicomFile, dataset: Dataset, origins: np.ndarra
     """Fill the holes between frames, if they are whole numbers of slices and the SEG does omit any."""
     series = dataset.get("ReferencedSeriesSequence") or [{}]
     sources = len(series[0].get("ReferencedInstanceSequence", []))
-    if len(origins) == 1 or (len(origins) == sources and not all(map(np.any, iter_pixels(dataset)))):
+    if len(origins) == 1 or (len(origins) == sources and not all(map(np.any, _pixels(dataset)))):
         return origins
     depths = (origins - origins[0]) @ geometry.plane_steps(header.frames[0])[:, 0]
     shared = (dataset.get("SharedFunctionalGroupsSequence") or [{}])[0]
