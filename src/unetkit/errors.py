@@ -1,6 +1,7 @@
 """The one exception that users are meant to see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
 class UnetkitError(Exception):
@@ -13,3 +14,12 @@ def raise_faults(faults: Sequence[str]) -> None:
         raise UnetkitError(faults[0])
     if faults:
         raise UnetkitError("\n  - ".join([f"{len(faults)} faults:", *faults]))
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Put the file's name before errors from code that sees only its content."""
+    try:
+        yield
+    except UnetkitError as error:
+        raise UnetkitError(f"{subject}: {error}") from error

@@ -4,12 +4,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from unetkit.data.augment import Augmentation
+from unetkit.data.threads import in_threads
 from unetkit.inference import summary
 from unetkit.io.image import size_text
 from unetkit.planning.plan_file import plan_rows
 from unetkit.report import pages
 from unetkit.report.overlay import Preview, preview
-from unetkit.threads import in_threads
 from unetkit.training.session import Outcome
 
 _TERMS = {
@@ -22,11 +22,11 @@ _TERMS = {
 _OPTIMISERS = {"muon": "Muon (hidden kernels) and AdamW", "adam": "Adam", "sgd": "SGD"}
 
 
-def write_report(path: Path, outcome: Outcome) -> None:
+def write_report(path: Path, outcome: Outcome, shown: list[Preview]) -> None:
     pages.write_training_report(
         path,
         scores=outcome.scores,
-        previews=previews(outcome),
+        previews=shown,
         curves={
             "Training loss": curve(outcome, "loss"),
             "Dice on validation patches": curve(outcome, "validation_dice"),
@@ -46,7 +46,7 @@ def previews(outcome: Outcome) -> list[Preview]:
         return []
     names = set(pages.cases_to_show(outcome.scores))
     shown = [case for case in validation.cases if case.name in names]
-    return list(in_threads(lambda case: preview(case.name, *validation.labelled(case)), shown))
+    return list(in_threads(lambda case: preview(case.name, *validation.labelled(case)), shown, "Drawing"))
 
 
 def methods(outcome: Outcome) -> str:

@@ -1,0 +1,52 @@
+"""The whole job on generated pictures, with no download."""
+
+import logging
+import os
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from unetkit import io
+from unetkit.analysis.scores import Scores
+from unetkit.api.evaluate import evaluate
+from unetkit.api.predict import predict
+from unetkit.api.train import train
+from unetkit.data.labels import Annotation
+from unetkit.data.phantoms import write_phantoms
+from unetkit.errors import UnetkitError
+from unetkit.report.overlay import preview, write_contact_sheet
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Demo:
+    folder: Path
+    scores: Scores
+
+
+def demo(out: str | os.PathLike[str] | None = None, time: str | float = "30s") -> Demo:
+    """Generate phantoms, train, predict and score. Without `out`, in a new folder called unetkit-demo."""
+    unused = (Path("unetkit-demo" + f"-{number}" * (number > 1)) for number in count(1))
+    folder = next(path for path in unused if not path.exists()) if out is None else Path(out)
+    if folder.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
+        raise UnetkitError(f"{folder} is not empty. Give --out a new folder.")
+    log.info("The demo's pictures are synthetic phantoms, so its scores say nothing about real images.")
+    rng, test = np.random.default_rng(0), folder / "data" / "test"
+    write_phantoms(folder / "data" / "train", 40, rng)
+    write_phantoms(test, 8, rng)
+    model = train(folder / "data" / "train", folder / "run", model="unet", time=time)
+    masks = predict(model, test / "images", folder / "masks").masks
+    scores = evaluate(folder / "masks", test / "masks", images=test / "images", out=folder / "evaluation")
+
+    def labels(path: Path) -> Annotation:
+        return Annotation((io.read(path).array > 0).astype(np.uint8))
+
+    previews = [
+        preview(name, io.read(test / "images" / path.name), labels(path), labels(test / "masks" / path.name))
+        for name, path in masks.items()
+    ]
+    write_contact_sheet(folder / "overlay.png", previews)
+    return Demo(folder, scores)

@@ -1,0 +1,178 @@
+"""Predict masks for many files."""
+
+import hashlib
+import logging
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from unetkit import io
+from unetkit.data.inputs import Input, find_inputs
+from unetkit.data.threads import in_threads
+from unetkit.errors import UnetkitError
+from unetkit.inference.ledger import Ledger, file_digest
+from unetkit.inference.model import DEFAULT_MEMORY, Model, Result, load, parse_bytes
+from unetkit.io.writing import MASK_FORMATS
+from unetkit.planning.plan import check_level
+from unetkit.report.review import Review
+
+log = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass
+class Predictions:
+    masks: dict[str, Path] = field(default_factory=dict)
+    """By case, those that were already up to date included."""
+    skipped: list[str] = field(default_factory=list)
+    review: list[dict[str, Any]] = field(default_factory=list)
+    """A row for each case, the least certain first."""
+
+
+def predict(
+    model: PathLike | Model,
+    inputs: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    level: int | None = None,
+    tta: bool = False,
+    probabilities: bool = False,
+    format: str | None = None,
+    memory: str | int = DEFAULT_MEMORY,
+    device: str | None = None,
+    axes: str | None = None,
+    overwrite: bool = False,
+) -> Predictions:
+    """Write a mask for each input into `out`, skipping those that are up to date.
+
+    A bad case does not stop the others. One `UnetkitError` names them all at the end.
+    """
+    model = model if isinstance(model, Model) else load(model)
+    if format not in (None, *MASK_FORMATS):
+        raise UnetkitError(f"There is no mask format {format!r}. Choose from {', '.join(MASK_FORMATS)}.")
+    if level is not None:
+        check_level(model.card.network, level)
+    cases = find_inputs(
+        [Path(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    )
+    folder = _checked_folder(Path(out), cases)
+    options = _Options(level, tta, probabilities, format, axes or model.card.preprocessing.axes)
+    job = _Job(
+        model, options, parse_bytes(memory), device, Ledger(folder, overwrite), Review(folder, overwrite)
+    )
+    done, faults = Predictions(), []
+    for case, outcome in zip(cases, in_threads(job.attempt, cases, "Predicting"), strict=True):
+        if isinstance(outcome, str):
+            faults.append(outcome)
+            continue
+        row, skipped = outcome
+        done.masks[case.name] = folder / row["mask"]
+        done.skipped += [case.name] * skipped
+        done.review.append(row)
+    done.review.sort(key=lambda row: -row["uncertainty"])
+    if done.review:
+        job.review.write(done.review)
+        _warn_of_departures(done.review)
+    if faults:
+        count = f"{len(faults)} of {len(cases)} cases failed"
+        raise UnetkitError(
+            "\n  - ".join(
+                [f"{count}; the other masks are in {folder}:" if done.masks else f"{count}:", *faults]
+            )
+        )
+    return done
+
+
+@dataclass(frozen=True)
+class _Options:
+    """Those that change what is written."""
+
+    level: int | None
+    tta: bool
+    probabilities: bool
+    format: str | None
+    axes: str | None
+
+
+@dataclass
+class _Job:
+    model: Model
+    options: _Options
+    memory_bytes: int
+    device: str | None
+    ledger: Ledger
+    review: Review
+
+    def __post_init__(self) -> None:
+        self._recipe = f"{self.model.digest()} {self.options}"
+        self._network_in_use = threading.Lock()  # it takes every core; other threads read and write meanwhile
+
+    def attempt(self, case: Input) -> tuple[dict[str, Any], bool] | str:
+        """The case's row and whether it was up to date, or why it failed."""
+        try:
+            made_from = hashlib.sha256(f"{self._recipe} {file_digest(_files(case))}".encode()).hexdigest()
+            if record := self.ledger.current(case.name, made_from):
+                return record.row, True
+            return self._predict(case, made_from), False
+        except UnetkitError as error:
+            return str(error)
+        except Exception as error:  # one case must not cost the rest of a cohort
+            return f"{_files(case)[0]}: {type(error).__name__}: {error}"
+
+    def _predict(self, case: Input, made_from: str) -> dict[str, Any]:
+        options, folder = self.options, self.ledger.folder
+        image = io.read_channels(case.sources, options.axes)
+        paths = [folder / f"{case.name}{self._suffix(image)}"]
+        if options.probabilities:
+            paths.append(folder / "probabilities" / f"{case.name}{io.probabilities_suffix(image)}")
+        with self._network_in_use:
+            predictor = self.model.predictor(options.level, options.tta, self.memory_bytes, self.device)
+            result = self.model.run(image, predictor)
+        self.ledger.claim(case.name, paths)
+        io.write_mask(paths[0], result.mask, self.model.card.labels.class_names)
+        if options.probabilities:
+            io.write_probabilities(paths[1], result.probabilities)
+        row = _row(case.name, result, paths[0].name)
+        self.review.offer(case.name, row["uncertainty"], result)
+        self.ledger.settle(case.name, made_from, paths, row)
+        return row
+
+    def _suffix(self, image: io.Image) -> str:
+        suffix = io.mask_suffix(image, self.options.format)
+        several_planes = (
+            self.model.card.labels.kind == "overlapping" and len(self.model.card.labels.names) > 1
+        )
+        return ".tif" if suffix == ".png" and several_planes and not self.options.format else suffix
+
+
+def _row(name: str, result: Result, mask: str) -> dict[str, Any]:
+    warnings = result.departures + ["nothing was found"] * (not result.annotation.classes.any())
+    return {"case": name, "uncertainty": result.uncertainty, "warnings": "; ".join(warnings), "mask": mask}
+
+
+def _files(case: Input) -> list[Path]:
+    return [
+        file for source in case.sources for file in ([source] if isinstance(source, Path) else source.files)
+    ]
+
+
+def _checked_folder(folder: Path, cases: Sequence[Input]) -> Path:
+    if folder.exists() and not folder.is_dir():
+        raise UnetkitError(f"{folder} is a file. Give --out a folder.")
+    if folder.resolve() in {_files(case)[0].parent.resolve() for case in cases}:
+        raise UnetkitError(
+            f"{folder} holds the images, and their masks would replace them. Give --out another folder."
+        )
+    return folder
+
+
+def _warn_of_departures(rows: Sequence[dict[str, Any]]) -> None:
+    unusual = [row for row in rows if row["warnings"]]
+    for row in unusual[:5]:
+        log.warning("%s: %s.", row["case"], row["warnings"])
+    if len(unusual) > 5:
+        log.warning("review.csv has such warnings for %d more cases.", len(unusual) - 5)

@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unetkit.cli import options
+from unetkit.cli.console import out as console
+from unetkit.cli.info import ModelPath
+from unetkit.cli.train import Device
+
+
+def predict(
+    model: ModelPath,
+    inputs: Annotated[list[Path], typer.Argument(help="Files, folders or DICOM series.", show_default=False)],
+    out: Annotated[Path, typer.Option(help="The folder for the masks.", show_default=False)],
+    level: Annotated[int | None, typer.Option(help="Run only this sub-network of a UNet++.")] = None,
+    tta: Annotated[bool, typer.Option("--tta", help="Average over the flips that it trained with.")] = False,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Write these too.")] = False,
+    format: Annotated[
+        str | None,
+        typer.Option(help="png, tiff, nifti, nrrd, mha or dicom-seg.", show_default="as the input"),
+    ] = None,
+    memory: Annotated[str, typer.Option(help="For the network's tiles, such as 500M or 2G.")] = "1G",
+    device: Device = None,
+    axes: options.Axes = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace any file in the way.")] = False,
+) -> None:
+    """Write a mask for each image, on its own grid. A rerun does only what is missing or stale."""
+    from unetkit.api.predict import predict
+
+    done = predict(
+        model,
+        inputs,
+        out,
+        level=level,
+        tta=tta,
+        probabilities=probabilities,
+        format=format,
+        memory=memory,
+        device=device,
+        axes=axes,
+        overwrite=overwrite,
+    )
+    current = f", and {len(done.skipped)} were up to date" * bool(done.skipped)
+    console.print(f"Wrote {len(done.masks) - len(done.skipped)} mask(s) to {out}{current}.", soft_wrap=True)
+    console.print(f"Least certain first: {out / 'previews' / 'review.html'}", soft_wrap=True)

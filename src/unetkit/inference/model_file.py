@@ -1,0 +1,95 @@
+"""The model file: safetensors weights, with the rest of the pipeline as versioned JSON in the metadata."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
+
+from unetkit.atomic import write_bytes
+from unetkit.data.domain import Domain
+from unetkit.data.labels import LabelScheme
+from unetkit.data.preprocess import Preprocessing
+from unetkit.data.targets import Separation, Targets
+from unetkit.errors import UnetkitError
+from unetkit.networks.spec import NetworkSpec
+from unetkit.planning.plan import Prediction
+from unetkit.settings import Settings
+
+FORMAT = 1
+MODEL_FILE = "model.safetensors"
+_KEY = "unetkit"
+
+Weights = dict[str, np.ndarray]
+
+
+class Card(Settings):
+    """Everything but the weights. It holds no path and no patient or case name."""
+
+    format: Literal[1] = 1
+    model: str
+    network: NetworkSpec
+    preprocessing: Preprocessing
+    labels: LabelScheme
+    separation: Separation | None
+    prediction: Prediction
+    patch: tuple[PositiveInt, ...]
+    flip_axes: tuple[NonNegativeInt, ...]  # those it was trained with, and so may use at test time
+    domain: Domain
+    learned_from: tuple[str, ...]  # content hashes
+    steps: NonNegativeInt
+    validation_dice: dict[str, float | None] = Field(default_factory=dict)  # by class
+
+    @property
+    def targets(self) -> Targets:
+        return Targets(self.labels, self.separation)
+
+
+def write_model(path: Path, card: Card, members: list[Weights]) -> None:
+    """`members` are the networks of an ensemble; most models have one."""
+    tensors = {
+        f"{index}.{name}": np.asarray(array, order="C")
+        for index, weights in enumerate(members)
+        for name, array in weights.items()
+    }
+    write_bytes(path, safetensors.numpy.save(tensors, {_KEY: card.model_dump_json()}))
+
+
+def read_model(path: Path) -> tuple[Card, list[Weights]]:
+    """Read a model file, or the one in a run folder. Nothing in it is executed."""
+    if path.is_dir():
+        path /= MODEL_FILE
+    if not path.is_file():
+        raise UnetkitError(
+            f"There is no model at {path}. Give a run folder or a model file from `unetkit train`."
+        )
+    members: dict[str, Weights] = {}
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            card = _card(path, json.loads((file.metadata() or {})[_KEY]))
+            for key in file.keys():  # noqa: SIM118
+                member, _, name = key.partition(".")
+                members.setdefault(member, {})[name] = file.get_tensor(key)
+    except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
+        raise UnetkitError(
+            f"{path} is not a unetkit model, or it is cut short ({error}). "
+            f"Copy the {MODEL_FILE} of a run again. Pickles (.pt, .pth) are never opened."
+        ) from error
+    if not members or not all(np.isfinite(array).all() for m in members.values() for array in m.values()):
+        raise UnetkitError(f"{path} is damaged: its weights are missing or not finite. Copy it again.")
+    return card, [members[key] for key in sorted(members, key=lambda key: (len(key), key))]
+
+
+def _card(path: Path, values: dict[str, object]) -> Card:
+    if isinstance(version := values["format"], int) and version > FORMAT:
+        raise UnetkitError(
+            f"{path} has format {version}, and this unetkit reads up to {FORMAT}. Upgrade unetkit."
+        )
+    try:
+        return Card.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error

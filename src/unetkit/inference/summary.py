@@ -1,0 +1,71 @@
+"""A model in a few lines of words."""
+
+from unetkit.data.preprocess import Preprocessing, Window
+from unetkit.inference.model_file import Card
+from unetkit.io.image import size_text
+from unetkit.planning.plan import Prediction
+
+
+def summary(card: Card, members: int, weights: int) -> list[tuple[str, str]]:
+    settings, network = card.preprocessing, card.network
+    name = card.model if card.model != "auto" else f"auto ({network.architecture})"
+    classes = ", ".join(f"{name} = {value}" for value, name in card.labels.class_names.items())
+    dice = ", ".join(
+        f"{name} {value:.3f}" for name, value in card.validation_dice.items() if value is not None
+    )
+    return [
+        ("Model", name if members == 1 else f"{name}, an ensemble of {members}"),
+        ("Network", f"{network_text(card)}, {weights:,} weights"),
+        ("Input", f"{settings.image_dims}D, {settings.channels} channel(s)"),
+        ("Resolution", grid_text(settings)),
+        ("Intensities", normalisation_text(settings)),
+        ("Output", "numbered objects" if card.labels.kind == "instances" else classes),
+        ("Post-processing", prediction_text(card.prediction)),
+        (
+            "Training",
+            f"{card.steps:,} steps on {len(card.learned_from)} cases, patches of {size_text(card.patch)}",
+        ),
+        ("Validation Dice", dice or "not measured"),
+        ("File format", str(card.format)),
+    ]
+
+
+def network_text(card: Card) -> str:
+    network = card.network
+    words = [f"{network.spatial_dims}D", f"widths {', '.join(map(str, network.widths))}"]
+    if network.spatial_dims < card.preprocessing.image_dims:
+        words[0] += " slice by slice"
+    return ", ".join(words + [f"encoder {network.encoder}"] * bool(network.encoder))
+
+
+def grid_text(settings: Preprocessing) -> str:
+    if settings.size:
+        return f"resized to {size_text(settings.size)} pixels"
+    if settings.spacing_mm:
+        return f"resampled to {' × '.join(f'{mm:g}' if mm else 'native' for mm in settings.spacing_mm)} mm"
+    if settings.scale and set(settings.scale) != {1}:
+        return f"scaled by {' × '.join(f'{factor:g}' for factor in settings.scale)}"
+    return "kept at native resolution"
+
+
+def normalisation_text(settings: Preprocessing) -> str:
+    texts = [
+        f"clipped to [{each.low:g}, {each.high:g}]" if isinstance(each, Window) else "z-scored per image"
+        for each in settings.normalisation
+    ]
+    return " and ".join(dict.fromkeys(texts))
+
+
+def prediction_text(prediction: Prediction) -> str:
+    steps = []
+    if set(prediction.planes) != {"axial"}:
+        steps.append(
+            "fusing " + " + ".join(f"{weight:g} {plane}" for plane, weight in prediction.planes.items())
+        )
+    if prediction.level:
+        steps.append(f"pruning to level {prediction.level}")
+    if prediction.clean_up.largest_component:
+        steps.append("keeping the largest component")
+    if prediction.clean_up.min_voxels:
+        steps.append(f"removing components under {prediction.clean_up.min_voxels} voxels of the working grid")
+    return ", ".join(steps) or "none"

@@ -1,0 +1,50 @@
+"""How much computing a budget buys, counted in seconds of the reference machine (see `machine`)."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from unetkit.networks.cost import Cost
+from unetkit.planning.budget import Budget
+from unetkit.planning.machine import Machine
+
+_BASE_SECONDS = 60.0
+_BASE_STEP_SECONDS = 0.075
+# Fitted to training steps of the reference machine.
+_FLOPS_PER_SECOND = 170e9
+_ACTIVATIONS_PER_SECOND = 500e6
+_PARAMETERS_PER_SECOND = 400e6
+_MOST_GROWTH = 20_000.0
+
+
+@dataclass(frozen=True)
+class Effort:
+    growth: float  # 1 for a minute on the reference machine
+    description: str
+
+    @classmethod
+    def of(cls, budget: Budget, machine: Machine, folds: int = 1) -> Self:
+        if budget.steps:
+            # The inverse of `step_seconds`: a longer run takes both more steps and larger ones.
+            steps = budget.steps / folds
+            return cls._bounded((steps * _BASE_STEP_SECONDS / _BASE_SECONDS) ** 2, f"{steps:.0f} steps")
+        assert budget.seconds
+        seconds = budget.seconds / folds
+        return cls._bounded(seconds * machine.speed() / _BASE_SECONDS, f"{seconds:.0f} s on {machine}")
+
+    @classmethod
+    def _bounded(cls, growth: float, description: str) -> Self:
+        return cls(min(max(growth, 0.25), _MOST_GROWTH), description)
+
+    @property
+    def step_seconds(self) -> float:
+        return _BASE_STEP_SECONDS * self.growth**0.5
+
+
+def step_seconds(cost: Cost, batch: int) -> float:
+    per_patch = cost.flops / _FLOPS_PER_SECOND + cost.activations / _ACTIVATIONS_PER_SECOND
+    return batch * per_patch + cost.parameters / _PARAMETERS_PER_SECOND
+
+
+def step_bytes(cost: Cost, batch: int, machine: Machine) -> int:
+    """Activations and part of their gradients; weights, gradients and two optimiser moments."""
+    return int(1.5 * batch * cost.activations * machine.dtype.itemsize + 16 * cost.parameters)

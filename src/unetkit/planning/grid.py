@@ -1,0 +1,103 @@
+"""Choosing the working grid, the normalisation, and whether the network is 2D or 3D."""
+
+import numpy as np
+
+from unetkit.data.preprocess import Preprocessing, Window, ZScore
+from unetkit.planning.choices import Choices
+from unetkit.planning.fingerprint import Fingerprint
+
+# Voxels across an object's thickness (volume over surface) that a one-minute run needs to draw its border.
+_THICKNESS_VOXELS = {2: 4.0, 3: 3.0}
+_FINEST_THICKNESS_VOXELS = 0.8
+_WHOLE_SIDE_PX = 160
+_SMALLEST_VOXELS = {2: 128**2, 3: 48**3}
+_MOST_ANISOTROPY = 4
+_FEWEST_SLICES = 12
+
+
+def has_large_objects(data: Fingerprint) -> bool:
+    """Whether a picture's objects stay many pixels thick when it is shrunk to a thumbnail."""
+    return data.dims == 2 and data.thickness / _mean(data.extent) * _WHOLE_SIDE_PX >= 6
+
+
+def choose_dims(data: Fingerprint, growth: float) -> tuple[int, str]:
+    if data.dims == 2:
+        return 2, "The images are 2D pictures."
+    slices, (depth, *in_plane) = np.median(data.shapes[:, 0]), _pitch(data, growth, 3)
+    if slices < _FEWEST_SLICES:
+        return 2, f"A volume has only about {slices:.0f} slices, so they are labelled one by one."
+    if depth > _MOST_ANISOTROPY * min(in_plane):
+        return 2, f"Slices lie {depth / min(in_plane):.0f} pixels apart, so they are labelled one by one."
+    return 3, "The slices lie close enough for 3D context to help."
+
+
+def choose_grid(choices: Choices, data: Fingerprint, growth: float, dims: int, keep_slices: bool) -> None:
+    """Set one of size, spacing_mm and scale, unless the user has."""
+    if data.spacing_mm:
+        choices.choose("assumed_spacing_mm", data.spacing_mm, "The median of the training files.")
+    if any(choices.given.get(key) for key in ("size", "spacing_mm", "scale")):
+        return
+    if has_large_objects(data) and not data.spacing_mm:
+        side = min(_WHOLE_SIDE_PX * max(growth / 2, 1) ** 0.2, _mean(data.extent))
+        size = tuple(max(round(length * side / _mean(data.extent) / 32), 1) * 32 for length in data.extent)
+        reason = "The objects fill much of each picture, so the network sees it whole and small."
+        choices.choose("size", size, reason)
+        return
+    pitch, native = _pitch(data, growth, dims), np.median(data.spacings, axis=0)
+    if np.allclose(pitch, native):
+        reason = "The structures are fine or the images small, so the usual resolution is kept."
+    else:
+        across = 2 * data.dims * data.thickness / pitch.min()
+        reason = f"The objects are still about {across:.0f} voxels across at this resolution, and it buys more steps."
+    if not data.spacing_mm:
+        choices.choose("scale", tuple(_rounded(native / pitch)), reason)
+        return
+    spacing: list[float | None] = [*_rounded(pitch)]
+    if keep_slices and dims < data.dims and pitch[0] <= native[0]:
+        spacing[0] = None
+    choices.choose("spacing_mm", tuple(spacing), reason)
+
+
+def choose_normalisation(data: Fingerprint) -> tuple[tuple[ZScore | Window, ...], str]:
+    if not data.is_ct:
+        reason = "Intensities have no fixed scale, so each image is scaled by its own mean and deviation."
+        return (ZScore(),) * len(data.intensities), reason
+    found = data.intensities[0]
+    low, high = found.foreground_percentiles
+    # The surroundings must stay distinct from the darkest and brightest foreground.
+    spare = max(found.foreground_std, 20.0)
+    window = Window(
+        low=round(low - spare),
+        high=round(high + spare),
+        mean=round(found.foreground_mean),
+        std=round(2 * spare),
+    )
+    return (window,), "This is CT: Hounsfield units are clipped around the foreground's range."
+
+
+def median_working_shape(data: Fingerprint, settings: Preprocessing) -> np.ndarray:
+    shapes = [
+        settings.working_shape(tuple(shape), tuple(spacing) if data.spacing_mm else None)
+        for shape, spacing in zip(data.shapes.tolist(), data.spacings.tolist(), strict=True)
+    ]
+    return np.median(shapes, axis=0)
+
+
+def _pitch(data: Fingerprint, growth: float, dims: int) -> np.ndarray:
+    """The coarsest spacing that still resolves every class. It gets finer as the budget grows."""
+    native = np.median(data.spacings, axis=0)
+    coarsest = min(
+        data.thickness / _THICKNESS_VOXELS[dims],
+        data.finest_thickness / _FINEST_THICKNESS_VOXELS,
+        _mean(data.extent[-dims:]) / _SMALLEST_VOXELS[dims] ** (1 / dims),
+    )
+    pitch = coarsest / max(growth / 2, 1) ** (0.6 / dims)
+    return native if pitch < 1.25 * native.min() else np.maximum(native, pitch)
+
+
+def _mean(lengths: np.ndarray) -> float:
+    return float(np.exp(np.log(lengths).mean()))
+
+
+def _rounded(values: np.ndarray) -> list[float]:
+    return [float(f"{value:.4g}") for value in values]

@@ -1,0 +1,263 @@
+"""From the data's fingerprint, the budget and the machine to a plan."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from unetkit import networks
+from unetkit.data.preprocess import Plane, Preprocessing
+from unetkit.data.targets import Separation, Targets
+from unetkit.errors import UnetkitError
+from unetkit.networks.cost import cost
+from unetkit.networks.spec import NetworkSpec
+from unetkit.planning import grid, sizing
+from unetkit.planning.choices import Choices, Layer, validated
+from unetkit.planning.effort import Effort, step_bytes
+from unetkit.planning.fingerprint import Fingerprint
+from unetkit.planning.machine import Machine
+from unetkit.planning.papers import TWO_OUTPUTS, paper_config
+from unetkit.planning.plan import Plan, Prediction, Training
+from unetkit.planning.recipe import choose_recipe
+
+log = logging.getLogger(__name__)
+
+_SLICE_WISE = ("dra-unet", "u3+gan", "vgg-unet", "unet-original")
+_PAPER_GROWTH = 60.0  # papers work near full resolution, whatever the budget
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str = "auto"
+    preset: str | None = None
+    layers: Sequence[Layer] = ()  # the last one wins
+    fine_tuning: bool = False
+    axes: str | None = None
+
+
+@dataclass
+class Planner:
+    data: Fingerprint
+    effort: Effort
+    machine: Machine
+    request: Request
+    weights_available: Callable[[str], bool]
+    reasons: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        layers = list(self.request.layers)
+        if self.request.preset:
+            layers.insert(0, Layer(paper_config(self.request.model, self.data), "As in the paper."))
+        self.method = "unet" if self.request.model == "auto" else self.request.model
+        self.preprocessing = Choices("preprocessing", Preprocessing, layers, self.reasons)
+        self.network = Choices("network", NetworkSpec, layers, self.reasons)
+        self.training = Choices("training", Training, layers, self.reasons)
+        self.prediction = Choices("prediction", Prediction, layers, self.reasons)
+
+    def plan(self) -> Plan:
+        dims = self.network.choose("spatial_dims", *self._dims())
+        planes = self._planes(dims)
+        preprocessing = self._preprocessing(dims, planes)
+        network, pretrained = self._network_and_step(preprocessing, dims)
+        choose_recipe(
+            self.training, self.data, network, pretrained, self.request.fine_tuning, self.effort.growth
+        )
+        self.prediction.choose(
+            "fit_clean_up",
+            self.data.scheme.kind == "classes" and "clean_up" not in self.prediction.given,
+            "Stray components are removed only if that improves the validation cases.",
+        )
+        sections = {
+            "preprocessing": preprocessing,
+            "network": network,
+            "training": self.training.settle(Training),
+            "prediction": self.prediction.settle(Prediction),
+        }
+        head = {"model": self.request.model, "preset": self.request.preset, "reasons": self.reasons}
+        plan = validated(Plan, head | sections)
+        self._refuse_the_impossible(plan)
+        return plan
+
+    def _dims(self) -> tuple[int, str]:
+        if self.data.dims == 3 and (
+            self.method in (*_SLICE_WISE, "fcn8s") or self.network.given.get("encoder")
+        ):
+            return 2, "This is a 2D method, so it labels a volume slice by slice."
+        if self.method == "vnet":
+            return self.data.dims, "V-Net works on whole volumes, and has a 2D form for pictures."
+        return grid.choose_dims(self.data, self.effort.growth)
+
+    def _planes(self, dims: int) -> dict[Plane, float]:
+        if dims == self.data.dims:
+            return {"axial": 1.0}
+        planes: dict[Plane, float] = {"axial": 1.0}
+        reason = "Slices are labelled as the scanner made them."
+        if self.method == "dra-unet":
+            planes, reason = (
+                {"axial": 0.5, "coronal": 0.5},
+                "Biplane fusion: two planes make different mistakes.",
+            )
+        planes = self.prediction.choose("planes", planes, reason)
+        if set(planes) != {"axial"}:
+            if not (self.data.oriented and self.data.spacing_mm):
+                raise UnetkitError(
+                    "Some volumes state no orientation or spacing, so their axial and coronal planes cannot be "
+                    "found. Train on the original DICOM or NIfTI files, or give --config a plan that holds "
+                    "`prediction: {planes: {axial: 1}}`."
+                )
+            self.prediction.choose(
+                "fit_planes", len(planes) > 1, "Fitted weights never lose to a single plane."
+            )
+            self.training.choose(
+                "planes", tuple(planes), "The one network learns each plane that it will label."
+            )
+        return planes
+
+    def _preprocessing(self, dims: int, planes: dict[Plane, float]) -> Preprocessing:
+        choices = self.preprocessing
+        choices.choose("image_dims", self.data.dims, "As in the files.")
+        choices.choose("normalisation", *grid.choose_normalisation(self.data))
+        neighbours = 0
+        if dims < self.data.dims:
+            wanted = int(self.method == "dra-unet")
+            neighbours = choices.choose("neighbour_slices", wanted, "Slices on each side, as extra channels.")
+        if self.request.axes:
+            choices.choose("axes", self.request.axes, "As given with --axes.")
+        growth = max(self.effort.growth, _PAPER_GROWTH) if self.request.preset else self.effort.growth
+        grid.choose_grid(choices, self.data, growth, dims, keep_slices=not neighbours and len(planes) == 1)
+        settings = choices.settle(Preprocessing)
+        if (settings.image_dims, settings.channels) != (self.data.dims, len(self.data.intensities)):
+            raise UnetkitError(
+                f"The plan is for {settings.image_dims}D images of {settings.channels} channel(s), and these are "
+                f"{self.data.dims}D with {len(self.data.intensities)}. Delete its `preprocessing` section."
+            )
+        return settings
+
+    def _encoder(self) -> tuple[str | None, bool]:
+        """The encoder, and whether it starts from ImageNet weights."""
+        needed = self.method == "vgg-unet" or (self.method == "fcn8s" and self.request.preset)
+        helpful = self.request.model == "auto" and grid.has_large_objects(self.data)
+        encoder = networks.usual_encoder(self.method) if needed or helpful else None
+        if encoder:
+            reason = "Large objects are told by their looks, which ImageNet weights already know."
+        else:
+            reason = (
+                "A small network learns this from scratch in less time than a large encoder takes to run."
+            )
+        encoder = self.network.choose("encoder", encoder, reason)
+        if not encoder or self.request.fine_tuning or self.training.given_value("pretrained") is False:
+            return encoder, False
+        if self.weights_available(encoder):
+            return encoder, self.training.choose(
+                "pretrained", True, "The encoder starts from ImageNet weights."
+            )
+        missing = f"The ImageNet weights of {encoder} are not cached and cannot be downloaded"
+        if needed or "encoder" in self.network.given:
+            raise UnetkitError(f"{missing}. Go online once, or choose a model with no pretrained encoder.")
+        log.warning("%s, so the plan does without them.", missing)
+        return self.network.choose("encoder", None, f"{missing}."), False
+
+    def _targets(self) -> Targets:
+        separation: Separation | None = None
+        if self.data.scheme.kind == "instances":
+            reason = "A second output marks each object's core, from which touching objects are grown apart."
+            separation = self.training.choose("separation", "core", reason)
+        elif self.training.given.get("separation"):
+            raise UnetkitError("training.separation needs instance labels. See --label-kind.")
+        return Targets(self.data.scheme, separation)
+
+    def _network_and_step(self, preprocessing: Preprocessing, dims: int) -> tuple[NetworkSpec, bool]:
+        encoder, pretrained = self._encoder()
+        shape = grid.median_working_shape(self.data, preprocessing)[-dims:]
+        pitch = self.data.extent[-dims:] / shape
+        given_patch = self.training.given_value("patch")
+        if given_patch and len(given_patch) != dims:
+            raise UnetkitError(
+                f"training.patch needs {dims} values for a {dims}D network, not {given_patch}."
+            )
+        # Attention that pools over the whole input needs to see a whole slice.
+        whole = preprocessing.size or (self.method == "dra-unet" and dims < self.data.dims)
+        thickness = self.data.thickness / pitch.min() * (4 if whole else 1)
+        patch = given_patch or sizing.choose_patch(shape, pitch, thickness, self.effort.growth)
+        make = self._maker(preprocessing, dims, encoder, self._strides(patch, pitch, encoder, bool(whole)))
+        size = sizing.fit_step(
+            make, lambda spec: given_patch or sizing.legal_patch(patch, spec), self.effort, self.machine
+        )
+        budget = f"{self.effort.description}, so that a step is neither too costly nor too small."
+        for key, reason in {
+            "widths": f"Sized to {budget}",
+            "strides": "Deep enough to span the patch.",
+        }.items():
+            self.network.choose(
+                key, getattr(size.network, key), "As in the paper." if self.request.preset else reason
+            )
+        self.training.choose("patch", size.patch, "Room for an object and its surroundings.")
+        self.training.choose("batch", size.batch, f"Sized to {budget}")
+        return size.network, pretrained
+
+    def _strides(
+        self, patch: Sequence[int], pitch: np.ndarray, encoder: str | None, whole: bool
+    ) -> sizing.Strides:
+        if given := self.network.given_value("strides"):
+            return given
+        if widths := self.network.given_value("widths"):
+            strides = sizing.choose_strides(patch, pitch, 1, len(widths) - 1)
+            return (*strides, *networks.halvings(len(widths) - 1 - len(strides), len(patch)))
+        if encoder:
+            return networks.halvings(int(np.clip(np.log2(min(patch) / 4), 2, 5)), len(patch))
+        if self.method == "unet-original":  # each level doubles the margin that the network throws away
+            return networks.halvings(3 if self.effort.growth < 16 else 4, len(patch))
+        return sizing.choose_strides(patch, pitch, 5 if whole or len(patch) == 3 else 10, 5)
+
+    def _maker(
+        self, preprocessing: Preprocessing, dims: int, encoder: str | None, strides: sizing.Strides
+    ) -> Callable[[int], NetworkSpec]:
+        targets = self._targets()
+        outputs = targets.out_channels
+        if outputs == 1 and self.request.preset and self.method in TWO_OUTPUTS and not targets.independent:
+            outputs = 2
+        changes: dict[str, Any] = {key: self.network.given_value(key) for key in self.network.given}
+        changes |= {"in_channels": preprocessing.network_channels, "out_channels": outputs}
+        changes |= {"overlapping": targets.independent}
+        if "widths" in changes:
+            changes["strides"] = strides
+        if changes.get("deep_supervision") is False:
+            changes["mean_of_heads"] = False
+        if self.method == "unet3+" and not self.data.has_empty_cases and dims == self.data.dims:
+            reason = "No training image is empty, so there is nothing to classify."
+            changes["classifier"] = self.network.choose("classifier", False, reason)
+        common = (self.method, changes["in_channels"], outputs, dims)
+
+        def make(width: int) -> NetworkSpec:
+            if self.request.preset:
+                spec = networks.paper_spec(*common)
+            else:
+                spec = networks.sized_spec(*common, width, strides, encoder, max_width=10 * width)
+            if changes.get("architecture", spec.architecture) != spec.architecture:
+                raise UnetkitError(
+                    f"The network is a {changes['architecture']}, but the model is {self.request.model}. "
+                    "Name the matching model, or delete the plan's `network` section."
+                )
+            return spec.replace(**changes)
+
+        return make
+
+    def _refuse_the_impossible(self, plan: Plan) -> None:
+        network, training = plan.network, plan.training
+        if any(side <= 2 * margin for side, margin in zip(training.patch, network.margin, strict=True)):
+            raise UnetkitError(
+                f"This network loses {network.margin} pixels a side. Choose a larger training.patch."
+            )
+        if network.norm == "batch" and training.batch * sizing.deepest_voxels(network, training.patch) < 2:
+            raise UnetkitError(
+                "Batch norm needs more than one value. Choose a larger training.patch or batch."
+            )
+        needed = step_bytes(cost(network, training.patch), training.batch, self.machine)
+        if needed > self.machine.memory_bytes:
+            raise UnetkitError(
+                f"{plan.model} with a batch of {training.batch} × {'×'.join(map(str, training.patch))} needs about "
+                f"{needed / 2**30:.1f} GiB, and this machine has {self.machine.memory_bytes / 2**30:.1f}. "
+                "Leave out --preset, or give --config a plan with a smaller training.patch or batch."
+            )

@@ -1,0 +1,88 @@
+"""Choosing the patch, the network's depth and width, and the batch, so that a step costs what it should."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from unetkit.networks.cost import Cost, cost
+from unetkit.networks.spec import NetworkSpec
+from unetkit.planning.effort import Effort, step_bytes, step_seconds
+from unetkit.planning.machine import Machine
+
+Strides = tuple[tuple[int, ...], ...]
+
+_BASE_PATCH_VOXELS = {2: 96**2, 3: 48**3}
+_MOST_PATCH_VOXELS = {2: 768**2, 3: 160**3}
+_LEAST_BATCH = {2: 4, 3: 2}
+_MOST_BATCH = {2: 32, 3: 8}
+_WIDTHS = (32, 16, 8)  # oneDNN and tensor cores work in blocks of such sizes
+_MEMORY_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Size:
+    network: NetworkSpec
+    patch: tuple[int, ...]
+    batch: int
+    cost: Cost
+
+
+def choose_patch(
+    shape: np.ndarray, pitch: np.ndarray, thickness_voxels: float, growth: float
+) -> tuple[int, ...]:
+    """As near a cube in mm as the image allows, and wide enough to hold an object with its surroundings."""
+    dims = len(shape)
+    context = (16 * thickness_voxels) ** dims
+    voxels = min(max(_BASE_PATCH_VOXELS[dims] * max(growth, 1) ** 0.3, context), _MOST_PATCH_VOXELS[dims])
+    patch = shape.astype(float)
+    while patch.prod() > voxels:
+        patch[np.argmax(patch * pitch)] *= 0.97
+    return tuple(round(side) for side in patch)
+
+
+def choose_strides(patch: Sequence[int], pitch: np.ndarray, smallest_side: float, most: int) -> Strides:
+    """Halve the finer axes first, until the deepest map would be smaller than `smallest_side`."""
+    size, pitch, strides = np.array(patch, float), pitch.copy(), []
+    while len(strides) < most:
+        roomy = size >= 2 * min(smallest_side, 4)
+        if not roomy.any() or size.max() < 2 * smallest_side:
+            break
+        step = 1 + (roomy & (pitch < 2 * pitch[roomy].min()))
+        size, pitch = size / step, pitch * step
+        strides.append(tuple(step.tolist()))
+    return tuple(strides) or ((2,) * len(patch),)
+
+
+def legal_patch(patch: Sequence[int], network: NetworkSpec) -> tuple[int, ...]:
+    """The legal input whose labelled part is nearest to `patch`."""
+    sides = zip(patch, network.stride, network.margin, strict=True)
+    return network.valid_input([side - stride // 2 + 2 * margin + 1 for side, stride, margin in sides])
+
+
+def fit_step(
+    make: Callable[[int], NetworkSpec],
+    patch_for: Callable[[NetworkSpec], tuple[int, ...]],
+    effort: Effort,
+    machine: Machine,
+) -> Size:
+    """The widest network that the budget can train, with the batch that fills a step."""
+    for width in _WIDTHS[0 if effort.growth >= 16 else 1 :]:
+        network = make(width)
+        patch = patch_for(network)
+        found, least = cost(network, patch), _LEAST_BATCH[network.spatial_dims]
+        if step_seconds(found, least) <= 3 * effort.step_seconds:
+            break
+    spare = effort.step_seconds - step_seconds(found, 0)
+    batch = round(spare / (step_seconds(found, 1) - step_seconds(found, 0)))
+    batch = min(max(batch, least), _MOST_BATCH[network.spatial_dims])
+    while batch > 2 and step_bytes(found, batch, machine) > _MEMORY_SHARE * machine.memory_bytes:
+        batch -= 1
+    return Size(network, patch, batch, found)
+
+
+def deepest_voxels(network: NetworkSpec, patch: Sequence[int]) -> int:
+    return prod(
+        side // stride for side, stride in zip(network.valid_input(patch), network.stride, strict=True)
+    )

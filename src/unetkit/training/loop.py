@@ -1,0 +1,154 @@
+"""The one training loop."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from unetkit.data.sampling import Sampler
+from unetkit.errors import UnetkitError
+from unetkit.inference.torch_runtime import weights_of
+from unetkit.progress import Update
+from unetkit.training.pace import Pace
+from unetkit.training.recipes import Supervised
+from unetkit.training.state import Checkpoint, LogRow
+
+CHECKPOINT_SECONDS = 25.0
+_LOG_ROWS = 128
+_VALIDATIONS = 8  # divides _LOG_ROWS
+_STEPS_PER_VALIDATION_BATCH = 250
+_MOST_VALIDATION_BATCHES = 50
+
+
+@dataclass
+class Loop:
+    """Trains one fold."""
+
+    recipe: Supervised
+    sampler: Sampler
+    validation: Sampler | None
+    pace: Pace
+    checkpoint: Checkpoint
+    seed: int
+    save: Callable[[], None]
+    reserve: Callable[[float], float]  # from the seconds that predicting one voxel takes
+
+    def __post_init__(self) -> None:
+        self._losses: list[torch.Tensor] = []
+        self._validation_batches = 0
+        self._status = ""
+
+    def run(self, stop: threading.Event, show: Update) -> None:
+        position, clock = self.pace.position, self.pace.clock
+        saved = clock.spent
+        while position.progress < 1:
+            before, began = position.progress, clock.spent
+            self._step()
+            if _crossed(before, position.progress, _LOG_ROWS):
+                self._log(validate=_crossed(before, position.progress, _VALIDATIONS))
+            show((self.pace.fold + position.progress) / self.pace.folds, self._status)
+            # One more step like the last must still end in time.
+            due = 2 * clock.spent - began - saved > CHECKPOINT_SECONDS
+            if stop.is_set() or (due and position.progress < 1):
+                self._check_finite()
+                saved = clock.spent
+                self.save()
+            if stop.is_set():
+                raise KeyboardInterrupt
+        self._check_finite()
+
+    def _step(self) -> None:
+        # Seeded by its number, a step needs no generator state to be the same after a resume.
+        rng = np.random.default_rng([self.seed, self.pace.fold, self.pace.position.step])
+        seed_torch(int(rng.integers(2**62)), self.recipe.machine.device)
+        self.recipe.schedule(self.pace.position.progress)
+        self._losses.append(self.recipe.step(self.sampler.draw(rng)))
+        self.pace.advance()
+        self.checkpoint.state.steps += 1
+
+    def _log(self, validate: bool) -> None:
+        state = self.checkpoint.state
+        loss = float(torch.stack(self._losses).mean())  # the host waits for the device here, not each step
+        if not math.isfinite(loss):
+            raise self._diverged()
+        self._losses.clear()
+        dice = self._validate(self.validation) if validate and self.validation else None
+        seconds = round(self.pace.clock.spent, 2)
+        state.log.append(
+            LogRow(fold=self.pace.fold, step=state.steps, seconds=seconds, loss=loss, validation_dice=dice)
+        )
+        known = [row.validation_dice for row in state.log if row.validation_dice is not None]
+        self._status = f"loss {loss:.3f}" + (f", Dice {known[-1]:.3f}" if known else "")
+
+    def _validate(self, sampler: Sampler) -> float | None:
+        """Dice on the same patches each time; whole cases are scored once, at the end."""
+        position = self.pace.position
+        if not self._validation_batches:
+            steps = self.pace.steps or position.step / position.progress
+            least = 8 if self.recipe.settings.keep == "best" else 2
+            self._validation_batches = int(
+                np.clip(steps / _STEPS_PER_VALIDATION_BATCH, least, _MOST_VALIDATION_BATCHES)
+            )
+        rng, overlaps, fastest = np.random.default_rng(self.seed), [], math.inf
+        for _ in range(self._validation_batches):
+            batch, began = sampler.draw(rng), time.perf_counter()
+            overlaps.append(self.recipe.overlap(batch).cpu().numpy())
+            fastest = min(fastest, (time.perf_counter() - began) / batch.valid[:, 0].numel())
+        self.pace.reserve_seconds = self.reserve(fastest)
+        shared, sizes = np.sum(overlaps, axis=0)[:, : len(sampler.store.targets.scheme.names)]
+        if not sizes.any():
+            return None
+        dice = float(np.mean(shared[sizes > 0] / sizes[sizes > 0]))
+        if self.recipe.settings.keep == "best" and dice >= position.best_dice:
+            position.best_dice, self.checkpoint.best = dice, weights_of(self.recipe.network.state_dict())
+        return dice
+
+    def _check_finite(self) -> None:
+        sums = [
+            tensor.sum() for tensor in self.recipe.modules.state_dict().values() if tensor.is_floating_point()
+        ]
+        if not torch.stack([*sums, *self._losses]).isfinite().all():
+            raise self._diverged()
+
+    def _diverged(self) -> UnetkitError:
+        return UnetkitError(
+            f"The loss was no longer finite by step {self.checkpoint.state.steps}, most likely because the "
+            "learning rate is too high. The run keeps its last good checkpoint and model, if it had one. "
+            "Lower the rates under training.optimiser in its plan.yaml, and train again with --config."
+        )
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """torch.manual_seed would queue a call for every kind of device that is not in use."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """The first Ctrl-C or SIGTERM lets the step finish and be saved. A second one stops at once."""
+    stop = threading.Event()
+
+    def request(number: int, frame: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, request) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _crossed(before: float, after: float, parts: int) -> bool:
+    return int(after * parts) > int(before * parts)

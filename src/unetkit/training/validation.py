@@ -1,0 +1,171 @@
+"""Scoring a trained model on whole held-out cases, and the choices that are made there."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unetkit.analysis.scores import CaseScore, Scores, score_case
+from unetkit.data.cases import CaseInfo
+from unetkit.data.labels import Annotation
+from unetkit.data.preprocess import Plane
+from unetkit.data.shelf import Shelf
+from unetkit.data.store import Store
+from unetkit.data.survey import Survey
+from unetkit.data.threads import in_threads
+from unetkit.inference import postprocess
+from unetkit.inference.model import Model
+from unetkit.inference.predictor import fuse
+from unetkit.inference.tiling import windows
+from unetkit.io import Image
+from unetkit.networks.cost import cost
+from unetkit.planning.plan import CleanUp, Plan, Prediction, levels
+from unetkit.progress import track
+
+_PLANE_WEIGHT_STEPS = 4
+_MOST_VOXELS_FOR_COMPONENTS = 8_000_000
+# Seconds on the reference machine, beside the network's.
+_FIXED_SECONDS, _CASE_SECONDS, _VOXEL_SECONDS = 0.9, 0.02, 2e-8
+
+
+@dataclass
+class Validation:
+    """Each member of `model` is scored on the cases that it never saw."""
+
+    model: Model
+    held_out: Sequence[Sequence[CaseInfo]]
+    survey: Survey
+    shelf: Shelf
+    device: str
+    predict_seconds: float = 0.0  # of the network, for one case
+    _planes: dict[str, dict[Plane, np.ndarray | Path]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.prediction = self.model.card.prediction
+        self.cases = [case for cases in self.held_out for case in cases]
+        for case, planes, seconds in track(self._predict(), "Validating", len(self.cases)):
+            self._planes[case.name] = planes
+            self.predict_seconds += seconds / len(self.cases)
+
+    def fit(self, clean_ups: Sequence[CleanUp]) -> dict[str, list[dict[str, Any]]]:
+        """Settle `prediction`. Returns the tables of what was tried."""
+        tables = {}
+        if self.prediction.fit_planes:
+            options = [{"planes": weights} for weights in _plane_weights(self.prediction.planes)]
+            tables["Plane weights"] = self._keep_best(options)
+        if self.prediction.fit_clean_up and clean_ups:
+            tables["Clean-up"] = self._keep_best([{"clean_up": each} for each in (CleanUp(), *clean_ups)])
+        return tables
+
+    def scores(self, detail: bool = True, prediction: Prediction | None = None) -> Scores:
+        def score(case: CaseInfo) -> CaseScore:
+            image, predicted, truth = self.labelled(case, prediction)
+            scheme = self.survey.scheme
+            return score_case(
+                case.name, predicted, truth, scheme, image.spacing, group=case.group, detail=detail
+            )
+
+        return Scores(in_threads(score, self.cases, "Scoring"))
+
+    def labelled(
+        self, case: CaseInfo, prediction: Prediction | None = None
+    ) -> tuple[Image, Annotation, Annotation]:
+        """The image, its predicted labels and its true ones."""
+        prediction, targets = prediction or self.prediction, self.model.card.targets
+        image, truth = self.survey.load(case)
+        planes = {plane: Shelf.get(stored) for plane, stored in self._planes[case.name].items()}
+        scores = postprocess.clean(fuse(planes, prediction.planes), targets, prediction.clean_up)
+        return image, postprocess.annotate(scores, image, targets), truth
+
+    def level_rows(self) -> list[dict[str, Any]]:
+        """What each sub-network of a UNet++ scores and costs."""
+        card, rows = self.model.card, []
+        for level in levels(card.network):
+            pruned = self.model.with_prediction(self.prediction.model_copy(update={"level": level}))
+            run = Validation(pruned, self.held_out, self.survey, self.shelf, self.device)
+            parameters = cost(self.model.network.at_level(level).spec, card.patch).parameters
+            dice = run.scores(detail=False).mean["dice"]
+            rows.append(
+                {
+                    "level": level,
+                    "dice": dice,
+                    "parameters": parameters,
+                    "predict_seconds": run.predict_seconds,
+                }
+            )
+        return rows
+
+    def _predict(self) -> Iterator[tuple[CaseInfo, dict[Plane, np.ndarray | Path], float]]:
+        for weights, cases in zip(self.model.members, self.held_out, strict=True):
+            predictor = Model(self.model.card, [weights]).predictor(device=self.device)
+            for case in cases:
+                image, began = self.survey.load(case)[0], time.perf_counter()
+                planes = {plane: predictor.plane_scores(image, plane) for plane in self.prediction.planes}
+                seconds = time.perf_counter() - began
+                yield case, {plane: self.shelf.put(scores) for plane, scores in planes.items()}, seconds
+
+    def _keep_best(self, options: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The first option stays unless another is better."""
+        candidates = [self.prediction.model_copy(update=option) for option in options]
+        dices = [self.scores(False, candidate).mean["dice"] or 0.0 for candidate in candidates]
+        best = int(np.argmax(dices))
+        self.prediction = candidates[best]
+        return [
+            {**dict(next(iter(option.values()))), "dice": dice, "chosen": index == best}
+            for index, (option, dice) in enumerate(zip(options, dices, strict=True))
+        ]
+
+
+def _plane_weights(planned: dict[Plane, float]) -> list[dict[Plane, float]]:
+    """The planned weights, then a grid that holds each plane alone."""
+    shares = product(range(_PLANE_WEIGHT_STEPS, -1, -1), repeat=len(planned))
+    grid = [
+        dict(zip(planned, [part / _PLANE_WEIGHT_STEPS for part in parts], strict=True))
+        for parts in shares
+        if sum(parts) == _PLANE_WEIGHT_STEPS
+    ]
+    return [planned, *(weights for weights in grid if weights != planned)]
+
+
+def safe_clean_ups(store: Store, cases: Sequence[CaseInfo]) -> list[CleanUp]:
+    """Those that would leave the true masks alone. A few validation cases cannot vouch for that."""
+    sizes, voxels = [], 0
+    for sample in store.samples(cases):
+        shares = sample.planes[store.preprocessing.channels :][: store.targets.planes].astype(np.float32)
+        found = postprocess.components(shares, store.targets)[1]
+        sizes += [found] if found.size else []
+        voxels += shares[0].size
+        if voxels > _MOST_VOXELS_FOR_COMPONENTS and len(sizes) >= 8:
+            break
+    if not sizes:
+        return []
+    if np.mean([found.max() >= 0.98 * found.sum() for found in sizes]) >= 0.95:
+        return [CleanUp(largest_component=True)]
+    min_voxels = int(np.percentile(np.concatenate(sizes), 10) / 4)
+    return [CleanUp(min_voxels=min_voxels)] if min_voxels > 1 else []
+
+
+def expected_seconds(plan: Plan, cases: Sequence[CaseInfo], blended: bool, voxel_seconds: float) -> float:
+    """What validation and the report will take, given the network's time for one voxel."""
+    prediction, dims = plan.prediction, plan.network.spatial_dims
+    grids = [
+        plan.preprocessing.working_shape(c.shape, c.spacing, plane)
+        for c in cases
+        for plane in prediction.planes
+    ]
+    voxels = sum(map(prod, grids))
+    if blended or prediction.window_step:
+        patch = plan.training.patch
+        counts = [len(list(windows(grid[-dims:], patch, prediction.window_step))) for grid in grids]
+        voxels = sum(
+            prod(grid[:-dims]) * count * prod(patch) for grid, count in zip(grids, counts, strict=True)
+        )
+    passes = 3 + prediction.fit_clean_up + len(levels(plan.network))
+    passes += len(_plane_weights(prediction.planes)) * prediction.fit_planes
+    scoring = passes * _VOXEL_SECONDS * sum(prod(case.shape) for case in cases) + _CASE_SECONDS * len(cases)
+    return _FIXED_SECONDS + scoring + voxels * voxel_seconds * (1 + 0.5 * len(levels(plan.network)))
