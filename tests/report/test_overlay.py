@@ -4,6 +4,8 @@ import numpy as np
 import PIL.Image
 import pytest
 from nibabel.orientations import apply_orientation, inv_ornt_aff
+from scipy.spatial.distance import pdist
+from skimage.color import rgb2lab
 
 from unetkit.data.labels import IGNORE, Annotation
 from unetkit.io import Image
@@ -53,3 +55,23 @@ def test_an_image_without_contrast_is_shown_flat(value):
 
 def test_a_summary_keeps_text_as_text():
     assert "&lt;b&gt;x" in summary_html([("classes", "<b>x")])
+
+
+def test_the_slices_shown_cut_a_small_missed_class():
+    predicted = np.zeros((30, 30, 30), np.uint8)
+    predicted[2:28, 2:28, 2:28] = 1
+    truth = predicted.copy()
+    truth[2:5], truth[20, 9, 25] = 0, 2
+    truth[2:5, 4:26, 4:26] = 1
+    shown = preview("a", None, Annotation(predicted), Annotation(truth), Image(truth, "zyx"))
+    assert all(palette.WRONG_CLASS in panel for panel in np.array_split(decoded(shown.overlay), 3, axis=1))
+
+
+@pytest.mark.parametrize(
+    "vision",  # linear approximations of protanopia and deuteranopia, on linear RGB
+    [[[0.11, 0.89, 0], [0.11, 0.89, 0], [0, 0, 1]], [[0.29, 0.71, 0], [0.29, 0.71, 0], [-0.02, 0.02, 1]]],
+)
+def test_outcomes_stay_apart_without_red_or_green_cones(vision):
+    rgb = np.frombuffer(palette.RGBA, np.uint8).reshape(-1, 4)[palette.HIT : palette.WRONG_CLASS + 1, :3]
+    seen = np.clip((rgb / 255) ** 2.2 @ np.transpose(vision), 0, 1) ** (1 / 2.2)
+    assert pdist(rgb2lab(seen)).min() > 30

@@ -14,9 +14,10 @@ from unetkit.analysis.units import Units, units_of
 from unetkit.data.labels import IGNORE, Annotation, connected_objects
 from unetkit.metrics.centreline import centreline_dice, is_thin
 from unetkit.metrics.objects import detect_lesions, lesion_scores, match_objects, object_scores
-from unetkit.metrics.overlap import bounding_box, confusion, overlap_scores, ratio
+from unetkit.metrics.overlap import confusion, overlap_scores, ratio
 from unetkit.metrics.ranking import rank
 from unetkit.metrics.surface import surface_scores
+from unetkit.metrics.voxels import bounding_box
 
 DEFAULT_TOLERANCE = 2.0
 MICROSCOPY_SPACING_MM = 0.05

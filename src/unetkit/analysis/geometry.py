@@ -45,7 +45,7 @@ def relative_thickness(grid: Image, indices: np.ndarray) -> np.ndarray:
     if origins is None:
         return np.ones(len(indices))
     along = origins @ (origins[-1] - origins[0])
-    return (np.gradient(along) / np.diff(along).mean())[indices[:, grid.axes.index("z")]]
+    return (np.gradient(along) / np.diff(along).mean())[indices[:, grid.axes.index("z")].astype(int)]
 
 
 def positions(grid: Image, indices: np.ndarray) -> np.ndarray:

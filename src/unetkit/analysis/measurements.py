@@ -15,7 +15,8 @@ from unetkit.analysis.units import units_of
 from unetkit.data.labels import IGNORE, Annotation
 from unetkit.io import Image
 from unetkit.metrics.objects import components
-from unetkit.metrics.overlap import bounding_box, ratio
+from unetkit.metrics.overlap import ratio
+from unetkit.metrics.voxels import bounding_box, indices_of, neighbours
 
 POINTS_WORTH_A_HULL = 300
 Row = dict[str, Any]
@@ -43,7 +44,11 @@ def measure_case(
 ) -> Measurements:
     """Objects are the instances, or else each class's connected parts, of at least `min_size` pixels."""
     result = Measurements()
-    for class_name, objects in zip(scheme.names, _objects(annotation, scheme, min_size), strict=True):
+    for index, class_name in enumerate(scheme.names):
+        if scheme.kind == "overlapping":
+            objects = _Objects(annotation.classes[..., index], 1, None, min_size)
+        else:
+            objects = _Objects(annotation.classes, index + 1, annotation.instances, min_size)
         each, whole = _measure(objects, grid, image)
         head = {"case": name, "class": class_name}
         result.classes.extend(head | row for row in _rows(whole))
@@ -51,56 +56,47 @@ def measure_case(
     return result
 
 
-@dataclass(frozen=True)
 class _Objects:
-    """The voxels of a class as flat lists, so that the cost does not grow as objects × pixels."""
+    """The objects of one class as runs along the last axis, so that the cost is never objects × pixels."""
 
-    labels: np.ndarray
-    """Each object's number in the mask."""
-    owner: np.ndarray
-    """For each voxel, its object's place in `labels`."""
-    indices: np.ndarray
-    """(voxels, axes)."""
-    corner: np.ndarray
-    """Whether a voxel ends a run along every axis; only such can lie on the convex hull."""
-    cut: np.ndarray
-    """Whether a voxel lies at the edge of the image or of its annotated part."""
+    def __init__(self, classes: np.ndarray, label: int, instances: np.ndarray | None, min_size: int) -> None:
+        mask = classes == label
+        self.box = bounding_box(mask, margin=1)
+        self.mask = mask = np.ascontiguousarray(mask[self.box])
+        labels = components(mask)[0] if instances is None else instances[self.box] * mask
+        if min_size > 1:
+            mask &= (np.bincount(labels[mask], minlength=1) >= min_size)[labels]
 
-    def sums(self, weights: np.ndarray) -> np.ndarray:
-        return np.bincount(self.owner, weights, len(self.labels))
-
-
-def _objects(annotation: Annotation, scheme: Classes, min_size: int) -> Iterator[_Objects]:
-    for index in range(len(scheme.names)):
-        overlapping = scheme.kind == "overlapping"
-        classes = annotation.classes[..., index] if overlapping else annotation.classes
-        mask = classes == (1 if overlapping else index + 1)
-        box = bounding_box(mask, margin=1)
-        mask = np.ascontiguousarray(mask[box])
-        labels = components(mask)[0] if annotation.instances is None else annotation.instances[box] * mask
-        sizes = np.bincount(labels[mask], minlength=1)
-        (kept,) = np.nonzero(sizes >= max(min_size, 1))
-        mask &= (sizes >= min_size)[labels]
-
-        padded, unseen = np.pad(labels, 1), np.pad(classes[box] == IGNORE, 1, constant_values=True)
+        # Only a voxel that ends a run along every axis can lie on the convex hull.
         corner, cut = mask.copy(), np.zeros_like(mask)
+        padded, unseen = np.pad(labels, 1), np.pad(classes[self.box] == IGNORE, 1, constant_values=True)
         for axis in range(mask.ndim):
-            before, after = (
-                tuple(side if each == axis else slice(1, -1) for each in range(mask.ndim))
-                for side in (slice(None, -2), slice(2, None))
-            )
-            corner &= (padded[before] != labels) | (padded[after] != labels)
+            before, after = neighbours(axis, mask.ndim)
+            first, last = mask & (padded[before] != labels), mask & (padded[after] != labels)
+            corner &= first | last
             cut |= unseen[before] | unseen[after]
-        indices = np.argwhere(mask) + [side.start for side in box]
-        yield _Objects(kept, np.searchsorted(kept, labels[mask]), indices, corner[mask], cut[mask])
+
+        origin = np.array([side.start for side in self.box], dtype=float)
+        self.labels, self.run_owners = np.unique(labels[first], return_inverse=True)
+        self.run_lengths = np.flatnonzero(last) - np.flatnonzero(first) + 1
+        self.run_middles = origin + (indices_of(first) + indices_of(last)) / 2
+        self.corners = origin + indices_of(corner)
+        self.corner_owners = np.searchsorted(self.labels, labels[corner])
+        self.cut = np.isin(self.labels, labels[cut])
+
+    def sums(self, of_runs: np.ndarray) -> np.ndarray:
+        return np.bincount(self.run_owners, of_runs, len(self.labels))
+
+    def run_sums(self, of_voxels: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(of_voxels, np.cumsum(self.run_lengths) - self.run_lengths, dtype=float)
 
 
 def _measure(objects: _Objects, grid: Image, image: Image | None) -> tuple[Row, Row]:
     """Columns for each object, and for the class as a whole."""
     units = units_of(geometry.upright_spacing(grid), grid.spatial_dims)
     size, diameter = f"{units.extent}_{units.size}", f"diameter_{units.length}"
-    weights = geometry.relative_thickness(grid, objects.indices)
-    amounts, cut = objects.sums(weights), objects.sums(objects.cut) > 0
+    thickness = geometry.relative_thickness(grid, objects.run_middles)
+    amounts, cut = objects.sums(objects.run_lengths * thickness), objects.cut
     diameters = _longest_diameters(objects, grid)
     unit_ball = math.pi / 4 if grid.spatial_dims == 2 else math.pi / 6
     each = {
@@ -118,31 +114,34 @@ def _measure(objects: _Objects, grid: Image, image: Image | None) -> tuple[Row, 
         f"mean_uncut_{size}": ratio(each[size][~cut].sum(), (~cut).sum()),
         f"largest_{diameter}": diameters.max() if len(cut) else np.nan,
     }
-    for column, values in _voxel_values(objects.indices, grid, image):
-        known = np.isfinite(values)
-        sums, totals = objects.sums(np.where(known, values, 0) * weights), objects.sums(known * weights)
-        each[column], whole[column] = ratio(sums, totals), ratio(sums.sum(), totals.sum())
+    for column, run_sums, run_counts in _averaged(objects, grid, image):
+        sums, counts = objects.sums(run_sums * thickness), objects.sums(run_counts * thickness)
+        each[column], whole[column] = ratio(sums, counts), ratio(sums.sum(), counts.sum())
     return each, whole
 
 
-def _voxel_values(indices: np.ndarray, grid: Image, image: Image | None) -> Iterator[tuple[str, np.ndarray]]:
-    """What is averaged over each object."""
+def _averaged(
+    objects: _Objects, grid: Image, image: Image | None
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each column that is a mean over voxels, with every run's sum and count."""
+    middles, lengths = objects.run_middles, objects.run_lengths
     for axis in sorted(grid.spatial_axes):
-        yield f"centroid_{axis}_px", indices[:, grid.axes.index(axis)]
+        yield f"centroid_{axis}_px", middles[:, grid.axes.index(axis)] * lengths, lengths
     if grid.spacing is not None:
-        for axis, values in zip("xyz", geometry.positions(grid, indices).T, strict=False):
-            yield f"centroid_{axis}_mm", values
+        for axis, values in zip("xyz", geometry.positions(grid, middles).T, strict=False):
+            yield f"centroid_{axis}_mm", values * lengths, lengths
     if image is not None:
-        channels = image.array[tuple(indices.T)].reshape(len(indices), image.channels)
+        channels = image.array[objects.box][objects.mask].reshape(-1, image.channels)
         for channel, values in enumerate(channels.T, start=1):
-            yield "mean_intensity" + f"_{channel}" * (image.channels > 1), values
+            column, known = "mean_intensity" + f"_{channel}" * (image.channels > 1), np.isfinite(values)
+            yield column, objects.run_sums(np.where(known, values, 0)), objects.run_sums(known)
 
 
 def _longest_diameters(objects: _Objects, grid: Image) -> np.ndarray:
     """Measured between the middles of outer faces, so that a row of n pixels is n long."""
-    dims, owner = grid.spatial_dims, objects.owner[objects.corner]
+    dims, owner = grid.spatial_dims, objects.corner_owners
     faces = np.vstack([np.eye(dims), -np.eye(dims)]) / 2
-    corners = objects.indices[objects.corner][np.argsort(owner)]
+    corners = objects.corners[np.argsort(owner)]
     indices = (corners[:, None] + faces).reshape(-1, dims)
     points = geometry.positions(grid, indices)
     ends = len(faces) * np.cumsum(np.r_[0, np.bincount(owner)])

@@ -29,15 +29,3 @@ def overlap_scores(counts: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         "precision": ratio(tp, tp + fp),
         "accuracy": ratio(tp + tn, tp + fp + fn + tn),
     }
-
-
-def bounding_box(mask: np.ndarray, margin: int = 0) -> tuple[slice, ...]:
-    """The box around a boolean mask; an empty box for an empty mask."""
-    box: list[slice] = []
-    for axis in range(mask.ndim):
-        others = tuple(other for other in range(mask.ndim) if other != axis)
-        (filled,) = np.nonzero(mask[tuple(box)].any(axis=others))
-        if not filled.size:
-            return (slice(0, 0),) * mask.ndim
-        box.append(slice(max(int(filled[0]) - margin, 0), int(filled[-1]) + 1 + margin))
-    return tuple(box)

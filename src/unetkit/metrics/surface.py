@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unetkit.metrics.overlap import bounding_box
+from unetkit.metrics.voxels import bounding_box, indices_of, neighbours
 
 # A tree search costs about as much for a point as a distance transform does for this many voxels.
 VOXELS_PER_SEARCH = 16
@@ -25,8 +25,8 @@ def surface(mask: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
     solid = np.pad(mask if ignored is None else mask | ignored, 1)
     inner = mask.copy()
     for axis in range(mask.ndim):
-        for neighbour in (slice(None, -2), slice(2, None)):
-            inner &= solid[tuple(neighbour if each == axis else slice(1, -1) for each in range(mask.ndim))]
+        for neighbour in neighbours(axis, mask.ndim):
+            inner &= solid[neighbour]
     return mask ^ inner
 
 
@@ -65,13 +65,8 @@ def _distances(source: np.ndarray, target: np.ndarray, spacing: np.ndarray) -> n
     apart = source & ~target
     if np.count_nonzero(apart) * VOXELS_PER_SEARCH > source.size:
         nearest = ndimage.distance_transform_edt(~target, spacing, False, return_indices=True)
-        distances = np.linalg.norm((nearest[:, apart].T - _points(apart)) * spacing, axis=1)
+        distances = np.linalg.norm((nearest[:, apart].T - indices_of(apart)) * spacing, axis=1)
     else:
-        tree = spatial.KDTree(_points(target) * spacing, leafsize=32, balanced_tree=False)
-        distances, _ = tree.query(_points(apart) * spacing)
+        tree = spatial.KDTree(indices_of(target) * spacing, leafsize=32, balanced_tree=False)
+        distances, _ = tree.query(indices_of(apart) * spacing)
     return np.concatenate([distances, np.zeros(np.count_nonzero(source) - len(distances))])
-
-
-def _points(mask: np.ndarray) -> np.ndarray:
-    """As `np.argwhere`, which is several times slower on large sparse masks."""
-    return np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape))

@@ -58,7 +58,7 @@ def write_training_report(
         charts=plots + (charts.score_charts(scores) if scores else []),
         tables={title: wording.table_of(rows) for title, rows in (tables or {}).items() if rows},
         plan=plan_rows,
-        methods={"": methods},
+        methods={"": methods} | ({"Scoring": wording.scoring_methods(scores)} if scores else {}),
         **(_score_sections(scores, previews) if scores else {"cards": [Card(each, "") for each in previews]}),
     )
 
@@ -88,13 +88,15 @@ def write_comparison_report(
         [Cell(case.name), *(cell(each[case.name]) for each in dice.values())]
         for case in best.scores.worst_first()
     ]
-    costs = {entry.name: [(entry.predict_seconds, entry.scores.mean["dice"])] for entry in comparison.entries}
+    costs = {
+        entry.name: [(entry.predict_seconds, entry.scores.mean["dice"] or 0)] for entry in comparison.entries
+    }
     _write(
         path,
         title="Model comparison",
         subtitle=f"{counted(len(dice), 'model')} on the same {counted(len(rows), 'case')}",
         headlines=[(f"Dice of {best.name}, the highest", cell(best.scores.estimates["dice"]))],
-        tables={"Models": wording.table_of(comparison.rows())},
+        models=wording.table_of(comparison.rows()),
         notes=[
             *wording.score_notes(best.scores),
             f"The difference is paired: a model's Dice less that of {best.name}. Where its interval holds 0, "
@@ -104,7 +106,7 @@ def write_comparison_report(
             charts.chart("Validation Dice", "Time (s)", "Dice", curves),
             charts.chart(
                 "Dice and speed", "Prediction time (s)", "Dice", costs, {name: [name] for name in costs}
-            ),  # type: ignore[arg-type]
+            ),
         ],
         cases=Table(["Case", *dice], rows),
         cards=_scored_cards(best.scores, previews),

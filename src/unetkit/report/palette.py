@@ -3,8 +3,9 @@
 import numpy as np
 
 from unetkit.data.labels import IGNORE, Annotation
+from unetkit.metrics.voxels import neighbours
 
-HIT, MISS, FALSE_ALARM, WRONG_CLASS, UNSCORED, BORDER, FIRST_CLASS = range(1, 8)
+HIT, MISS, FALSE_ALARM, WRONG_CLASS, UNSCORED, BORDER, SEAM, FIRST_CLASS = range(1, 9)
 MEANINGS = {
     HIT: ("hit", "#4d9fff"),
     MISS: ("miss", "#ffe119"),
@@ -12,6 +13,7 @@ MEANINGS = {
     WRONG_CLASS: ("wrong class", "#ffffff"),
     UNSCORED: ("not annotated", "#555555"),
     BORDER: ("predicted objects touch", "#ffffff"),
+    SEAM: ("true classes meet", "#0a2a6b"),
 }
 CLASS_COLOURS = ("#56b4e9", "#f0e442", "#d55e00", "#009e73", "#cc79a7", "#0072b2", "#e69f00")
 RGBA = bytes(4) + b"".join(
@@ -40,6 +42,7 @@ def _compared(predicted: Annotation, truth: Annotation) -> np.ndarray:
     miss, false_alarm = ((wrong & (labels != 0)).any(axis=-1) for labels in (theirs, ours))
     layers = {
         HIT: (scored & (theirs != 0)).any(axis=-1),
+        SEAM: _touching((theirs * scored).sum(axis=-1)),
         MISS: miss,
         FALSE_ALARM: false_alarm,
         WRONG_CLASS: miss & false_alarm,
@@ -64,7 +67,8 @@ def _painted(annotation: Annotation) -> np.ndarray:
     return np.where(unscored, UNSCORED, colours * (labels != 0)).astype(np.uint8)
 
 
-def _touching(instances: np.ndarray) -> np.ndarray:
-    padded = np.pad(instances, 1)
-    neighbours = np.stack([padded[2:, 1:-1], padded[:-2, 1:-1], padded[1:-1, 2:], padded[1:-1, :-2]])
-    return ((neighbours != instances) & (neighbours != 0)).any(axis=0) & (instances != 0)
+def _touching(labels: np.ndarray) -> np.ndarray:
+    """Where one label other than the background meets another."""
+    padded = np.pad(labels, 1)
+    others = np.stack([padded[side] for axis in range(2) for side in neighbours(axis, 2)])
+    return ((others != labels) & (others != 0)).any(axis=0) & (labels != 0)

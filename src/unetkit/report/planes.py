@@ -1,17 +1,19 @@
 """Which slices of a case to show, at what size and in what grey window."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from unetkit.data.labels import IGNORE, Annotation
 from unetkit.io import Image, canonical_spacing, to_canonical
+from unetkit.metrics.voxels import bounding_box
 
 PICTURE_SIDE_PX = (384, 768)
 VOLUME_SIDE_PX = 384
 SOFT_TISSUE_HU = (-160, 240)
 AIR_HU = -900
+MOST_WEIGHED_CLASSES = 8
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,24 @@ def to_rgb(panels: Sequence[np.ndarray], image: Image) -> list[np.ndarray]:
 
 
 def _telling_slices(grid: Image, annotations: Sequence[Annotation], shape: tuple[int, ...]) -> list[int]:
-    """Along each axis, the slice with the most foreground, in which errors count double."""
-    if not annotations:
-        return [side // 2 for side in shape]
-    first, last = annotations[0].classes, annotations[-1].classes
-    weight = ((first | last) != 0).view(np.uint8) + (first != last)
-    weight *= last != IGNORE
-    weight = to_canonical(weight.max(axis=-1) if weight.ndim == 4 else weight, grid)
-    sums = weight.sum(axis=0, dtype=np.uint32)
-    profiles = weight.sum(axis=(1, 2), dtype=np.uint32), sums.sum(axis=1), sums.sum(axis=0)
+    """Along each axis, the slice that shows most. Errors count double, and a small class as a large one."""
+    profiles = [np.zeros(side) for side in shape]
+    for predicted, truth in _class_masks(annotations) if annotations else ():
+        weight = to_canonical((predicted | truth).view(np.uint8) + (predicted ^ truth), grid)
+        box = bounding_box(weight)
+        for axis, others in enumerate(((1, 2), (0, 2), (0, 1))):
+            sums = weight[box].sum(axis=others, dtype=np.uint32)
+            profiles[axis][box[axis]] += sums / sums.max(initial=1)
     return [int(profile.argmax()) if profile.any() else len(profile) // 2 for profile in profiles]
+
+
+def _class_masks(annotations: Sequence[Annotation]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    first, last = annotations[0].classes, annotations[-1].classes
+    scored = last != IGNORE
+    first, last = first * scored, last * scored
+    if first.ndim == 4:
+        yield from ((first[..., plane] == 1, last[..., plane] == 1) for plane in range(first.shape[-1]))
+    elif (count := int(max(first.max(), last.max()))) <= MOST_WEIGHED_CLASSES:
+        yield from ((first == label, last == label) for label in range(1, count + 1))
+    else:
+        yield first != 0, last != 0
