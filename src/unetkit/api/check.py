@@ -89,17 +89,22 @@ def check(data: str | Path | DataSource, out: str | Path | None = None) -> Check
 
     With `out`, a contact sheet of overlays is written in that folder, under a name that is not taken.
     """
-    source = as_source(data)
-    if out is not None and lies_in_data(Path(out), source):
+    found = survey(as_source(data), max_kept_bytes=0)
+    if out is None or not found.cases:
+        return Check(found)
+    if _lies_in_data(Path(out).resolve(), found):
         raise UnetkitError(
-            f"{out} lies in the data folder, where a picture would pass for data. Choose another --out."
+            f"{out} lies in the data, where a picture would pass for a case. Choose another --out."
         )
-    found = survey(source, max_kept_bytes=0)
-    return Check(found, _write_sheet(found, Path(out)) if out is not None and found.cases else None)
+    return Check(found, _write_sheet(found, Path(out)))
 
 
-def lies_in_data(folder: Path, source: DataSource) -> bool:
-    return source.path is not None and folder.resolve().is_relative_to(source.path.resolve())
+def _lies_in_data(folder: Path, found: Survey) -> bool:
+    if found.source.path is not None and folder.is_relative_to(found.source.path.resolve()):
+        return True
+    sources = (s for case in map(found.files, found.cases) for s in (*case.images, *case.labels.sources))
+    folders = {source.parent if isinstance(source, Path) else source.folder for source in sources}
+    return any(folder == each.resolve() for each in folders)
 
 
 def _write_sheet(found: Survey, folder: Path) -> Path:

@@ -1,6 +1,7 @@
 """`unetkit check`."""
 
 import json as jsonlib
+import secrets
 import tempfile
 from pathlib import Path
 from typing import Annotated, Any
@@ -35,7 +36,7 @@ def check(
 
     source = options.data_source(data, images, labels, roi, group, axes, label_kind, ignore, sparse)
     if out is None and not json:
-        out = Path(tempfile.mkdtemp(prefix="unetkit-check-"))
+        out = Path(tempfile.gettempdir(), f"unetkit-check-{secrets.token_hex(4)}")  # made only if needed
     result = check(source, out).to_dict()
     if json:
         typer.echo(jsonlib.dumps(result, indent=2))

@@ -51,6 +51,7 @@ class Census:
     codes: np.ndarray
     counts: np.ndarray
     solid: np.ndarray
+    between: np.ndarray
     files: np.ndarray
     """In how many files each occurs."""
     by_file: list[np.ndarray]
@@ -71,6 +72,7 @@ class Census:
             distinct[kept],
             counts=total([layer.runs.counts for layer in layers]),
             solid=total([layer.runs.solid for layer in layers]),
+            between=total([layer.runs.between for layer in layers]),
             files=np.bincount(slots)[kept],
             by_file=[own[(own >= 0) & (own != without)] for own in by_file],
             is_lossy=any(layer.is_lossy for layer in layers),

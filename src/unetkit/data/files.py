@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -59,7 +60,7 @@ def list_path(path: Path) -> list[Entry]:
 
 def list_pattern(pattern: str, root: Path | None) -> list[Entry]:
     """What a glob or a path names, inside `root` if anything is there. Folders stand for their contents."""
-    pattern = str(Path(pattern).expanduser())
+    pattern = os.path.expanduser(pattern)  # noqa: PTH111 (pathlib's raises on "~nobody")
     paths = (_expand(pattern, root) if root else []) or _expand(pattern, Path())
     folders = [path for path in paths if path.is_dir()]
     files = defaultdict(list)
@@ -118,12 +119,11 @@ def case_names(cases: Sequence[Sequence[Entry]]) -> list[str]:
 
 
 def _shared_stem(stems: list[str]) -> str:
-    if len(set(stems)) == 1:
+    """The parts that they have in common: case_1 of case_1_t1 and case_1_t2."""
+    if len(stems) == 1:
         return stems[0]
-    shared = os.path.commonprefix([f"{name}_" for name in stems])
-    while shared and shared[-1].isalnum():
-        shared = shared[:-1]
-    return shared.rstrip("_-. ")
+    columns = zip(*(re.split(r"(?=[-_. ])", name) for name in stems), strict=False)
+    return "".join(parts[0] for parts in columns if len(set(parts)) == 1).lstrip("-_. ")
 
 
 def _part(entry: Entry) -> str | None:
@@ -143,7 +143,8 @@ def _top_folder_or_all(part: list[Entry], undivided: list[Entry]) -> list[Entry]
     own = [top for top in tops if words_in([top]) & (TRAINING_WORDS | HELD_OUT_WORDS)]
     if len(own) == 1 and words_in(own) <= TRAINING_WORDS | HELD_OUT_WORDS | {"set", "data"}:
         inside = [entry for entry in part if entry.folders[:1] == (own[0],)]
-        if len({(entry.folders[1:], entry.suffix, len(entry.words)) for entry in inside}) > 1:
+        kinds = {(entry.folders[1:], entry.suffix, len(entry.words)) for entry in inside}
+        if len(kinds) > 1:  # files of one kind are images whose masks lie elsewhere
             return inside
     return in_order(part + undivided)
 
@@ -177,8 +178,9 @@ def _entries(folder: Path, folders: tuple[str, ...], files: list[Path]) -> list[
         if dicom.issuperset(series.files):
             is_folder = len(series.files) > 1 and series.name == folder.name
             entries.append(Entry(series, folders[:-1] if is_folder else folders, series.name))
-            dicom.difference_update(series.files)
-    return entries + [Entry(path, folders, stem(path)) for path in dicom]
+        else:  # a glob chose some of its slices
+            entries += [Entry(path, folders, stem(path)) for path in series.files if path in dicom]
+    return entries
 
 
 def in_order(entries: Iterable[Entry]) -> list[Entry]:

@@ -74,8 +74,8 @@ def _from_folder(folder: Path, files_per_case: int | None, axes: str | None) -> 
         log.info(
             "Leaving out %d masks and other files that are no inputs: %s.", len(left_out), some(left_out, 2)
         )
-    if files_per_case is None and not found.problems:
-        files_per_case = len(found.bundles[0].images) if len(found.bundles[0].images) > 1 else None
+    if files_per_case is None and len(found.bundles) > 1 and len(found.bundles[0].images) > 1:
+        files_per_case = len(found.bundles[0].images)
     return _named(_join_channels(images, files_per_case))
 
 
@@ -130,7 +130,7 @@ def _without_channel_number(entry: Entry) -> Hashable:
 
 
 def _are_numbered_channels(cases: list[list[Entry]]) -> bool:
-    """Unlike the frames slice_0000.png, slice_0001.png and so on, channels are few and the same in each case."""
+    """Unlike the frames slice_0000.png and so on, channels are few and the same in each case."""
     endings = {tuple(entry.stem[-5:] for entry in case) for case in cases}
     if len(endings) != 1 or len(cases[0]) > _MAX_GUESSED_CHANNELS:
         return False

@@ -12,7 +12,7 @@ from unetkit.data.matching import Bundle, Matching, Member, match
 from unetkit.data.names import ROLE_WORDS, some
 from unetkit.data.roles import Roles, sort_by_role
 from unetkit.data.source import DataSource
-from unetkit.errors import UnetkitError
+from unetkit.errors import UnetkitError, raise_faults
 from unetkit.io import Source
 
 
@@ -50,6 +50,7 @@ def _from_files(source: DataSource) -> Layout:
     else:
         found = match_cases(roles.images, roles.labels)
     if not found.bundles:
+        raise_faults(found.faults)
         raise _no_pairs_error(source, roles)
     _check_channels(found.bundles[0].images)
     layout.faults += found.faults
@@ -105,8 +106,9 @@ def _roles(source: DataSource, notes: list[str]) -> Roles:
         unused = [entry for entry in entries if entry not in used]
         notes.append(f"Using only the training part of {source.path}; left out: {_places(unused, used)}.")
         outside = {_identity(entry) for entry in unused}
-        if source.labels:
-            labels = [entry for entry in labels if _identity(entry) not in outside] or labels
+        images, labels = (
+            [e for e in side if _identity(e) not in outside] or side for side in (images, labels)
+        )
         entries = parts[0]
     roles = sort_by_role(entries, source.axes)
     chosen = masks | {_identity(entry) for entry in images}

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from unetkit.data.names import (
 )
 from unetkit.errors import UnetkitError
 from unetkit.io import Source, is_image_file, stem
+from unetkit.io.names import suffix
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 _FILLERS = frozenset({"path", "paths", "file", "files", "filename", "filepath", "name", "id", "no", "ground"})
@@ -99,7 +101,7 @@ def _below_header(
         raise UnetkitError(f"{path}, line {reader.line_num}: {error}. Save it as 'CSV UTF-8'.") from error
     rows = [row for row in rows if any(row[1])]
     for at, (_, header) in enumerate(rows[:_HEADER_ROWS]):
-        kinds = {_kind(cell) for cell in header if not is_image_file(cell[-80:])}
+        kinds = {_kind(cell) for cell in header if not suffix(Path(cell))}
         if "image" in kinds and ("label" in kinds or not needs_labels):
             body = [row for row in rows[at + 1 :] if row[1] != header and not row[1][0].startswith("#")]
             return header, [(line, cells + [""] * (len(header) - len(cells))) for line, cells in body]
@@ -123,7 +125,9 @@ def _columns(path: Path, header: list[str], rows: list[Row], labels_are_classes:
     def holds_files(at: int) -> bool:
         cells = [cells[at] for _, cells in rows if not _is_empty(cells[at])][:_HEADER_ROWS]
         paths = [_path(path.parent, cell) for cell in cells]
-        return any(is_image_file(each) or each.is_dir() for each in paths)
+        return any(
+            suffix(each) or (_exists(each) and (each.is_dir() or is_image_file(each))) for each in paths
+        )
 
     def titled(*options: str) -> int | None:
         titles = [frozenset(chunks(title)) - {"id", "no", "number"} or {"id"} for title in header]
@@ -168,7 +172,7 @@ def _case(
         if not text(at):
             raise UnetkitError(f"the '{header[at]}' cell is empty. Fill it in or remove the row.")
         path = _path(folder, cells[at])
-        if not path.exists():
+        if not _exists(path):
             raise UnetkitError(f"{path} does not exist. Paths start from the manifest's folder.")
         entries = list_path(path)
         return entries[0].source if len(entries) == 1 else path
@@ -194,8 +198,12 @@ def _is_empty(cell: str) -> bool:
     return cell.casefold() in _EMPTY_CELLS
 
 
+def _exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (pathlib's raises on a cell too long to be a name)
+
+
 def _path(folder: Path, cell: str) -> Path:
-    return folder / Path(cell.replace("\\", "/")[:4000]).expanduser()
+    return folder / cell.replace("\\", "/")
 
 
 def _with_channels_in_name_order(cases: list[CaseFiles]) -> list[CaseFiles]:

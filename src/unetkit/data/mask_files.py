@@ -1,6 +1,5 @@
 """What it means that a case has several mask files: classes, objects, parts, or rivals to choose between."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 
@@ -77,8 +76,7 @@ def _are_numbered(cases: Sequence[Sequence[Member]]) -> bool:
 
 def _lie_together(case: Sequence[Member]) -> bool:
     """In one folder of masks or in the case's own folder, as one file per class does."""
-    shared = os.path.commonprefix([member.entry.folders for member in case])
-    found = words_in(shared)
+    found = words_in(set.intersection(*(set(member.entry.folders) for member in case)))
     is_own_folder = bool(case[0].key) and found.issuperset(case[0].key[-1:])
     return bool(found & LABEL_WORDS) or is_own_folder or all(m.entry.suffix == "/" for m in case)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from unetkit.data.files import Entry
-from unetkit.data.names import LABEL_WORDS, ROLE_WORDS, chunks, has_digit, words, words_in
+from unetkit.data.names import LABEL_WORDS, ROLE_WORDS, chunks, words, words_in
 from unetkit.io import Series
 
 Key = tuple[str, ...]
@@ -63,7 +63,7 @@ def match(images: Sequence[Entry], masks: Sequence[Entry], by_folder: bool = Tru
     if not images or not masks:
         return Matching([], list(images), list(masks))
     best = _best(_by_name(images, masks, *how) for how in [(False, False), (True, False), (True, True)])
-    if best.bundles:
+    if best.bundles or best.faults:
         return best
     attempts = [_by_stem(images, masks), *([_by_folder(images, masks)] if by_folder else [])]
     return _best(iter([best, *attempts]))
@@ -93,16 +93,25 @@ class _Side:
 
     def tags(self, other: "_Side", are_masks: bool) -> set[str]:
         """Chunks that the other list lacks and that name a kind of file, not a case."""
-        most = max(1, min(self.size, other.size) / 2)
         return {
             chunk
             for chunk, count in self.chunks.items()
             if chunk not in other.chunks
             and not chunk.isdecimal()
-            and (count > most or (are_masks and chunk.isalpha()))
+            and (self._is_most(count, other) or (chunk.isalpha() and (are_masks or other.size == 1)))
             and not (chunk.isalpha() and chunk in other.words)
             and (chunk.isalpha() or _without_roles(chunk) not in other.numbered_roles)  # img07 and mask07
         }
+
+    def prefixes(self, other: "_Side") -> set[str]:
+        """Letters before the number in most names, that the other list lacks: the x of x01 beside y01."""
+        firsts = {words(chunk)[0] for chunk in self.chunks if len(words(chunk)) == 2}
+        return {
+            w for w in firsts if w.isalpha() and w not in other.words and self._is_most(self.words[w], other)
+        }
+
+    def _is_most(self, count: int, other: "_Side") -> bool:
+        return count > max(1, min(self.size, other.size) / 2)
 
 
 def _without_roles(chunk: str) -> tuple[str, ...]:
@@ -113,6 +122,7 @@ def _by_name(images: Sequence[Entry], masks: Sequence[Entry], once: bool, unpadd
     ours, theirs = _Side(images), _Side(masks)
     # scan_1 and image_1 are two cases if both lists tell them apart.
     roles = {w for w in ROLE_WORDS if not (ours.has_only_sometimes(w) and theirs.has_only_sometimes(w))}
+    roles |= ours.prefixes(theirs) | theirs.prefixes(ours)
     image_tags, mask_tags = ours.tags(theirs, are_masks=False), theirs.tags(ours, are_masks=True)
     return _bundle(
         [_member(entry, image_tags, roles, once, unpadded) for entry in images],
@@ -185,7 +195,8 @@ def _bundle(images: list[Member], masks: list[Member]) -> Matching:
         if member.key not in bundles:
             member = _shortened(member, image_keys, 1)
         bundles[member.key].masks.append(member)
-    found = Matching(list(bundles.values()))
+    nameless = Bundle() if is_lone_case else bundles.pop((), Bundle())  # a.png is no image of b_mask.png
+    found = Matching([*bundles.values(), Bundle(images=nameless.images), Bundle(masks=nameless.masks)])
     _drop_incomplete(found)
     _drop_odd_images(found)
     _drop_odd_masks(found)
@@ -217,12 +228,11 @@ def _drop_odd_images(found: Matching) -> None:
     for bundle in found.bundles:
         plain = [member for member in bundle.images if not member.is_extension]
         kept = [member for member in bundle.images if member.tag in usual] or plain
-        if len(kept) > 1 and len(found.bundles) == 1 and len(plain) == 1 and has_digit("".join(kept[-1].tag)):
-            kept = plain  # with one case, "usual" says nothing
         found.lone_images += [member.entry for member in bundle.images if member not in kept]
         bundle.images = kept
         if kept and (fault := _channel_fault(kept, usual)):
             found.faults.append(fault)
+            bundle.images, bundle.masks = [], []
 
 
 def _channel_fault(images: list[Member], usual: set[tuple[str, ...]]) -> str | None:

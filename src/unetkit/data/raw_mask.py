@@ -153,7 +153,7 @@ def _binary(layer: Layer, ignore: int | None) -> np.ndarray:
     values = layer.runs.values
     colours = values if layer.is_colour else layer.palette
     levels = values if colours is None else np.max([colours >> 16, colours >> 8 & 255, colours & 255], axis=0)
-    is_smooth = layer.is_lossy or (len(values) > 3 and levels.max() > 127)
+    is_smooth = layer.is_lossy or (levels.max() > 127 and np.count_nonzero(layer.runs.solid == 0) > 1)
     floor = _PALETTE_TINT if colours is not None and levels.max() > 127 else 0
     inside = levels > (max(levels.max() // 2, _JPEG_TINT) if is_smooth else floor)
     return layer.runs.expand(np.where((values < 0) | (values == ignore), IGNORE, inside).astype(np.uint8))
@@ -171,8 +171,11 @@ def _planes(
         if is_one_plane and not mask.channel_names:
             yield files.classes[at] if files.classes else "", _binary(_layer(mask, source), ignore)
             continue
-        for channel in range(mask.channels):
-            name = mask.channel_names[channel] if mask.channel_names else str(channel + 1)
+        has_background = (
+            not mask.channel_names and (np.count_nonzero(mask.array, axis=-1) == 1).all()
+        )  # one-hot
+        for number, channel in enumerate(range(int(has_background), mask.channels), start=1):
+            name = mask.channel_names[channel] if mask.channel_names else str(number)
             yield name, _binary(_layer(mask.with_array(mask.array[..., channel]), source), ignore)
 
 

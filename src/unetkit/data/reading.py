@@ -1,7 +1,7 @@
 """Reading one case, and holding as much of it as memory allows."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from unetkit.data.runs import Runs
 from unetkit.data.source import DataSource
 from unetkit.errors import UnetkitError
 from unetkit.io import Image, read_channels, read_mask, to_canonical
+from unetkit.io.image import Header
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,11 @@ def read_case(files: CaseFiles, source: DataSource) -> ReadCase:
 
 
 def without_pixels(image: Image) -> Image:
-    return replace(image, array=np.broadcast_to(np.uint8(0), image.array.shape), source=None)
+    """The geometry alone. A format's own header can hold on to the pixels, so only the common part stays."""
+    header = image.source and Header(
+        **{each.name: getattr(image.source, each.name) for each in fields(Header)}
+    )
+    return replace(image, array=np.broadcast_to(np.uint8(0), image.array.shape), source=header)
 
 
 def image_digest(image: Image) -> str:

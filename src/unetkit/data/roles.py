@@ -1,5 +1,6 @@
 """Telling images from labels and fields of view: by name where names say, and otherwise by content."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from unetkit.data.files import Entry
+from unetkit.data.matching import match
 from unetkit.data.names import (
     DERIVED_WORDS,
     FIELD_OF_VIEW_WORDS,
@@ -35,14 +37,19 @@ class Roles:
 
 def sort_by_role(entries: Sequence[Entry], axes: str | None = None) -> Roles:
     shared = frozenset.intersection(*(entry.words for entry in entries)) if entries else frozenset()
+    by_folder = [_folder_role(entry, shared) for entry in entries]
+    has_label_folder = "label" in by_folder
     by_role = defaultdict(list)
-    for entry in entries:
-        by_role[_named_role(entry, shared)].append(entry)
-    masks = _masks_by_content(by_role[None], bool(by_role["image"]), axes)
-    by_role["label"] += masks
-    labels, unwanted = set(by_role["label"]), {*by_role["roi"], *by_role["derived"]}
+    for entry, role in zip(entries, by_folder, strict=True):
+        if role is None or (role == "image" and not has_label_folder):  # images/face_mask.png can be an image
+            role = _role(entry.stem, shared) or role
+        elif role == "label" and _role(entry.stem, shared) == "roi":
+            role = "roi"
+        by_role["label" if _is_segmentation(entry) else role].append(entry)
+    labels = {*by_role["label"], *_masks_by_content(by_role[None], by_role["image"], by_role["label"], axes)}
+    others = {*labels, *by_role["roi"], *by_role["derived"]}
     roles = Roles(
-        images=[entry for entry in entries if entry not in labels and entry not in unwanted],
+        images=[entry for entry in entries if entry not in others],
         labels=[entry for entry in entries if entry in labels],
         rois=by_role["roi"],
         left_out=by_role["derived"],
@@ -51,22 +58,28 @@ def sort_by_role(entries: Sequence[Entry], axes: str | None = None) -> Roles:
     return roles
 
 
-def _named_role(entry: Entry, shared: frozenset[str]) -> str | None:
-    """The innermost name that tells decides; words that every file has tell nothing."""
-    if isinstance(entry.source, Series) and entry.source.is_segmentation:
-        return "label"
-    own = entry.words - shared
-    if own & DERIVED_WORDS:
+def _is_segmentation(entry: Entry) -> bool:
+    return isinstance(entry.source, Series) and entry.source.is_segmentation
+
+
+def _folder_role(entry: Entry, shared: frozenset[str]) -> str | None:
+    """The innermost folder that tells decides. Words that every file has tell nothing."""
+    for folder in reversed(entry.folders):
+        if role := _role(folder, shared):
+            return role
+        if (words_in([folder]) - shared) & IMAGE_WORDS:
+            return "image"
+    return None
+
+
+def _role(name: str, shared: frozenset[str]) -> str | None:
+    """Never "image": masks often keep the name of their image."""
+    found = words_in([name]) - shared
+    if found & DERIVED_WORDS:
         return "derived"
-    if own & FIELD_OF_VIEW_WORDS:
+    if found & FIELD_OF_VIEW_WORDS and not re.search(r"fov[-_ ]?\d", name.casefold()):  # fov3 is a tile
         return "roi"
-    if words_in([entry.stem]) & own & LABEL_WORDS:
-        return "label"
-    for folder in reversed(entry.folders):  # masks/img_01.png is a mask
-        found = words_in([folder]) & own
-        if found & (LABEL_WORDS | IMAGE_WORDS):
-            return "label" if found & LABEL_WORDS else "image"
-    return "image" if own & IMAGE_WORDS else None
+    return "label" if found & LABEL_WORDS else None
 
 
 def _prefer_manual_folders(roles: Roles) -> None:
@@ -83,7 +96,9 @@ def _prefer_manual_folders(roles: Roles) -> None:
     roles.labels = [entry for entry in roles.labels if entry not in others]
 
 
-def _masks_by_content(unnamed: list[Entry], has_images: bool, axes: str | None) -> list[Entry]:
+def _masks_by_content(
+    unnamed: list[Entry], images: list[Entry], labels: list[Entry], axes: str | None
+) -> list[Entry]:
     """Look at a few files of each family of like-named ones, unless the only family must be the images."""
     counts = Counter(chunk for entry in unnamed for chunk in set(_chunks(entry)))
     often = max(2, _MIN_FAMILY_SHARE * len(unnamed))
@@ -91,8 +106,10 @@ def _masks_by_content(unnamed: list[Entry], has_images: bool, axes: str | None) 
     for entry in unnamed:
         marks = tuple(c for c in _chunks(entry) if c.isalpha() and (counts[c] >= often or len(unnamed) < 9))
         families[marks, len(entry.folders), len(_chunks(entry)), entry.suffix.lower()].append(entry)
-    if not 2 <= len(families) + has_images <= _MAX_FAMILIES:
+    if not 2 <= len(families) + bool(images) <= _MAX_FAMILIES:
         return []
+    if labels and len(match(images + unnamed, labels).bundles) == len(images) + len(unnamed):
+        return []  # each has a mask of its own
     return [entry for family in families.values() if _is_family_of_masks(family, axes) for entry in family]
 
 

@@ -20,6 +20,8 @@ class Runs:
     """For each value, its voxels."""
     solid: np.ndarray
     """For each value, its voxels in runs that are part of a 2×2 block. Stray and edge values have few."""
+    between: np.ndarray
+    """For each value, its voxels in runs with a lower value on one side and a higher on the other."""
 
     @classmethod
     def of(cls, array: np.ndarray) -> Self:
@@ -28,7 +30,7 @@ class Runs:
         starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
         lengths = np.diff(starts, append=flat.size)
         values, slots = _distinct(flat[starts])
-        is_solid = _in_block(flat, starts, lengths, row=array.shape[order[-1]])
+        is_solid, is_between = _surroundings(flat, starts, lengths, row=array.shape[order[-1]])
         return cls(
             array.shape,
             order,
@@ -37,11 +39,12 @@ class Runs:
             lengths.astype(np.uint32),
             counts=np.bincount(slots, lengths, len(values)).astype(np.int64),
             solid=np.bincount(slots, lengths * is_solid, len(values)).astype(np.int64),
+            between=np.bincount(slots, lengths * is_between, len(values)).astype(np.int64),
         )
 
     @property
     def nbytes(self) -> int:
-        return self.slots.nbytes + self.lengths.nbytes + 3 * self.counts.nbytes
+        return self.slots.nbytes + self.lengths.nbytes + 4 * self.counts.nbytes
 
     def expand(self, replacements: np.ndarray) -> np.ndarray:
         """The array, with `replacements[i]` in place of `values[i]`."""
@@ -56,12 +59,20 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(present), (np.cumsum(present) - 1)[values]
 
 
-def _in_block(flat: np.ndarray, starts: np.ndarray, lengths: np.ndarray, row: int) -> np.ndarray:
+def _surroundings(
+    flat: np.ndarray, starts: np.ndarray, lengths: np.ndarray, row: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each run is solid and whether it lies on a slope, judged at its middle."""
     middles, own = starts + lengths // 2, flat[starts]
 
-    def repeats(offset: int) -> np.ndarray:
-        beside = middles + offset
-        inside = (beside > 0) & (beside < flat.size)
-        return inside & (flat.take(beside, mode="clip") == own) & (flat.take(beside - 1, mode="clip") == own)
+    def at(places: np.ndarray) -> np.ndarray:
+        return flat.take(places, mode="clip")
 
-    return (lengths > 1) & (repeats(row) | repeats(-row) | (lengths > row))
+    def is_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return (np.minimum(first, second) < own) & (own < np.maximum(first, second))
+
+    above, below = at(middles - row), at(middles + row)
+    joins_above = (middles > row) & (above == own) & (at(middles - row - 1) == own)
+    joins_below = (middles + row < flat.size) & (below == own) & (at(middles + row - 1) == own)
+    is_solid = (lengths > 1) & (joins_above | joins_below | (lengths > row))
+    return is_solid, is_between(above, below) | is_between(at(starts - 1), at(starts + lengths))

@@ -23,7 +23,7 @@ from unetkit.io import Image, canonical_spacing, read_channels, to_canonical
 
 MAX_KEPT_BYTES = 2 * 2**30
 """Of decoded images; and no more than a quarter of the free memory. The others are read again."""
-_TWIN_CASES = 32
+_SAMPLE_CASES = 32
 
 
 @dataclass
@@ -91,8 +91,9 @@ def _fill(found: Survey, max_kept_bytes: int) -> None:
     found.modality = _modality(cases, description)
     found._annotator = _annotator(found, cases, description)
     _describe_cases(found, cases)
+    if layout.roi_is_guessed:
+        _check_rois(found, cases)
     _check_labels(found, description)
-    _check_rois(found, cases, layout.roi_is_guessed)
     _find_twins(found, cases)
 
 
@@ -196,10 +197,10 @@ def _check_labels(found: Survey, description: Description) -> None:
         )
 
 
-def _check_rois(found: Survey, cases: list[ReadCase], is_guessed: bool) -> None:
+def _check_rois(found: Survey, cases: list[ReadCase]) -> None:
     """A field of view holds the labels. If it does not, it is something else."""
-    for case, info in list(zip(cases, found.cases, strict=True))[:_TWIN_CASES]:
-        if case.roi is None or not is_guessed:
+    for case, info in list(zip(cases, found.cases, strict=True))[:_SAMPLE_CASES]:
+        if case.roi is None:
             continue
         labelled = is_labelled(found._annotator.annotate(case.mask, None), found.spatial_dims)
         if 2 * sum(info.class_voxels[1:]) < np.count_nonzero(labelled):
@@ -220,7 +221,7 @@ def _find_twins(found: Survey, cases: list[ReadCase]) -> None:
             len(names),
             found.spatial_dims,
         )
-        for case, _ in richest[:_TWIN_CASES]
+        for case, _ in richest[:_SAMPLE_CASES]
     ]
     twins = find_twins(names, np.array(moments), all(case.oriented for case in found.cases))
     found.no_flip_axes = tuple(sorted(set(twins.values())))

@@ -15,6 +15,7 @@ UNLABELLED = -1
 _WHITES = (1, 255, 65535)
 _MIN_SOLID_SHARE = 0.1
 _MAX_STRAY_SHARE = 0.01
+_MIN_SLOPE_SHARE = 0.7
 _JPEG_NOISE = 40
 _MIN_BLUR_RANGE = 32
 _FEW_CLASSES = 4
@@ -107,6 +108,9 @@ def _is_blurred(census: Census, is_solid: np.ndarray) -> bool:
     if census.scale != "colours" and _has_noisy_white(census):
         return True
     loose = census.counts[~is_solid]
+    is_slope = census.between[~is_solid] > _MIN_SLOPE_SHARE * loose
+    if is_solid.sum() == 2 and len(loose) > 1 and is_slope.all():  # one value alone may be an outline class
+        return True
     are_numbered = census.scale != "colours" and _gapless_share(census) > 0.9  # tiny objects 1..N
     is_rim = loose.sum() > _MAX_STRAY_SHARE * (census.counts.sum() - census.counts.max())
     return len(loose) >= (3 if is_rim else 16) and 2 * len(loose) > len(levels) and not are_numbered
@@ -182,18 +186,20 @@ def _gapless_share(census: Census) -> float:
 
 def _are_instances(census: Census, background: int) -> bool:
     """Classes recur from file to file. Objects are numbered 1..N with N changing, or never recur."""
-    is_label = census.codes != background
+    is_gapless = census.scale != "colours" and _gapless_share(census) > 0.9
+    is_label = (census.codes != background) & (is_gapless | (census.solid > 0))  # strays are no evidence
     count = int(is_label.sum())
     if count <= _FEW_CLASSES or count > MAX_CLASSES:
         return count > MAX_CLASSES
-    sets = Counter(own.tobytes() for own in census.by_file if len(own) > 1)
+    labels = set(census.codes[is_label].tolist())
+    sets = Counter(filter(None, (frozenset(own.tolist()) & labels for own in census.by_file)))
     files = sets.total()
     recurs = files > 1 and 2 * max(sets.values()) > files
     sizes = census.counts[is_label] / census.files[is_label]
     are_alike = count >= 8 and sizes.max() < 4 * np.median(sizes) and np.median(sizes) < 4 * sizes.min()
     if files > 2 and np.median(census.files[is_label]) == 1:
         return True
-    if census.scale != "colours" and _gapless_share(census) > 0.9:
+    if is_gapless:
         if (census.is_wide and not recurs) or (files > 2 and not recurs):
             return True
         is_unclear = are_alike or count > _MANY_CLASSES
