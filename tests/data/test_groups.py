@@ -19,6 +19,8 @@ def groups(root, **options):
         [{"p3_OD_v1", "p3_OS_v1"}, {"p4_OD_v1"}],
         [{"sub-01_ses-1", "sub-01_ses-2"}, {"sub-02_ses-1"}],
         [{"patient10_frame1"}, {"patient1_frame1", "patient1_frame9"}],
+        [{"ct1_slice1", "ct1_slice2"}, {"ct2_slice1"}],
+        [{"case1_a"}, {"case1_b"}],
         [{"1_lung"}, {"1_rib"}, {"2"}, {"compat1_a"}, {"compat1_b"}],
     ],
 )

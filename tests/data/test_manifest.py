@@ -32,6 +32,8 @@ def each_line(change):
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " ,\u00a0"),
+        CLEAN.replace("é", "e\u0301"),
+        CLEAN.replace("patient", "case"),
         CLEAN.replace("/", "\\"),
         CLEAN.replace("image,label,patient", "Image Path,MASK_FILE,Patient ID"),
         CLEAN.replace("10.png,A", "10.png,a"),

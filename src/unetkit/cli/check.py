@@ -88,7 +88,7 @@ def _facts(result: dict[str, Any]) -> list[tuple[str, str]]:
 def _pair(case: dict[str, Any]) -> str:
     from unetkit.data.names import some
 
-    images, labels = (some([Path(file).name for file in case[side]], 2) for side in ("images", "labels"))
+    images, labels = (some([Path(file).name for file in case[side]], 1) for side in ("images", "labels"))
     return f"{images} with {labels}"
 
 

@@ -1,7 +1,6 @@
 """Which cases come from one patient, and so must stay on one side of a split."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,8 +10,10 @@ from unetkit.errors import UnetkitError
 
 _SIDE = re.compile(r"(?<=\d)[-_. ]?(?:left|right|lt|rt|od|os|l|r)(?![^\W_])", re.IGNORECASE)
 _PATIENT = re.compile(
-    r"(?<![a-z])(?:sub-[a-z0-9]+|(?:patient|subject|participant|subj|sub|pat|pt)[-_ ]?\d+)", re.IGNORECASE
+    r"(?<![a-z])(?:sub-[a-z0-9]+|(?:patient|subject|participant|case|subj|sub|pat|pt)[-_ ]?\d+)",
+    re.IGNORECASE,
 )
+_SLICE = re.compile(r"(?<=\d)[-_. ]?(?:slice|frame|z)[-_ ]?\d+", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"anon[a-z]*|unknown|none|removed|n/?a|0*", re.IGNORECASE)
 _MIN_PATIENT_FOLDERS = 3
 
@@ -73,11 +74,14 @@ def _guesses(cases: Sequence[CaseFiles]) -> dict[str, Sequence[str | None]]:
     folders = [_numbered_folder(case) for case in cases]
     guesses: dict[str, Sequence[str | None]] = {
         "names that differ only in left and right": [_SIDE.sub("", _path(case)) for case in cases],
+        "names that differ only in a slice number": [_SLICE.sub("", _path(case)) for case in cases],
         "the patient number in their names": [match[0].casefold() if match else None for match in patients],
     }
-    if len(Counter(filter(None, folders))) >= _MIN_PATIENT_FOLDERS:
+    if len(set(filter(None, folders))) >= _MIN_PATIENT_FOLDERS:
         guesses["the folder that they share"] = folders
-    return guesses
+    return {
+        reason: keys for reason, keys in guesses.items() if len(set(keys)) > 1
+    }  # a guess never ends validation
 
 
 def _path(case: CaseFiles) -> str:

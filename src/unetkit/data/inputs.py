@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,13 +47,14 @@ def find_inputs(
         else:
             files += list_path(path)
     inputs += _named(_join_channels(in_order(files), files_per_case))
-    counts = Counter(each.name.casefold() for each in inputs)  # some file systems ignore case
+    by_name = defaultdict(list)
+    for each in inputs:
+        by_name[each.name.casefold()].append(each.sources[0])  # some file systems ignore case
     raise_faults(
         [
-            f"{some(each.sources[0] for each in inputs if each.name.casefold() == name)} would all get the "
-            f"mask '{name}'. Rename them, or predict them into different folders."
-            for name, count in counts.items()
-            if count > 1
+            f"{some(sources)} would all get the mask '{name}'. Rename them, or predict them separately."
+            for name, sources in by_name.items()
+            if len(sources) > 1
         ]
     )
     return inputs

@@ -1,6 +1,6 @@
 """Finding the cases of a data set as it lies."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,10 +24,14 @@ def find_cases(source: DataSource) -> Layout:
         layout = read_manifest(source.path, labels_are_classes=source.label_kind == "overlapping")
     else:
         layout = _from_files(source)
-    counts = Counter(case.name for case in layout.cases)
-    for name in (name for name, count in counts.items() if count > 1):
-        files = some(case.images[0] for case in layout.cases if case.name == name)
-        layout.faults.append(f"Several cases go by the name '{name}': {files}. Rename or remove all but one.")
+    by_name = defaultdict(list)
+    for case in layout.cases:
+        by_name[case.name].append(case.images[0])
+    layout.faults += [
+        f"Several cases go by the name '{name}': {some(images)}. Rename or remove all but one."
+        for name, images in by_name.items()
+        if len(images) > 1
+    ]
     return layout
 
 

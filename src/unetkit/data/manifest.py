@@ -3,6 +3,8 @@
 import csv
 import io
 import os
+import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -190,7 +192,7 @@ def _case(
         labels=MaskFiles(tuple(map(source, filled)), classes),
         roi=source(columns.roi) if columns.roi is not None and text(columns.roi) else None,
         group=text(columns.group).casefold() or None,
-        folders=_path(Path(), cells[columns.images[0]]).parts[:-1],
+        folders=tuple(re.findall(r"([^/\\:]+)[/\\]", cells[columns.images[0]])),
     )
 
 
@@ -203,7 +205,10 @@ def _exists(path: Path) -> bool:
 
 
 def _path(folder: Path, cell: str) -> Path:
-    return folder / cell.replace("\\", "/")
+    """Windows writes backslashes, and macOS keeps an accent apart from its letter."""
+    name = cell.replace("\\", "/")
+    spellings = [folder / name, *(folder / unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
+    return next(filter(_exists, spellings), spellings[0])
 
 
 def _with_channels_in_name_order(cases: list[CaseFiles]) -> list[CaseFiles]:
@@ -227,4 +232,7 @@ def _named(cases: list[CaseFiles]) -> list[CaseFiles]:
         [Entry(s, case.folders, stem(s) if isinstance(s, Path) else s.name) for s in case.images]
         for case in cases
     ]
-    return [replace(case, name=name) for case, name in zip(cases, case_names(entries), strict=True)]
+    return [
+        replace(case, name=name, group=case.group or case.name or None)  # a name that recurs is a patient's
+        for case, name in zip(cases, case_names(entries), strict=True)
+    ]

@@ -15,9 +15,10 @@ from unetkit.data.names import LABEL_WORDS, ROLE_WORDS, chunks, words, words_in
 from unetkit.io import Series
 
 Key = tuple[str, ...]
+_FEW_CHANNELS = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Member:
     entry: Entry
     key: Key
@@ -187,6 +188,9 @@ def _by_folder(images: Sequence[Entry], masks: Sequence[Entry]) -> Matching:
 def _bundle(images: list[Member], masks: list[Member]) -> Matching:
     image_keys, mask_keys = {member.key for member in images}, {member.key for member in masks}
     is_lone_case = mask_keys == {()} and all(set(member.tag) <= ROLE_WORDS for member in masks)
+    is_lone_case &= (
+        not any(member.entry.stem.isdecimal() for member in images) and len(images) <= _FEW_CHANNELS
+    )
     bundles: dict[Key, Bundle] = defaultdict(Bundle)
     for member in images:
         member = _shortened(member, mask_keys, 0 if is_lone_case else 1)
@@ -228,7 +232,9 @@ def _drop_odd_images(found: Matching) -> None:
     for bundle in found.bundles:
         plain = [member for member in bundle.images if not member.is_extension]
         kept = [member for member in bundle.images if member.tag in usual] or plain
-        found.lone_images += [member.entry for member in bundle.images if member not in kept]
+        if len(kept) < len(bundle.images):
+            odd = set(bundle.images).difference(kept)
+            found.lone_images += [member.entry for member in bundle.images if member in odd]
         bundle.images = kept
         if kept and (fault := _channel_fault(kept, usual)):
             found.faults.append(fault)

@@ -71,6 +71,10 @@ def interpret(
         _sharpen(census, meaning, is_solid, is_certain)
     elif kind == "instances" or (kind is None and not named and _are_instances(census, background)):
         meaning.instances = True
+        if kind is None and len(meaning.classes) <= MAX_CLASSES:
+            meaning.notes.append(
+                "The labels are read as numbered objects. If they are classes, add --label-kind classes."
+            )
     elif not keep_strays:
         _drop_strays(census, meaning, is_solid)
     if not meaning.instances and len(meaning.classes) > MAX_CLASSES:
