@@ -30,15 +30,15 @@ def train(network, image, precision):
     return heads[-1].detach().float()
 
 
-def race(runs, repeats):
+def race(runs, repeats, clock):
     """Median seconds of each run, and the relative difference between their results."""
     first, second = (run() for run in runs)  # also the warm-up
     seconds = [[], []]
     for _ in range(repeats):
         for times, run in zip(seconds, runs, strict=True):
-            start = time.perf_counter()
+            start = clock()
             run()
-            times.append(time.perf_counter() - start)
+            times.append(clock() - start)
     return *map(statistics.median, seconds), float((first - second).norm() / first.norm())
 
 
@@ -47,7 +47,11 @@ def main():
     parser.add_argument("--size", type=int, default=256, help="side of the image")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--precisions", nargs="+", choices=["float32", "bf16"], default=["float32", "bf16"])
+    parser.add_argument("--cpu-time", action="store_true", help="one thread's CPU time, for a busy machine")
     options = parser.parse_args()
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    if options.cpu_time:
+        torch.set_num_threads(1)
 
     Machine.find("cpu")  # sets the allocator up as every command does, for both forms
     torch.manual_seed(0)
@@ -63,7 +67,8 @@ def main():
     print("| Job | Precision | Plain, s | Ours, s | Ratio | Relative difference |\n|---|---|---|---|---|---|")
     for name, (job, pair) in jobs.items():
         for precision in options.precisions:
-            slow, fast, error = race([partial(job, net, image, precision) for net in pair], options.repeats)
+            runs = [partial(job, network, image, precision) for network in pair]
+            slow, fast, error = race(runs, options.repeats, clock)
             print(f"| {name} | {precision} | {slow:.2f} | {fast:.2f} | {slow / fast:.2f}× | {error:.0e} |")
 
 

@@ -117,4 +117,5 @@ class Network(nn.Module):
 
 
 def _crop(x: Tensor, size: Sequence[int]) -> Tensor:
-    return x if list(x.shape[2:]) == list(size) else x[(..., *map(slice, size))]
+    box = (slice(None), slice(None), *(slice(n) for n in size))
+    return x if list(x.shape[2:]) == list(size) else x[box]

@@ -1,5 +1,6 @@
 """Encoders. Each maps an image to one feature map per level, finest first."""
 
+import logging
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
@@ -126,6 +127,8 @@ class TimmEncoder(Encoder):
         return [self.stem]
 
     def load_pretrained(self) -> None:
+        # timm warns that the classifier's weights go unused, which is the intent.
+        logging.getLogger("timm.models._builder").addFilter(_is_not_about_unused_weights)
         # Given the file, timm makes no request of its own.
         source = {"file": str(weights_file(self.name))}
         self.backbone = _timm_features(
@@ -137,6 +140,10 @@ class TimmEncoder(Encoder):
         )
         self.backbone.requires_grad_(not self.spec.freeze_encoder)
         self.train(self.training)
+
+
+def _is_not_about_unused_weights(record: logging.LogRecord) -> bool:
+    return not record.getMessage().startswith("Unexpected keys")
 
 
 def _unsaved_buffers(module: nn.Module) -> list[Tensor]:
