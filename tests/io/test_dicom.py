@@ -139,7 +139,10 @@ def test_radiographs_of_one_series_stay_apart(tmp_path, write_series, volume):
 def test_a_colour_cine_loop_keeps_its_order(tmp_path, dicom_slice, volume):
     frames = np.stack([volume, volume // 2, volume // 3], axis=-1).astype(np.uint8)
     dicom_slice(frames, None).save_as(tmp_path / "loop.dcm", enforce_file_format=True)
-    np.testing.assert_array_equal(io.read(tmp_path / "loop.dcm"), frames)
+    image = io.read(tmp_path / "loop.dcm")
+    np.testing.assert_array_equal(image, frames)
+    with pytest.raises(UnetkitError, match="no positions"):
+        io.write_mask(tmp_path / "seg.dcm", image.with_array(volume % 2))
 
 
 def enhanced(dicom_slice, frames, depths):

@@ -109,8 +109,9 @@ def test_overlapping_classes_and_colours_become_segments(tmp_path, write_series,
     overlapping = np.stack([labels > 0, labels == 2, labels == 1], axis=-1)
     io.write_mask(tmp_path / "planes.dcm", image.with_array(overlapping), {1: "all", 2: "b", 3: "a"})
     np.testing.assert_array_equal(io.read_mask(tmp_path / "planes.dcm", like=image), overlapping)
-    colours = np.array([(0, 0, 0), (0, 255, 0), (255, 0, 0)], np.uint8)
-    io.write_mask(tmp_path / "colours.dcm", image.with_array(colours[labels]))
+    colours = np.array([(255, 255, 255), (255, 0, 0), (0, 0, 0)], np.uint8)
+    names = {0xFF0000: "red", 0: "black"}
+    io.write_mask(tmp_path / "colours.dcm", image.with_array(colours[labels]), names, background=0xFFFFFF)
     np.testing.assert_array_equal(io.read_mask(tmp_path / "colours.dcm", like=image), channels(labels))
 
 

@@ -40,6 +40,12 @@ def test_a_short_last_axis_is_not_taken_for_x(tmp_path):
     np.testing.assert_array_equal(io.read(tmp_path / "a.tif", axes="yxc"), noise(64, 64, 5))
 
 
+@pytest.mark.parametrize("shape", [(1, 7, 11), (7, 11, 1), (1, 1, 7, 11)])
+def test_flat_axes_need_no_names(tmp_path, shape):
+    tifffile.imwrite(tmp_path / "a.tif", noise(*shape))
+    np.testing.assert_array_equal(io.read(tmp_path / "a.tif"), noise(7, 11), strict=True)
+
+
 def test_axes_meant_for_stacks_leave_pictures_alone(tmp_path):
     tifffile.imwrite(tmp_path / "rgb.tif", noise(7, 11, 3))
     tifffile.imwrite(tmp_path / "grey.tif", noise(7, 11))

@@ -110,8 +110,12 @@ class Image:
         return f"Image({size_text(self.array.shape)} {self.axes}, {self.array.dtype}, spacing={self.spacing})"
 
 
+def are_axes(letters: str) -> bool:
+    return "".join(sorted(letters)) in ("xy", "cxy", "xyz", "cxyz")
+
+
 def check_axes(axes: str, shape: tuple[int, ...]) -> None:
-    if "".join(sorted(axes)) not in ("xy", "cxy", "xyz", "cxyz") or len(axes) != len(shape):
+    if not are_axes(axes) or len(axes) != len(shape):
         raise UnetkitError(
             f"The axes '{axes}' do not describe an array of {size_text(shape)}. Give one letter for each "
             "axis: y and x, z for slices and c for channels, as in 'yxc' or 'zyx'."

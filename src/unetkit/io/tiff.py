@@ -2,6 +2,7 @@
 
 import math
 import struct
+from itertools import compress
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -12,7 +13,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
 from unetkit.errors import UnetkitError
 from unetkit.io import limits
-from unetkit.io.image import Header, Image, check_axes, known_spacing, size_text
+from unetkit.io.image import Header, Image, are_axes, check_axes, known_spacing, size_text
 from unetkit.io.names import suffix
 from unetkit.io.pictures import ORIENTATION_TAG, as_viewed
 from unetkit.io.units import mm_per_unit
@@ -30,7 +31,8 @@ def read_tiff(path: Path, axes: str | None, as_mask: bool, like: Image | None) -
     with tifffile.TiffFile(path) as file:
         _check_pages(path, file)
         series = _only_series(path, file)
-        shape, letters = series.shape, _axes(path, series, axes, like)
+        stated, shape, given = _without_flat_axes(series, (axes or "").lower())
+        letters = _axes(path, stated, shape, given, like)
         sizes = dict(zip(letters, shape, strict=True))
         channels = sizes.pop("c", 1)
         limits.check_size(path, tuple(sizes.values()), channels)
@@ -101,33 +103,39 @@ def _check_pixels(path: Path, series: Any) -> None:
             limits.check_complete(holder, page.size * page.keyframe.bitspersample // 8, ratio)
 
 
-def _axes(path: Path, series: Any, given: str | None, like: Image | None) -> str:
+def _axes(path: Path, stated: str, shape: tuple[int, ...], given: str, like: Image | None) -> str:
     """The user's word if it can be meant for this file, else the file's, else the only sensible reading."""
-    own = series.axes.lower().replace("s", "c")
-    if given and own != "yx":
-        given = given.lower()
-        interleaved = series.axes == "YXS" and given.endswith("x")
+    own = stated.lower().replace("s", "c")
+    if own != "yx" and not (stated == "YXS" and given.endswith("x")):
         for axes in (given, given.replace("c", "")):  # a mask has its image's axes without the channels
-            if len(axes) == len(own) and not interleaved:
-                check_axes(axes, series.shape)
+            if len(axes) == len(own):
+                check_axes(axes, shape)
                 return axes
-    if "".join(sorted(own)) in ("xy", "cxy", "xyz", "cxyz"):
+    if are_axes(own):
         return own
     if own[1:] in ("yx", "yxc") and own[0] in "iqt":
         if like is not None and like.spatial_dims == 3:
             return "z" + own[1:]
-        if like is not None and own[1:] == "yx" and series.shape[1:] == like.spatial_shape:
+        if like is not None and shape[1:] == like.spatial_shape:
             return "cyx"
-        if own[0] != "t" and min(series.shape[:3]) > _MOST_UNNAMED_CHANNELS:
+        if own[0] != "t" and min(shape[:3]) > _MOST_UNNAMED_CHANNELS:
             return "z" + own[1:]
     if len(own) > 4:
         raise UnetkitError(
-            f"{path} is {size_text(series.shape)} ({series.axes}), more axes than slices, channels, y and x. "
+            f"{path} is {size_text(shape)} ({stated}), more axes than slices, channels, y and x. "
             "Save each time point or position in its own file."
         )
     found = "has a time axis" if "t" in own else "does not say what its axes are"
-    examples = "--axes zyx for slices or --axes cyx for channels" if len(own) == 3 else "as in --axes zcyx"
-    raise UnetkitError(f"{path} is {size_text(series.shape)} and {found}. Name them in order: {examples}.")
+    examples = "--axes zyx for slices or --axes cyx for channels" if len(own) == 3 else "--axes zcyx, say"
+    raise UnetkitError(f"{path} is {size_text(shape)} and {found}. Name them in order: {examples}.")
+
+
+def _without_flat_axes(series: Any, given: str) -> tuple[str, tuple[int, ...], str]:
+    """The file's letters, its shape and the user's letters, for the axes that matter."""
+    kept = [size > 1 or letter in "YX" for letter, size in zip(series.axes, series.shape, strict=True)]
+    if len(given) == len(kept):
+        given = "".join(compress(given, kept))
+    return "".join(compress(series.axes, kept)), tuple(compress(series.shape, kept)), given
 
 
 def _values(

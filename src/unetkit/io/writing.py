@@ -41,10 +41,13 @@ def probabilities_suffix(image: Image) -> str:
     return {".png": ".tif", ".dcm": ".nii.gz"}.get(own, own)
 
 
-def write_mask(path: Path, mask: Image, class_names: Mapping[int, str] | None = None) -> None:
+def write_mask(
+    path: Path, mask: Image, class_names: Mapping[int, str] | None = None, background: int = 0
+) -> None:
     """Write labels, RGB colours or one 0/1 channel for each class, in the format of the path's suffix.
 
-    `class_names` maps label values to names, which only DICOM SEG can hold.
+    Only DICOM SEG needs `class_names`, which maps label values (colours as 0xRRGGBB) to names, and
+    `background`, the value that is no segment.
     """
     mask = replace(mask, array=_as_labels(path, mask.array))
     if suffix(path) != ".dcm":
@@ -55,7 +58,7 @@ def write_mask(path: Path, mask: Image, class_names: Mapping[int, str] | None = 
     from unetkit.io.dicom.write_seg import write_seg
 
     with atomic_path(path) as partial:
-        write_seg(partial, mask, class_names or {})
+        write_seg(partial, mask, class_names or {}, background)
 
 
 def write_probabilities(path: Path, image: Image) -> None:

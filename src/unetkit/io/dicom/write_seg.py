@@ -29,12 +29,16 @@ _ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
 _warnings_lock = Lock()  # `catch_warnings` changes the whole process
 
 
-def write_seg(path: Path, mask: Image, class_names: Mapping[int, str]) -> None:
+def write_seg(path: Path, mask: Image, class_names: Mapping[int, str], background: int) -> None:
     if not isinstance(mask.source, DicomHeader) or not mask.source.slices:
         raise UnetkitError(
             f"A DICOM SEG needs DICOM images to refer to, not {mask.name}. Choose another --format."
         )
-    segments, names = _segments(mask, class_names)
+    if mask.spatial_dims == 3 and mask.affine is None:
+        raise UnetkitError(
+            f"The frames of {mask.name} have no positions for a DICOM SEG. Use --format nifti."
+        )
+    segments, names = _segments(mask, class_names, background)
     limits.check_size(mask.source.path, mask.spatial_shape, len(names))
     sources, frames = _source_frames(mask.source, segments if mask.spatial_dims == 3 else segments[None])
     # Scanners' headers break small rules of the standard; what we copy from them is not ours to mend.
@@ -48,7 +52,7 @@ def write_seg(path: Path, mask: Image, class_names: Mapping[int, str]) -> None:
         dataset.save_as(path)
 
 
-def _segments(mask: Image, class_names: Mapping[int, str]) -> tuple[np.ndarray, list[str]]:
+def _segments(mask: Image, class_names: Mapping[int, str], background: int) -> tuple[np.ndarray, list[str]]:
     """Segment numbers from 1, or one 0/1 channel each. A named class keeps its number when it is absent."""
     array = mask.array[..., 0] if mask.axes.endswith("c") and mask.channels == 1 else mask.array
     if array.ndim > mask.spatial_dims:
@@ -58,14 +62,19 @@ def _segments(mask: Image, class_names: Mapping[int, str]) -> tuple[np.ndarray, 
                 names = [f"class {number + 1}" for number in range(mask.channels)]
             return (array > 0).view(np.uint8), list(names)
         array = array @ np.array([2**16, 2**8, 1], np.uint32)  # colours, as 0xRRGGBB
-    present = set().union(*(np.unique(plane[plane > 0]).tolist() for plane in array))
-    values = [value for value in class_names if value] + sorted(present - set(class_names)) or [1]
-    if values != list(range(1, len(values) + 1)):
-        order = np.argsort([0, *values])
-        numbers, known = order.astype(np.min_scalar_type(len(values))), np.array([0, *values])[order]
-        array = np.stack([numbers[np.searchsorted(known, plane)] for plane in array])
+    present = set().union(*(np.unique(plane[plane != background]).tolist() for plane in array))
+    values = [value for value in class_names if value != background] + sorted(present - set(class_names))
     names = [class_names.get(value, f"label {value}") for value in values]
-    return array.astype(np.min_scalar_type(len(values)), copy=False), names
+    return _numbered(array, [background, *values]), names or ["empty"]  # a SEG needs one segment
+
+
+def _numbered(array: np.ndarray, values: list[int]) -> np.ndarray:
+    """Each value replaced by its place in the list."""
+    numbers = np.argsort(values).astype(np.min_scalar_type(len(values)))
+    if values == list(range(len(values))):
+        return array.astype(numbers.dtype, copy=False)
+    ascending = np.sort(values)
+    return np.stack([numbers[np.searchsorted(ascending, plane)] for plane in array])
 
 
 def _source_frames(header: DicomHeader, slices: np.ndarray) -> tuple[list[Dataset], np.ndarray]:
