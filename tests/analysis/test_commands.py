@@ -15,7 +15,7 @@ from unetkit.api.evaluate import evaluate
 from unetkit.api.measure import measure
 from unetkit.cli.app import app
 from unetkit.errors import UnetkitError
-from unetkit.io import probabilities_suffix, read, write_probabilities
+from unetkit.io import probabilities_suffix, read, write_mask, write_probabilities
 
 
 def save(path, array):
@@ -79,12 +79,23 @@ def test_a_bad_case_is_an_error_not_a_better_mean(folders, fault):
 
 
 def test_drive_names_and_a_field_of_view(tmp_path):
+    out, drive = tmp_path / "out", tmp_path / "DRIVE" / "test"
     for number in ("01", "02"):
-        save(tmp_path / "out" / f"{number}_test.png", stripe(35))
-        save(tmp_path / "1st_manual" / f"{number}_manual1.gif", stripe(10))
-        save(tmp_path / "mask" / f"{number}_test_mask.gif", stripe(30))
-    mean = evaluate(tmp_path / "out", tmp_path / "1st_manual", roi=tmp_path / "mask").mean
-    assert (mean["dice"], mean["specificity"]) == (0.5, 0)
+        save(out / f"{number}_test.png", stripe(35))
+        save(drive / "images" / f"{number}_test.tif", np.dstack([stripe(15, 90)] * 3))
+        save(drive / "1st_manual" / f"{number}_manual1.gif", stripe(10))
+        save(drive / "2nd_manual" / f"{number}_manual2.gif", stripe(12))
+        save(drive / "mask" / f"{number}_test_mask.gif", stripe(30))
+    for scores in (evaluate(out, drive / "1st_manual", roi=drive / "mask"), evaluate(out, drive)):
+        assert (scores.mean["dice"], scores.mean["specificity"]) == (0.5, 0)
+
+
+def test_probabilities_for_other_classes_are_not_guessed_at(livers, caplog):
+    mask = read(livers[0] / "liver_1.nii.gz")
+    chances = mask.with_array(np.full((*mask.spatial_shape, 3), 0.2, np.float32))
+    write_probabilities(livers[0] / "probabilities" / "liver_1.nii.gz", chances)
+    assert "roc_auc" not in evaluate(*livers).mean
+    assert "liver_1 has no AUC" in caplog.text
 
 
 def test_merge_and_millilitres(livers):
@@ -178,3 +189,15 @@ def test_nuclei_are_counted(shared_data):
     folder = shared_data / "nuclei/test/labels"
     expected = {path.stem: len(np.unique(PIL.Image.open(path))) - 1 for path in folder.iterdir()}
     assert {row["case"]: row["count"] for row in measure(folder).classes} == expected
+
+
+def test_a_tilted_series_with_uneven_gaps(shared_data, tmp_path, caplog):
+    series = read(shared_data / "formats/ct_ge_tilt_uneven")
+    mask = np.zeros(series.spatial_shape, np.uint8)
+    mask[2, :100, :100] = 1
+    write_mask(tmp_path / "a.dcm", series.with_array(mask))
+    # This slice's neighbours lie 4.22 and 1.14 mm along the table, and the gantry is tilted by 18.5°.
+    expected_ml = 48.828**2 * (4.22 + 1.14) / 2 * np.cos(np.radians(18.5)) / 1000
+    assert measure(tmp_path / "a.dcm").classes[0]["volume_ml"] == pytest.approx(expected_ml, rel=1e-3)
+    evaluate(tmp_path / "a.dcm", tmp_path / "a.dcm")
+    assert "mean gap" in caplog.text
