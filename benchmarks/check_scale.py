@@ -51,9 +51,8 @@ def main(counts: list[int]) -> None:
             for label, max_kept_bytes in (("none", 0), ("default", None)):
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                     seconds, megabytes = pool.submit(measure, Path(folder), max_kept_bytes).result()
-                print(
-                    f"{count:>7} {label:>12} {seconds:>8.2f} {1000 * seconds / count:>10.2f} {megabytes:>8.0f}"
-                )
+                each_ms = 1000 * seconds / count
+                print(f"{count:>7} {label:>12} {seconds:>8.2f} {each_ms:>10.2f} {megabytes:>8.0f}")
 
 
 if __name__ == "__main__":

@@ -63,6 +63,10 @@ LAYOUTS = {
         [f"B_{{0}}/B_{{0}}_{kind}.nii.gz" for kind in ("flair", "t1", "t1ce", "t2")],
         ["B_{0}/B_{0}_seg.nii.gz"],
     ),
+    "modalities with dashes": (
+        ["BraTS-{0}-000/BraTS-{0}-000-t1c.nii.gz", "BraTS-{0}-000/BraTS-{0}-000-t2f.nii.gz"],
+        ["BraTS-{0}-000/BraTS-{0}-000-seg.nii.gz"],
+    ),
     "modality folders": (["ct/{}.nii.gz", "pet/{}.nii.gz"], ["labels/{}.nii.gz"]),
     "modality files": (["c{}/adc.nii.gz", "c{}/t2.nii.gz"], ["c{}/mask.nii.gz"]),
 }
@@ -173,6 +177,7 @@ def test_slices_with_equal_names_stay_with_their_patient(tmp_path):
         ["images/{}_1stHO.png", "images/{}_2ndHO.png"],
         ["masks/rater1/{}.png", "masks/rater2/{}.png"],
         ["masks/{}.png", "vessels/{}.png"],
+        ["masks/{}_seg.png", "masks/{}_eroded.png"],
     ],
 )
 def test_rival_labels_are_both_named_and_the_offered_option_works(tmp_path, masks):
@@ -369,3 +374,21 @@ def test_flat_images_that_have_masks_are_images(tmp_path):
         save(tmp_path / f"{name}.png", blob(value=100, at=number))
         save(tmp_path / f"{name}_mask.png", blob(at=number))
     assert len(surveyed(tmp_path).cases) == 3
+
+
+def test_equal_names_pair_however_alike_they_read(tmp_path):
+    ids = ("+", "-", "a-1", "a_1", "=1+1")
+    found = surveyed(lay_out(tmp_path, ["images/{}.png"], ["masks/{}.png"], ids))
+    assert {case.name: case.class_voxels[1] for case in found.cases} == {
+        n: (k + 2) ** 2 for k, n in enumerate(ids)
+    }
+
+
+def test_a_figure_and_our_own_outputs_in_the_data_folder(tmp_path):
+    lay_out(tmp_path, ["images/{}.png"], ["masks/{}.png", "out/{}.png"])
+    for folder in ("out", "masks"):
+        (tmp_path / folder / ".unetkit").mkdir()
+    save(tmp_path / "figure.png", noise("figure"))
+    found = surveyed(tmp_path)
+    assert found.layout == "images images/*.png, masks masks/*.png"
+    assert "figure.png" in found.notes[0]

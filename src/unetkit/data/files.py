@@ -9,11 +9,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from unetkit.data.names import HELD_OUT_WORDS, ROLE_WORDS, TRAINING_WORDS, natural_order, words_in
+from unetkit.data.names import (
+    HELD_OUT_WORDS,
+    LABEL_WORDS,
+    ROLE_WORDS,
+    TRAINING_WORDS,
+    natural_order,
+    words_in,
+)
 from unetkit.errors import UnetkitError
 from unetkit.io import Series, Source, find_series, is_image_file, stem
 from unetkit.io.names import file_format
 
+_OUTPUT_MARKS = (".unetkit", "model.safetensors")
 _JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
@@ -66,7 +74,7 @@ def list_pattern(pattern: str, root: Path | None) -> list[Entry]:
     files = defaultdict(list)
     for path in filter(is_image_file, paths):
         files[path.parent].append(path)
-    base = Path(os.path.commonpath([*folders, *files] or ["."]))
+    base = Path(os.path.commonpath([*folders, *files] or [Path()]))
     entries = [e for folder in folders for e in _walk(folder, folder.relative_to(base).parts, frozenset())]
     for folder, members in files.items():
         entries += _entries(folder, folder.relative_to(base).parts, members)
@@ -130,8 +138,8 @@ def _part(entry: Entry) -> str | None:
     """The outermost name decides, so that train/test_tube.png is for training."""
     for name in (*entry.folders, entry.stem):
         found = words_in([name])
-        if not found & (ROLE_WORDS - {"tr", "ts"}):  # alone, these two are as likely initials
-            continue
+        if not (len(found) > 1 and found <= ROLE_WORDS):
+            found -= {"tr", "ts"}  # they count in imagesTs, but not in BraTS
         if bool(found & TRAINING_WORDS) != bool(found & HELD_OUT_WORDS):
             return "training" if found & TRAINING_WORDS else "held out"
     return None
@@ -167,8 +175,14 @@ def _walk(folder: Path, folders: tuple[str, ...], above: frozenset[Path]) -> Ite
     files = [folder / name for name, is_folder in children if not is_folder]
     yield from _entries(folder, folders, list(filter(is_image_file, files)))
     for name, is_folder in children:
-        if is_folder and name not in _JUNK_FOLDERS:
+        if is_folder and name not in _JUNK_FOLDERS and not _is_our_output(folder / name):
             yield from _walk(folder / name, (*folders, name), above | {real})
+
+
+def _is_our_output(folder: Path) -> bool:
+    """A run or predictions inside the data folder. Under a name such as masks/, they have become labels."""
+    is_ours = any(os.path.lexists(folder / name) for name in _OUTPUT_MARKS)
+    return is_ours and not words_in([folder.name]) & LABEL_WORDS
 
 
 def _entries(folder: Path, folders: tuple[str, ...], files: list[Path]) -> list[Entry]:

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unetkit.data.cases import CaseFiles, Layout, MaskFiles
-from unetkit.data.files import Entry, as_slices, case_names, list_path, list_pattern, training_and_held_out
+from unetkit.data.files import (
+    Entry,
+    as_slices,
+    case_names,
+    in_order,
+    list_path,
+    list_pattern,
+    training_and_held_out,
+)
 from unetkit.data.manifest import is_manifest, read_manifest
 from unetkit.data.mask_files import mask_files
 from unetkit.data.matching import Bundle, Matching, Member, match
@@ -14,6 +22,7 @@ from unetkit.data.roles import Roles, sort_by_role
 from unetkit.data.source import DataSource
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.io import Source
+from unetkit.io.names import FORMATS
 
 
 def find_cases(source: DataSource) -> Layout:
@@ -57,6 +66,8 @@ def _from_files(source: DataSource) -> Layout:
         raise_faults(found.faults)
         raise _no_pairs_error(source, roles)
     _check_channels(found.bundles[0].images)
+    if not source.images and all(bundle.images[0].entry.folders for bundle in found.bundles):
+        _leave_out_loose_pictures(found, layout.notes)
     layout.faults += found.faults
     layout.faults += [f"{entry} has no mask. Add one, or move the image away." for entry in found.lone_images]
     layout.faults += [f"{entry} has no image. Add it, or move the mask away." for entry in found.lone_masks]
@@ -72,6 +83,16 @@ def _from_files(source: DataSource) -> Layout:
     layout.description = _description(found.bundles[0], masks[0], roi_pattern)
     layout.roi_is_guessed = not source.roi
     return layout
+
+
+def _leave_out_loose_pictures(found: Matching, notes: list[str]) -> None:
+    """A figure beside the folders of images and masks is no case. A volume or a series there may be one."""
+    loose = [e for e in found.lone_images if not e.folders and FORMATS.get(e.suffix.lower()) == "picture"]
+    if loose:
+        notes.append(
+            f"Left out, since they lie outside the folders of images: {some(e.place for e in loose)}."
+        )
+        found.lone_images = in_order(set(found.lone_images).difference(loose))
 
 
 def match_rois(

@@ -10,6 +10,7 @@ from unetkit.data.names import LABEL_WORDS, OBSERVER_WORDS, ROLE_WORDS, has_digi
 from unetkit.errors import UnetkitError
 
 _MAX_OBSERVERS = 4
+_UNNAMED = "foreground"
 
 
 def mask_files(
@@ -30,7 +31,7 @@ def mask_files(
         raise _rivals_error(rivals, remedy)
     if kind != "overlapping" and _are_numbered(cases):
         return _files(cases, objects=kind is None and 2 * len(several) > len(cases))
-    if kind is None and (apart := next((case for case in several if not _lie_together(case)), None)):
+    if kind is None and (apart := next((case for case in several if not _look_like_classes(case)), None)):
         raise _rivals_error(apart, remedy)
     return [
         MaskFiles(tuple(member.entry.source for member in case), tuple(map(_class_name, case)))
@@ -74,15 +75,17 @@ def _are_numbered(cases: Sequence[Sequence[Member]]) -> bool:
     )
 
 
-def _lie_together(case: Sequence[Member]) -> bool:
-    """In one folder of masks or in the case's own folder, as one file per class does."""
+def _look_like_classes(case: Sequence[Member]) -> bool:
+    """Each named, and in one folder of masks or in the case's own folder."""
     found = words_in(set.intersection(*(set(member.entry.folders) for member in case)))
     is_own_folder = bool(case[0].key) and found.issuperset(case[0].key[-1:])
+    if _UNNAMED in map(_class_name, case):  # mask.nii beside mask_liver.nii
+        return False
     return bool(found & LABEL_WORDS) or is_own_folder or all(m.entry.suffix == "/" for m in case)
 
 
 def _class_name(member: Member) -> str:
-    return "_".join(chunk for chunk in member.tag if chunk not in ROLE_WORDS) or "foreground"
+    return "_".join(chunk for chunk in member.tag if chunk not in ROLE_WORDS) or _UNNAMED
 
 
 def _rivals_error(case: Sequence[Member], remedy: str | None) -> UnetkitError:

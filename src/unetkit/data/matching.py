@@ -29,11 +29,12 @@ class Member:
     @property
     def pattern(self) -> str:
         """A glob for the files that play this one's part in each case."""
-        key = {word.lstrip("0") for word in self.key}
+        key, tag = set(self.key), {word for chunk in self.tag for word in words(chunk)}
 
         def star(part: re.Match[str]) -> str:
-            names_case = any(word.lstrip("0") in key for word in words_in([part[0]]))
-            return "*" if names_case and not set(chunks(part[0])) <= set(self.tag) else part[0]
+            own = words_in([part[0]])
+            is_tag = own <= tag if len(own) > 1 else own <= set(self.tag)  # the 1 of rater1 is no tag alone
+            return "*" if any({word, word.lstrip("0")} & key for word in own) and not is_tag else part[0]
 
         name, stem, ending = self.entry.place.rpartition(self.entry.stem)
         return re.sub(r"\*([_. -]*\*)+", "*", re.sub(r"[^\W_]+", star, name + stem)) + ending
@@ -63,11 +64,24 @@ def match(images: Sequence[Entry], masks: Sequence[Entry], by_folder: bool = Tru
     """Try the strictest reading of the names first, and loosen it only while files are left over."""
     if not images or not masks:
         return Matching([], list(images), list(masks))
+    if same := _by_equal_stems(images, masks):
+        return same
     best = _best(_by_name(images, masks, *how) for how in [(False, False), (True, False), (True, True)])
     if best.bundles or best.faults:
         return best
     attempts = [_by_stem(images, masks), *([_by_folder(images, masks)] if by_folder else [])]
     return _best(iter([best, *attempts]))
+
+
+def _by_equal_stems(images: Sequence[Entry], masks: Sequence[Entry]) -> Matching | None:
+    """Two folders with the very same names need no reading of them, so a-1 and a_1 stay apart."""
+    by_stem = {entry.stem: entry for entry in masks}
+    if len(images) != len(masks) or len(by_stem) < len(masks) or by_stem.keys() != {e.stem for e in images}:
+        return None
+    if any(len({entry.folders for entry in side}) > 1 for side in (images, masks)):
+        return None
+    pairs = ((entry, by_stem[entry.stem], tuple(words_in([entry.stem]))) for entry in images)
+    return Matching([Bundle([Member(image, key)], [Member(mask, key)]) for image, mask, key in pairs])
 
 
 def _best(attempts: Iterator[Matching]) -> Matching:

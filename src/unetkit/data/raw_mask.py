@@ -194,7 +194,7 @@ def _as_classes(name: str, planes: Iterator[tuple[str, np.ndarray]]) -> RawMask:
             )
         depth += (plane == 1).view(np.uint8)
         layers[class_name] = Runs.of(plane)
-    overlap = np.count_nonzero(np.asarray(depth) > 1) / max(np.count_nonzero(depth), 1)
+    overlap = _share(np.asarray(depth) > 1, np.asarray(depth))
     return RawMask(name, tuple(map(Layer, layers.values())), classes=tuple(layers), overlap=overlap)
 
 
@@ -208,6 +208,10 @@ def _as_objects(name: str, planes: Iterator[tuple[str, np.ndarray]], numbered: b
         taken = objects[inside]
         shared[inside] |= taken > 0
         objects[inside] = np.where(taken > 0, taken, number)
-    overlap = np.count_nonzero(shared) / max(np.count_nonzero(objects), 1)
+    overlap = _share(shared, objects)
     runs = Runs.of(objects if numbered else (objects > 0) * np.uint8(255))
     return RawMask(name, (Layer(runs),), objects=numbered, overlap=overlap if numbered else 0.0)
+
+
+def _share(part: np.ndarray, whole: np.ndarray) -> float:
+    return int(np.count_nonzero(part)) / max(int(np.count_nonzero(whole)), 1)

@@ -13,7 +13,7 @@ _MIN_WIDTH = 3
 
 
 def labelled_slices(labelled: np.ndarray) -> Profiles:
-    return tuple(labelled.any(axis=tuple({0, 1, 2} - {axis})) for axis in range(3))
+    return tuple(np.asarray(labelled.any(axis=tuple({0, 1, 2} - {axis}))) for axis in range(3))
 
 
 def is_drawn_by_slice(profiles: Profiles) -> bool:

@@ -134,7 +134,8 @@ def _of_one_kind(found: Survey, cases: list[ReadCase]) -> list[ReadCase]:
 
 
 def _modality(cases: list[ReadCase], description: Description) -> str | None:
-    stated = {name.upper() for name in description.channel_names} or {case.grid.modality for case in cases}
+    stated: set[str | None] = {name.upper() for name in description.channel_names}
+    stated = stated or {case.grid.modality for case in cases}
     return stated.pop() if len(stated) == 1 else None
 
 
