@@ -1,7 +1,10 @@
 from pathlib import Path
 
 import pytest
+import samples
 from hypothesis import settings
+
+import unetkit
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -13,3 +16,27 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    return samples.write_pictures(tmp_path_factory.mktemp("pictures"))
+
+
+@pytest.fixture(scope="session")
+def scans(tmp_path_factory):
+    return samples.write_scans(tmp_path_factory.mktemp("scans"))
+
+
+@pytest.fixture(scope="session")
+def picture_run(pictures, tmp_path_factory):
+    run = tmp_path_factory.mktemp("picture_run")
+    unetkit.train(pictures, run, model="unet", steps=80, config=samples.TINY)
+    return run
+
+
+@pytest.fixture(scope="session")
+def scan_run(scans, tmp_path_factory):
+    run = tmp_path_factory.mktemp("scan_run")
+    unetkit.train(scans, run, steps=100, config=samples.TINY_3D)
+    return run

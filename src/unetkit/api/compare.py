@@ -16,6 +16,7 @@ from unetkit.networks.cost import cost
 from unetkit.planning.budget import Budget, Clock
 from unetkit.planning.machine import Machine
 from unetkit.report import training as report
+from unetkit.report.overlay import Preview
 from unetkit.report.pages import write_comparison_report
 from unetkit.training import setup
 from unetkit.training.run_folder import RunFolder
@@ -37,7 +38,7 @@ def compare(
     folds: int | None = None,
     device: str | None = None,
 ) -> Comparison:
-    """`models` are names or plan files, and the budget is for each. Every run stays in a subfolder of `out`."""
+    """`models` are names or plan files, and the budget is for each. Each run stays in `out`."""
     folder, budget, machine = Path(out), Budget.of(time, steps), Machine.find(device)
     orders = _orders(models.split(",") if isinstance(models, str) else models, preset, seed, folds)
     if folder.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
@@ -46,7 +47,8 @@ def compare(
     found = survey(source)
     raise_faults(found.faults)
     starts = _plan_all(found, orders, budget, machine)
-    entries, curves, methods, previews = [], {}, {}, []
+    entries, curves, methods = [], {}, {}
+    previews: list[Preview] = []
     for number, (name, checkpoint) in enumerate(starts.items(), start=1):
         log.info("Model %d of %d: %s", number, len(starts), name)
         outcome, shown = train.complete(found, checkpoint, RunFolder(folder / name), machine, Clock())

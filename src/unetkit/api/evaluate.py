@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from unetkit.analysis import geometry
-from unetkit.analysis.batch import for_each, refuse_to_overwrite
 from unetkit.analysis.merging import MergedScheme, Merges
+from unetkit.analysis.out_folder import refuse_to_overwrite
 from unetkit.analysis.scores import CaseScore, Scores, score_case
 from unetkit.analysis.tables import write_csv
 from unetkit.data.labels import LabelKind
 from unetkit.data.masks import MaskSurvey, survey_masks
 from unetkit.data.pairing import MaskPair, pair_masks
+from unetkit.data.threads import for_each
 from unetkit.errors import UnetkitError
 from unetkit.io import Image, align, read
 from unetkit.report import pages

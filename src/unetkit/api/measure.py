@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unetkit import atomic
-from unetkit.analysis.batch import for_each, refuse_to_overwrite
 from unetkit.analysis.geometry import with_spacing
 from unetkit.analysis.measurements import Measurements, measure_case
 from unetkit.analysis.merging import MergedScheme, Merges
+from unetkit.analysis.out_folder import refuse_to_overwrite
 from unetkit.analysis.tables import to_json, write_csv
 from unetkit.data.labels import LabelKind
 from unetkit.data.masks import survey_lone_masks
 from unetkit.data.pairing import LoneMask, find_masks
+from unetkit.data.threads import for_each
 from unetkit.errors import UnetkitError
 from unetkit.io import read
 

@@ -56,18 +56,17 @@ def predict(
         raise UnetkitError(f"There is no mask format {format!r}. Choose from {', '.join(MASK_FORMATS)}.")
     if level is not None:
         check_level(model.card.network, level)
-    cases = find_inputs(
-        [Path(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
-    )
-    folder = _checked_folder(Path(out), cases)
     options = _Options(level, tta, probabilities, format, axes or model.card.preprocessing.axes)
+    paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    cases = find_inputs(paths, model.card.files_per_case, options.axes)
+    folder = _checked_folder(Path(out), cases)
     job = _Job(
         model, options, parse_bytes(memory), device, Ledger(folder, overwrite), Review(folder, overwrite)
     )
     done, faults = Predictions(), []
     for case, outcome in zip(cases, in_threads(job.attempt, cases, "Predicting"), strict=True):
-        if isinstance(outcome, str):
-            faults.append(outcome)
+        if isinstance(outcome, UnetkitError):
+            faults.append(str(outcome))
             continue
         row, skipped = outcome
         done.masks[case.name] = folder / row["mask"]
@@ -111,17 +110,17 @@ class _Job:
         self._recipe = f"{self.model.digest()} {self.options}"
         self._network_in_use = threading.Lock()  # it takes every core; other threads read and write meanwhile
 
-    def attempt(self, case: Input) -> tuple[dict[str, Any], bool] | str:
-        """The case's row and whether it was up to date, or why it failed."""
+    def attempt(self, case: Input) -> tuple[dict[str, Any], bool]:
+        """The case's row and whether it was up to date."""
         try:
             made_from = hashlib.sha256(f"{self._recipe} {file_digest(_files(case))}".encode()).hexdigest()
             if record := self.ledger.current(case.name, made_from):
                 return record.row, True
             return self._predict(case, made_from), False
-        except UnetkitError as error:
-            return str(error)
+        except UnetkitError:
+            raise
         except Exception as error:  # one case must not cost the rest of a cohort
-            return f"{_files(case)[0]}: {type(error).__name__}: {error}"
+            raise UnetkitError(f"{_files(case)[0]}: {type(error).__name__}: {error}") from error
 
     def _predict(self, case: Input, made_from: str) -> dict[str, Any]:
         options, folder = self.options, self.ledger.folder
@@ -133,7 +132,9 @@ class _Job:
             predictor = self.model.predictor(options.level, options.tta, self.memory_bytes, self.device)
             result = self.model.run(image, predictor)
         self.ledger.claim(case.name, paths)
-        io.write_mask(paths[0], result.mask, self.model.card.labels.class_names)
+        labels = self.model.card.labels
+        names = None if labels.kind == "instances" else labels.class_names
+        io.write_mask(paths[0], result.mask, names, labels.background)
         if options.probabilities:
             io.write_probabilities(paths[1], result.probabilities)
         row = _row(case.name, result, paths[0].name)

@@ -13,8 +13,8 @@ def info(
     as_json: Annotated[bool, typer.Option("--json", help="Print all of the model's metadata.")] = False,
 ) -> None:
     """Show what a model takes, what it gives and how it was trained."""
-    from unetkit.inference.model import Model
+    from unetkit.inference.model import load
 
-    loaded = Model.load(model)
+    loaded = load(model)
     lines = (f"{label:<17}{text}" for label, text in loaded.summary())
     out.print(loaded.card.model_dump_json(indent=2) if as_json else "\n".join(lines), soft_wrap=True)

@@ -20,7 +20,10 @@ Seed = Annotated[
 Preset = Annotated[str | None, typer.Option(help="'paper' gives the published size and recipe.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 or mps.", show_default="the fastest")]
 Folds = Annotated[int | None, typer.Option(help="Cross-validate within the same budget, giving an ensemble.")]
-MODELS = "auto, unet, unet-original, wide-unet, vgg-unet, fcn8s, attention-unet, vnet, unet++, unet3+, dra-unet, u3+gan"
+MODELS = (
+    "auto, unet, unet-original, wide-unet, vgg-unet, fcn8s, attention-unet, "
+    "vnet, unet++, unet3+, dra-unet, u3+gan"
+)
 
 
 def train(

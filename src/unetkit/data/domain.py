@@ -32,7 +32,7 @@ class Domain(Settings):
         values = np.nan_to_num(sample.reshape(-1, image.channels).astype(np.float64), posinf=0, neginf=0)
 
         def points(numbers: Sequence[float] | np.ndarray) -> Ranges:
-            return tuple((float(f"{number:.5g}"),) * 2 for number in numbers)  # type: ignore[misc]
+            return tuple((value, value) for value in (float(f"{number:.5g}") for number in numbers))
 
         return cls(
             size=points(shape),

@@ -54,7 +54,7 @@ class Sampler:
         )
 
     def _draw_patch(self, rng: np.random.Generator) -> Tensor:
-        sample = self.samples[rng.integers(len(self.samples))]
+        sample = self.samples[int(rng.integers(len(self.samples)))]
         planes = sample.planes
         spot = self._draw_spot(sample, planes.shape[1:], rng)
         if len(spot) > len(self.patch):
@@ -91,7 +91,7 @@ class Sampler:
         return np.concatenate([images, planes[settings.channels :, index]])
 
     def _crop(self, planes: np.ndarray, low: np.ndarray, high: np.ndarray) -> Tensor:
-        """The box from `low` to `high`. Beyond the image it is unannotated, or mirrored for an unpadded network."""
+        """Beyond the image, the box is unannotated, or mirrored for an unpadded network."""
         start, stop = np.maximum(low, 0), np.minimum(high, planes.shape[1:])
         inside = planes[(slice(None), *map(slice, start, stop))]
         beyond = [(0, 0), *zip(start - low, high - stop, strict=True)]

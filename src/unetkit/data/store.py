@@ -12,7 +12,7 @@ from unetkit.data.preprocess import Plane, Preprocessing, View, preprocess
 from unetkit.data.shelf import Shelf
 from unetkit.data.survey import Survey
 from unetkit.data.targets import Targets
-from unetkit.data.threads import in_threads
+from unetkit.data.threads import for_each
 from unetkit.errors import naming
 
 _SPOTS_PER_CLASS = 512
@@ -52,7 +52,7 @@ class Store:
             self.domains.append(Domain.of(image, self.preprocessing.channels))
             return samples
 
-        prepared = in_threads(prepare, survey.cases, "Preparing")
+        prepared = for_each(prepare, survey.cases, "Preparing")
         self._samples = {case.name: samples for samples, case in zip(prepared, survey.cases, strict=True)}
 
     def samples(self, cases: Sequence[CaseInfo]) -> list[Sample]:

@@ -62,10 +62,6 @@ class Survey:
             raise UnetkitError(f"{read.files.images[0]} has changed since it was checked. Start again.")
         return image, self._annotator.annotate(read.mask, read.roi)
 
-    def release_images(self) -> None:
-        """Free the decoded images; `load` then reads them again."""
-        self._read = {name: replace(read, image=None) for name, read in self._read.items()}
-
 
 def survey(source: DataSource, max_kept_bytes: int | None = None) -> Survey:
     """Nothing is raised for bad data: look at `.faults`."""

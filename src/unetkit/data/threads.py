@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from unetkit import progress
-from unetkit.errors import UnetkitError
+from unetkit.errors import UnetkitError, raise_faults
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -17,6 +17,13 @@ _MAX_THREADS = 8
 def in_threads(work: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R | UnetkitError]:
     """Each item's result or its error, in order. Few are in flight, which bounds memory."""
     return progress.track(_results(work, items), description, len(items))
+
+
+def for_each(work: Callable[[T], R], items: Sequence[T], description: str) -> list[R]:
+    """The results in order, or one error that lists every item's fault."""
+    results = list(in_threads(work, items, description))
+    raise_faults([str(result) for result in results if isinstance(result, UnetkitError)])
+    return [result for result in results if not isinstance(result, UnetkitError)]
 
 
 def _results(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | UnetkitError]:

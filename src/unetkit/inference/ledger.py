@@ -43,7 +43,7 @@ class Ledger:
         """Call before writing, so that a kill in between leaves the files known as ours."""
         record = self._read(name)
         ours = record.files if record else {}
-        wanted = {self._relative(path): None for path in paths}
+        wanted: dict[str, str | None] = {self._relative(path): None for path in paths}
         for file in [*wanted, *ours]:
             path = self.folder / file
             if (

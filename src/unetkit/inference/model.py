@@ -168,8 +168,8 @@ class Model:
         array = np.asarray(source)
         if settings.image_dims == 3 or array.ndim not in (2, 3) or not array.size:
             raise UnetkitError(
-                f"A bare array must be a picture, (H, W) or (H, W, C), for a picture model; found {array.shape} for "
-                f"a {settings.image_dims}D one. Wrap a volume with its geometry: unetkit.Image(array, 'zyx', affine)."
+                f"A bare array must be (H, W) or (H, W, C), for a picture model; found {array.shape} for a "
+                f"{settings.image_dims}D one. Wrap a volume with its geometry: Image(array, 'zyx', affine)."
             )
         if array.shape[2:] == (4,) and array.dtype.kind == "u" and settings.channels in (1, 3):
             array = array[..., :3]  # RGBA, as `read` would give it

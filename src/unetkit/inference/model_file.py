@@ -38,6 +38,7 @@ class Card(Settings):
     prediction: Prediction
     patch: tuple[PositiveInt, ...]
     flip_axes: tuple[NonNegativeInt, ...]  # those it was trained with, and so may use at test time
+    files_per_case: PositiveInt  # that hold the channels of one image
     domain: Domain
     learned_from: tuple[str, ...]  # content hashes
     steps: NonNegativeInt

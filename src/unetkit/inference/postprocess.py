@@ -9,6 +9,8 @@ from unetkit.data.targets import Targets
 from unetkit.io import Image, from_canonical
 from unetkit.planning.plan import CleanUp
 
+_CORE_THRESHOLD = 0.7  # a doubtful neck between two cores should part them
+
 
 def annotate(scores: np.ndarray, image: Image, targets: Targets) -> Annotation:
     shape = canonical_shape(image)
@@ -46,12 +48,17 @@ def decide(scores: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def components(scores: np.ndarray, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
-    """The foreground's connected parts, numbered from 1, and the size of each."""
+    """The connected parts of the foreground, or of the cores, numbered from 1; and the size of each."""
     from scipy import ndimage
 
     planes = class_planes(scores, targets)
-    threshold = 0.5 if targets.independent or len(planes) == 1 else 1 - planes.sum(axis=0)
-    parts = ndimage.label(planes.max(axis=0) > threshold, np.ones((3,) * (scores.ndim - 1)))[0]
+    if targets.separation:
+        parts = ndimage.label(
+            scores[1] > _CORE_THRESHOLD if targets.separation == "core" else scores[0] > 0.5
+        )[0]
+    else:
+        threshold = 0.5 if targets.independent or len(planes) == 1 else 1 - planes.sum(axis=0)
+        parts = ndimage.label(planes.max(axis=0) > threshold, np.ones((3,) * (scores.ndim - 1)))[0]
     return parts, np.bincount(parts[parts > 0])[1:]
 
 
@@ -60,8 +67,17 @@ def clean(scores: np.ndarray, targets: Targets, settings: CleanUp) -> np.ndarray
     if settings == CleanUp():
         return scores
     parts, sizes = components(scores, targets)
-    unwanted = sizes < max(settings.min_voxels, sizes.max(initial=0) if settings.largest_component else 0)
-    return np.where(np.r_[False, unwanted][parts], np.float32(0), scores) if unwanted.any() else scores
+    least = max(settings.min_voxels, sizes.max(initial=0) if settings.largest_component else 0)
+    unwanted = np.r_[False, sizes < least][parts]
+    if targets.separation != "core":
+        return np.where(unwanted, np.float32(0), scores)
+    from scipy import ndimage
+
+    # A small core splits nothing off, and foreground that is left without a core goes.
+    bodies, count = ndimage.label(scores[0] > 0.5)
+    has_core = np.bincount(bodies[(parts > 0) & ~unwanted], minlength=count + 1) > 0
+    has_core[0] = True
+    return np.stack([scores[0] * has_core[bodies], np.where(unwanted, np.float32(0.5), scores[1])])
 
 
 def uncertainty(scores: np.ndarray, targets: Targets) -> float:
@@ -89,7 +105,7 @@ def _objects(mask: np.ndarray, cores: np.ndarray | None) -> np.ndarray:
 
     if cores is None:
         return ndimage.label(mask)[0]
-    seeds, count = ndimage.label(cores > 0.5)
+    seeds, count = ndimage.label(cores > _CORE_THRESHOLD)
     seeds = resize_nearest(seeds, mask.shape) * mask
     objects = watershed(-resize(cores, mask.shape), seeds, mask=mask)
     coreless = ndimage.label(mask & (objects == 0))[0]

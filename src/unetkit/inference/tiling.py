@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from math import ceil, prod
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-Box = tuple[slice, ...]
+Box = tuple[Any, ...]  # an index of the trailing axes: an ellipsis, then a slice for each
 _BATCH_VOXELS = 2**18
 _WINDOW_STEP_SHARE = 0.7
 _LEAST_USEFUL_SHARE = 0.2  # of a tile; below it the halo costs more than blended windows do
@@ -86,7 +86,7 @@ class Tiler:
     def _halo_tiles(self, images: np.ndarray, core: tuple[int, ...]) -> np.ndarray:
         shape, reach = images.shape[2:], self._reach()
         if core == shape:
-            return self._label(images, tuple(slice(0, size) for size in shape))
+            return self._label(images, (..., *(slice(0, size) for size in shape)))
         result = None
         for origin in product(*(range(0, size, side) for size, side in zip(shape, core, strict=True))):
             low, high = np.array(origin), np.minimum(np.add(origin, core), shape)
@@ -94,21 +94,21 @@ class Tiler:
             scores = self._label(images, _box(start, stop))
             if result is None:
                 result = np.empty((*scores.shape[:2], *shape), np.float32)
-            result[..., *_box(low, high)] = scores[..., *_box(low - start, high - start)]
+            result[_box(low, high)] = scores[_box(low - start, high - start)]
         assert result is not None
         return result
 
     def _label(self, images: np.ndarray, box: Box) -> np.ndarray:
         geometry = self.runtime.geometry
         if not any(geometry.margin):
-            return self.runtime(images[..., *box])
+            return self.runtime(images[box])
         # Overlap-tile: real pixels as far as the image goes, and its mirror image beyond.
-        low, high = np.array([(side.start, side.stop) for side in box]).T
+        low, high = np.array([(side.start, side.stop) for side in box[1:]]).T
         least, stride = np.array(geometry.smallest_output), np.array(geometry.stride)
         output = least + np.ceil(np.maximum(high - low - least, 0) / stride).astype(int) * stride
         for axis, (start, size, margin) in enumerate(zip(low, output, geometry.margin, strict=True), start=2):
             images = images.take(_mirrored(start - margin, start + size + margin, images.shape[axis]), axis)
-        return self.runtime(images)[..., *_box(low * 0, high - low)]
+        return self.runtime(images)[_box(low * 0, high - low)]
 
     def _blended_windows(self, images: np.ndarray) -> np.ndarray:
         shape = images.shape[2:]
@@ -118,14 +118,14 @@ class Tiler:
         coverage = np.zeros(shape, np.float32)
         for box in boxes:
             coverage[box] += weight
-        jobs, size, total = list(product(range(len(images)), boxes)), self.batch_size(window), None
+        jobs, size, total = list(product(range(len(images)), boxes)), self.batch_size(window.tolist()), None
         for first in range(0, len(jobs), size):
             batch = jobs[first : first + size]
-            scores = self.runtime(np.stack([images[index, :, *box] for index, box in batch]))
+            scores = self.runtime(np.stack([images[index][box] for index, box in batch]))
             if total is None:
                 total = np.zeros((len(images), scores.shape[1], *shape), np.float32)
             for (index, box), planes in zip(batch, scores, strict=True):
-                total[index, :, *box] += planes * weight
+                total[index][box] += planes * weight
         assert total is not None
         total /= coverage
         return total
@@ -141,7 +141,7 @@ def windows(shape: Sequence[int], patch: Sequence[int], step: int | None) -> Ite
             count = ceil((size - side) / (_WINDOW_STEP_SHARE * side)) + 1
             starts = np.linspace(0, size - side, count).round().astype(int).tolist()
         sides.append([slice(start, start + side) for start in starts])
-    return product(*sides)
+    return ((..., *box) for box in product(*sides))
 
 
 def _bell(window: np.ndarray) -> np.ndarray:
@@ -157,7 +157,7 @@ def _mirrored(start: int, stop: int, size: int) -> np.ndarray:
 
 
 def _box(low: np.ndarray, high: np.ndarray) -> Box:
-    return tuple(map(slice, low.tolist(), high.tolist()))
+    return (..., *map(slice, low.tolist(), high.tolist()))
 
 
 def _round_up(value: int, step: int) -> int:

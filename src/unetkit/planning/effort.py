@@ -8,11 +8,12 @@ from unetkit.planning.budget import Budget
 from unetkit.planning.machine import Machine
 
 _BASE_SECONDS = 60.0
-_BASE_STEP_SECONDS = 0.075
+_BASE_STEP_SECONDS = 0.06
 # Fitted to training steps of the reference machine.
-_FLOPS_PER_SECOND = 170e9
-_ACTIVATIONS_PER_SECOND = 500e6
-_PARAMETERS_PER_SECOND = 400e6
+_FLOPS_PER_SECOND = 230e9
+_ACTIVATIONS_PER_SECOND = 1100e6
+_PARAMETERS_PER_SECOND = 250e6
+_OVERHEAD_SECONDS = 0.01
 _MOST_GROWTH = 20_000.0
 
 
@@ -33,7 +34,7 @@ class Effort:
 
     @classmethod
     def _bounded(cls, growth: float, description: str) -> Self:
-        return cls(min(max(growth, 0.25), _MOST_GROWTH), description)
+        return cls(min(max(growth, 0.5), _MOST_GROWTH), description)
 
     @property
     def step_seconds(self) -> float:
@@ -42,7 +43,7 @@ class Effort:
 
 def step_seconds(cost: Cost, batch: int) -> float:
     per_patch = cost.flops / _FLOPS_PER_SECOND + cost.activations / _ACTIVATIONS_PER_SECOND
-    return batch * per_patch + cost.parameters / _PARAMETERS_PER_SECOND
+    return batch * per_patch + cost.parameters / _PARAMETERS_PER_SECOND + _OVERHEAD_SECONDS
 
 
 def step_bytes(cost: Cost, batch: int, machine: Machine) -> int:

@@ -44,7 +44,7 @@ class Fingerprint:
     has_empty_cases: bool
     intensities: tuple[Intensities, ...]
     is_ct: bool
-    thickness: float  # volume over surface of the foreground: half a vessel's width, half a disc's radius
+    thickness: float  # the foreground's volume over the area of its outer voxel faces; 0.4 of a disc's radius
     finest_thickness: float  # the same, of the finest class
     mirror_axes: tuple[int, ...]  # along which a flipped case looks like another case
     twin_axes: tuple[int, ...]  # along which classes are each other's mirror image
@@ -65,6 +65,8 @@ class Fingerprint:
         glances = [_Glance.of(survey, case, case.spacing or tuple(median)) for case in _examples(cases)]
         voxels = np.sum([case.class_voxels for case in cases], axis=0)
         volumes, surfaces = np.sum([glance.volumes_and_surfaces for glance in glances], axis=0)
+        # Thin gaps between thick objects, such as membranes between cells, need resolving too.
+        volumes[0] = min(volumes[0], len(glances) - volumes[0]) if volumes[0] < len(glances) else volumes[0]
         thickness = np.divide(volumes, surfaces, out=np.full(len(volumes), np.inf), where=surfaces > 0)
         intensities = tuple(_intensities(glances, channel) for channel in range(survey.channels))
         has_air = survey.spatial_dims == 3 and all(_looks_like_ct(glance.values[:, 0]) for glance in glances)

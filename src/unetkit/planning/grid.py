@@ -7,7 +7,7 @@ from unetkit.planning.choices import Choices
 from unetkit.planning.fingerprint import Fingerprint
 
 # Voxels across an object's thickness (volume over surface) that a one-minute run needs to draw its border.
-_THICKNESS_VOXELS = {2: 4.0, 3: 3.0}
+_THICKNESS_VOXELS = {2: 5.0, 3: 3.0}
 _FINEST_THICKNESS_VOXELS = 0.8
 _WHOLE_SIDE_PX = 160
 _SMALLEST_VOXELS = {2: 128**2, 3: 48**3}
@@ -47,8 +47,7 @@ def choose_grid(choices: Choices, data: Fingerprint, growth: float, dims: int, k
     if np.allclose(pitch, native):
         reason = "The structures are fine or the images small, so the usual resolution is kept."
     else:
-        across = 2 * data.dims * data.thickness / pitch.min()
-        reason = f"The objects are still about {across:.0f} voxels across at this resolution, and it buys more steps."
+        reason = "The objects are thick enough for a coarser grid, which buys more steps and more context."
     if not data.spacing_mm:
         choices.choose("scale", tuple(_rounded(native / pitch)), reason)
         return

@@ -15,8 +15,8 @@ import torch
 
 from unetkit.errors import UnetkitError
 
-# What `_probe_seconds` takes on two Zen 5 cores with bf16, the machine that the planner's costs are fitted on.
-_REFERENCE_PROBE_SECONDS = 0.0065
+# What `_probe_seconds` takes on the machine that the planner's costs are fitted on: two Zen 5 cores, bf16.
+_REFERENCE_PROBE_SECONDS = 0.0034
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 

@@ -45,7 +45,7 @@ _TRAINING: Config = {
         "losses": {"squared_dice": 1},
         "optimiser": {"kind": "sgd", "rate": 1e-4, "momentum": 0.99, "weight_decay": 5e-4},
     },
-    "fcn8s": {"losses": {"ce": 1}, "optimiser": {"kind": "sgd", "rate": 1e-3, "weight_decay": 5e-4}},
+    "fcn8s": {"losses": {"ce": 1}, "optimiser": {"kind": "sgd", "rate": 1e-4, "weight_decay": 5e-4}},
     "vgg-unet": {"patch": (320, 320), "losses": {"ce": 1, "dice": 1}, "optimiser": _ADAM | {"rate": 1e-4}},
 }
 _IMAGENET = ((0.485, 0.229), (0.456, 0.224), (0.406, 0.225))

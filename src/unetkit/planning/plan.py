@@ -20,8 +20,8 @@ class Optimiser(Settings):
     """`muon` trains the hidden kernels by Muon at `muon_rate`, and the rest by AdamW at `rate`."""
 
     kind: Literal["muon", "adam", "sgd"] = "muon"
-    rate: PositiveFloat = 0.005
-    muon_rate: PositiveFloat = 0.02
+    rate: PositiveFloat = 0.008
+    muon_rate: PositiveFloat = 0.03
     encoder_rate: PositiveFloat | None = None  # of a pretrained encoder, which Muon leaves alone
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     weight_decay: NonNegativeFloat = 0.0  # on kernels; an L2 penalty for adam and sgd, decoupled for muon
@@ -78,14 +78,14 @@ class Training(Settings):
 
 
 class CleanUp(Settings):
-    """Applied to the foreground as a whole. Sizes are in voxels of the working grid."""
+    """Of the foreground as a whole, or of the cores of objects. Sizes are on the working grid."""
 
     largest_component: bool = False
     min_voxels: NonNegativeInt = 0
 
 
 class Prediction(Settings):
-    planes: dict[Plane, NonNegativeFloat] = Field(default_factory=lambda: {"axial": 1.0})
+    planes: dict[Plane, NonNegativeFloat] = Field({"axial": 1.0})
     fit_planes: bool = False  # choose the weights of `planes` on the validation cases
     clean_up: CleanUp = CleanUp()
     fit_clean_up: bool = False
@@ -128,7 +128,7 @@ class Plan(Settings):
             and not self.slice_wise,
             "adversarial training needs a 2D network with network.coarse_head": training.adversarial
             and (dims != 2 or not self.network.coarse_head),
-            f"network.in_channels must be {self.preprocessing.network_channels} for these channels and slices": (
+            f"network.in_channels must be {self.preprocessing.network_channels} for these channels": (
                 self.network.in_channels != self.preprocessing.network_channels
             ),
         }

@@ -17,7 +17,7 @@ _HEADER = """\
 # Delete a value, and the planner chooses it again to suit the others.
 """
 # These follow from the data, so a plan that leaves them out also suits another data set.
-_DERIVED = {"reasons": True, "network": {"in_channels", "out_channels", "overlapping"}}
+_DERIVED = {"reasons": True, "network": {"in_channels", "out_channels", "overlapping", "pruned_strides"}}
 
 
 def write_plan(path: Path, plan: Plan) -> None:

@@ -66,7 +66,7 @@ class Planner:
         )
         self.prediction.choose(
             "fit_clean_up",
-            self.data.scheme.kind == "classes" and "clean_up" not in self.prediction.given,
+            self.data.scheme.kind != "overlapping" and "clean_up" not in self.prediction.given,
             "Stray components are removed only if that improves the validation cases.",
         )
         sections = {
@@ -103,8 +103,8 @@ class Planner:
         if set(planes) != {"axial"}:
             if not (self.data.oriented and self.data.spacing_mm):
                 raise UnetkitError(
-                    "Some volumes state no orientation or spacing, so their axial and coronal planes cannot be "
-                    "found. Train on the original DICOM or NIfTI files, or give --config a plan that holds "
+                    "Some volumes state no orientation or spacing, so their axial and coronal planes cannot "
+                    "be found. Train on the original DICOM or NIfTI files, or give --config a plan with "
                     "`prediction: {planes: {axial: 1}}`."
                 )
             self.prediction.choose(
@@ -130,8 +130,8 @@ class Planner:
         settings = choices.settle(Preprocessing)
         if (settings.image_dims, settings.channels) != (self.data.dims, len(self.data.intensities)):
             raise UnetkitError(
-                f"The plan is for {settings.image_dims}D images of {settings.channels} channel(s), and these are "
-                f"{self.data.dims}D with {len(self.data.intensities)}. Delete its `preprocessing` section."
+                f"The plan is for {settings.image_dims}D images of {settings.channels} channel(s), and "
+                f"these are {self.data.dims}D with {len(self.data.intensities)}. Delete its `preprocessing`."
             )
         return settings
 
@@ -180,7 +180,8 @@ class Planner:
         # Attention that pools over the whole input needs to see a whole slice.
         whole = preprocessing.size or (self.method == "dra-unet" and dims < self.data.dims)
         thickness = self.data.thickness / pitch.min() * (4 if whole else 1)
-        patch = given_patch or sizing.choose_patch(shape, pitch, thickness, self.effort.growth)
+        patch = given_patch or (preprocessing.size or ())[-dims:]
+        patch = patch or sizing.choose_patch(shape, pitch, thickness, self.effort.growth)
         make = self._maker(preprocessing, dims, encoder, self._strides(patch, pitch, encoder, bool(whole)))
         size = sizing.fit_step(
             make, lambda spec: given_patch or sizing.legal_patch(patch, spec), self.effort, self.machine
@@ -206,7 +207,7 @@ class Planner:
             strides = sizing.choose_strides(patch, pitch, 1, len(widths) - 1)
             return (*strides, *networks.halvings(len(widths) - 1 - len(strides), len(patch)))
         if encoder:
-            return networks.halvings(int(np.clip(np.log2(min(patch) / 4), 2, 5)), len(patch))
+            return networks.halvings(int(np.clip(np.log2(min(patch) / 8), 2, 5)), len(patch))
         if self.method == "unet-original":  # each level doubles the margin that the network throws away
             return networks.halvings(3 if self.effort.growth < 16 else 4, len(patch))
         return sizing.choose_strides(patch, pitch, 5 if whole or len(patch) == 3 else 10, 5)
@@ -257,7 +258,7 @@ class Planner:
         needed = step_bytes(cost(network, training.patch), training.batch, self.machine)
         if needed > self.machine.memory_bytes:
             raise UnetkitError(
-                f"{plan.model} with a batch of {training.batch} × {'×'.join(map(str, training.patch))} needs about "
-                f"{needed / 2**30:.1f} GiB, and this machine has {self.machine.memory_bytes / 2**30:.1f}. "
+                f"{plan.model} with a batch of {training.batch} × {'×'.join(map(str, training.patch))} "
+                f"needs about {needed / 2**30:.1f} GiB, of {self.machine.memory_bytes / 2**30:.1f} here. "
                 "Leave out --preset, or give --config a plan with a smaller training.patch or batch."
             )

@@ -15,6 +15,7 @@ Strides = tuple[tuple[int, ...], ...]
 
 _BASE_PATCH_VOXELS = {2: 96**2, 3: 48**3}
 _MOST_PATCH_VOXELS = {2: 768**2, 3: 160**3}
+_MOST_CONTEXT = {2: 4, 3: 1.5}  # times the usual patch, for thick objects
 _LEAST_BATCH = {2: 4, 3: 2}
 _MOST_BATCH = {2: 32, 3: 8}
 _WIDTHS = (32, 16, 8)  # oneDNN and tensor cores work in blocks of such sizes
@@ -34,8 +35,9 @@ def choose_patch(
 ) -> tuple[int, ...]:
     """As near a cube in mm as the image allows, and wide enough to hold an object with its surroundings."""
     dims = len(shape)
-    context = (16 * thickness_voxels) ** dims
-    voxels = min(max(_BASE_PATCH_VOXELS[dims] * max(growth, 1) ** 0.3, context), _MOST_PATCH_VOXELS[dims])
+    usual = _BASE_PATCH_VOXELS[dims] * max(growth, 1) ** 0.3
+    context = np.clip((16 * thickness_voxels) ** dims, usual, _MOST_CONTEXT[dims] * usual)
+    voxels = min(context, _MOST_PATCH_VOXELS[dims])
     patch = shape.astype(float)
     while patch.prod() > voxels:
         patch[np.argmax(patch * pitch)] *= 0.97
@@ -44,7 +46,8 @@ def choose_patch(
 
 def choose_strides(patch: Sequence[int], pitch: np.ndarray, smallest_side: float, most: int) -> Strides:
     """Halve the finer axes first, until the deepest map would be smaller than `smallest_side`."""
-    size, pitch, strides = np.array(patch, float), pitch.copy(), []
+    size = np.array(patch, float)
+    strides: list[tuple[int, ...]] = []
     while len(strides) < most:
         roomy = size >= 2 * min(smallest_side, 4)
         if not roomy.any() or size.max() < 2 * smallest_side:
@@ -72,7 +75,7 @@ def fit_step(
         network = make(width)
         patch = patch_for(network)
         found, least = cost(network, patch), _LEAST_BATCH[network.spatial_dims]
-        if step_seconds(found, least) <= 3 * effort.step_seconds:
+        if step_seconds(found, least) <= 5 * effort.step_seconds:
             break
     spare = effort.step_seconds - step_seconds(found, 0)
     batch = round(spare / (step_seconds(found, 1) - step_seconds(found, 0)))

@@ -4,9 +4,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 from unetkit.data.augment import Augmentation
-from unetkit.data.threads import in_threads
+from unetkit.data.split import Split
+from unetkit.data.threads import for_each
 from unetkit.inference import summary
 from unetkit.io.image import size_text
+from unetkit.planning.plan import Training
 from unetkit.planning.plan_file import plan_rows
 from unetkit.report import pages
 from unetkit.report.overlay import Preview, preview
@@ -46,47 +48,50 @@ def previews(outcome: Outcome) -> list[Preview]:
         return []
     names = set(pages.cases_to_show(outcome.scores))
     shown = [case for case in validation.cases if case.name in names]
-    return list(in_threads(lambda case: preview(case.name, *validation.labelled(case)), shown, "Drawing"))
+    return for_each(lambda case: preview(case.name, *validation.labelled(case)), shown, "Drawing")
 
 
 def methods(outcome: Outcome) -> str:
-    plan, card = outcome.state.plan, outcome.model.card
-    training, (learned, held_out) = plan.training, outcome.splits[0]
-    terms = [f"{weight:g} × {_TERMS.get(term, term)}" for term, weight in training.losses.items() if weight]
-    if weights := training.adversarial:
-        names = ("adversarial", "reconstruction", "feature_matching")
-        terms += [
-            f"{getattr(weights, name):g} × {name.replace('_', ' ')}"
-            for name in names
-            if getattr(weights, name)
-        ]
-    if len(outcome.splits) > 1:
-        split = (
-            f"The {len(learned) + len(held_out)} cases were divided into {len(outcome.splits)} folds; each was scored "
-            "by the network that had not seen it, and the networks form the final ensemble."
-        )
-    else:
-        split = f"{len(learned)} cases were used for training and {len(held_out)} for validation."
-    groups = len({case.group for case in [*learned, *held_out]})
+    state, card = outcome.state, outcome.model.card
+    plan, training = state.plan, state.plan.training
     sentences = [
         f"Images were segmented with unetkit {version('unetkit')}, using the "
-        f"{plan.network.architecture if plan.model == 'auto' else plan.model} network ({summary.network_text(card)})"
-        f"{', starting from ImageNet weights' * training.pretrained}"
-        f"{', fine-tuned from an earlier model' * bool(outcome.state.inherited)}.",
-        f"They were {summary.grid_text(plan.preprocessing)} and {summary.normalisation_text(plan.preprocessing)}.",
-        f"{split} None of the {groups} groups of related cases lay on both sides of a split.",
-        f"Training took {outcome.state.steps:,} steps of {training.batch} patches of {size_text(training.patch)}, with "
-        f"{_OPTIMISERS[training.optimiser.kind]}, a linearly decaying learning rate and the loss {' + '.join(terms)}"
-        f"{', weighted towards the gaps between objects' * bool(training.weight_map)} "
-        f"(seed {outcome.state.order.seed or 0}).",
+        f"{plan.network.architecture if plan.model == 'auto' else plan.model} network "
+        f"({summary.network_text(card)}){', starting from ImageNet weights' * training.pretrained}"
+        f"{', fine-tuned from an earlier model' * bool(state.inherited)}.",
+        f"They were {summary.grid_text(plan.preprocessing)} and "
+        f"{summary.normalisation_text(plan.preprocessing)}.",
+        _split(outcome.splits),
+        f"Training took {state.steps:,} steps of {training.batch} patches of {size_text(training.patch)}, "
+        f"with {_OPTIMISERS[training.optimiser.kind]}, a linearly decaying learning rate and the loss "
+        f"{_loss(training)} (seed {state.order.seed or 0}).",
         f"Augmentation: {_augmentation(training.augmentation)}.",
         f"Post-processing: {summary.prediction_text(card.prediction)}.",
     ]
     if training.keep == "best" or {"Plane weights", "Clean-up"} & outcome.tables.keys():
-        sentences.append(
-            "The validation cases also guided the last choices, so their scores are slightly optimistic."
-        )
+        sentences.append("The validation cases also guided the last choices, so their scores lean high.")
     return " ".join(sentences)
+
+
+def _split(splits: list[Split]) -> str:
+    learned, held_out = splits[0]
+    groups = len({case.group for case in [*learned, *held_out]})
+    apart = f"None of the {groups} groups of related cases lay on both sides of a split."
+    if len(splits) == 1:
+        return f"{len(learned)} cases were used for training and {len(held_out)} for validation. {apart}"
+    return (
+        f"The {len(learned) + len(held_out)} cases were divided into {len(splits)} folds; each was scored by "
+        f"the network that had not seen it, and the networks form the final ensemble. {apart}"
+    )
+
+
+def _loss(training: Training) -> str:
+    weights = {_TERMS.get(term, term): weight for term, weight in training.losses.items()}
+    if terms := training.adversarial:
+        weights["adversarial hinge"], weights["reconstruction"] = terms.adversarial, terms.reconstruction
+        weights["feature matching"] = terms.feature_matching
+    total = " + ".join(f"{weight:g} × {name}" for name, weight in weights.items() if weight)
+    return total + ", weighted towards the gaps between objects" * bool(training.weight_map)
 
 
 def _augmentation(settings: Augmentation) -> str:

@@ -34,7 +34,8 @@ class Supervised:
         }
         self._loss = losses.WeightedLoss(terms, network.spec.overlapping) if terms else None  # type: ignore[arg-type]
         self._trainable = {parameter for parameter in network.parameters() if parameter.requires_grad}
-        self._learning: Sequence[str] | None = None
+        self._norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm2d | nn.BatchNorm3d)]
+        self._learning: Sequence[str] = ()
 
     def schedule(self, progress: float) -> None:
         """Set the learning rates, and which parts learn."""
@@ -45,14 +46,20 @@ class Supervised:
         stages = (stage.parts for stage in self.settings.stages if progress < stage.until)
         learning = next(stages, ("encoder", "decoder", "heads"))
         if learning != self._learning or not self.network.training:
-            self._learning = learning
-            self.network.train()
-            for name, modules in self.network.parts().items():
-                for module in modules:
-                    if name not in learning:
-                        module.eval()  # its BN statistics stay fixed too
-                    for parameter in module.parameters():
-                        parameter.requires_grad_(name in learning and parameter in self._trainable)
+            self._let_learn(learning)
+        # As the weights settle, a longer memory gives batch norm steadier statistics.
+        for norm in self._norms:
+            norm.momentum = max(0.1 * (1 - progress), 0.02)
+
+    def _let_learn(self, learning: Sequence[str]) -> None:
+        self._learning = learning
+        self.network.train()
+        for name, modules in self.network.parts().items():
+            for module in modules:
+                if name not in learning:
+                    module.eval()  # its BN statistics stay fixed too
+                for parameter in module.parameters():
+                    parameter.requires_grad_(name in learning and parameter in self._trainable)
 
     def step(self, batch: Batch) -> Tensor:
         loss = self._total_loss(self._outputs(batch), batch)

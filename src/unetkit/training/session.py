@@ -164,6 +164,7 @@ class Session:
             prediction=plan.prediction,
             patch=plan.training.patch,
             flip_axes=plan.training.augmentation.flip_axes,
+            files_per_case=self.survey.files_per_case,
             domain=Domain.spanning(self.store.domains),
             learned_from=tuple(sorted(learned | set(self.state.inherited))),
             steps=self.state.steps,

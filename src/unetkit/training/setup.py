@@ -91,8 +91,9 @@ def _inherited(init: Model, survey: Survey) -> Layer:
     card = init.card
     if (card.preprocessing.image_dims, card.preprocessing.channels) != (survey.spatial_dims, survey.channels):
         raise UnetkitError(
-            f"The --init model takes {card.preprocessing.image_dims}D images of {card.preprocessing.channels} "
-            f"channel(s), and these are {survey.spatial_dims}D with {survey.channels}. Train without --init."
+            f"The --init model takes {card.preprocessing.image_dims}D images of "
+            f"{card.preprocessing.channels} channel(s), and these are {survey.spatial_dims}D with "
+            f"{survey.channels}. Train without --init."
         )
     config = {"network": card.network.model_dump(exclude={"in_channels", "out_channels", "overlapping"})}
     if card.labels.names == survey.scheme.names:

@@ -67,7 +67,7 @@ class Checkpoint:
     best: Weights = field(default_factory=dict)
 
     def write(self, path: Path) -> None:
-        groups = {"recipe": self.recipe, "best": self.best, **dict(enumerate(self.members))}
+        groups = {"recipe": self.recipe, "best": self.best, **{str(i): m for i, m in enumerate(self.members)}}
         tensors = {
             f"{group}/{name}": array for group, arrays in groups.items() for name, array in arrays.items()
         }

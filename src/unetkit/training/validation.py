@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from unetkit.analysis.geometry import upright_spacing
 from unetkit.analysis.scores import CaseScore, Scores, score_case
 from unetkit.data.cases import CaseInfo
 from unetkit.data.labels import Annotation
@@ -17,7 +18,7 @@ from unetkit.data.preprocess import Plane
 from unetkit.data.shelf import Shelf
 from unetkit.data.store import Store
 from unetkit.data.survey import Survey
-from unetkit.data.threads import in_threads
+from unetkit.data.threads import for_each
 from unetkit.inference import postprocess
 from unetkit.inference.model import Model
 from unetkit.inference.predictor import fuse
@@ -67,10 +68,10 @@ class Validation:
             image, predicted, truth = self.labelled(case, prediction)
             scheme = self.survey.scheme
             return score_case(
-                case.name, predicted, truth, scheme, image.spacing, group=case.group, detail=detail
+                case.name, predicted, truth, scheme, upright_spacing(image), group=case.group, detail=detail
             )
 
-        return Scores(in_threads(score, self.cases, "Scoring"))
+        return Scores(for_each(score, self.cases, "Scoring"))
 
     def labelled(
         self, case: CaseInfo, prediction: Prediction | None = None
@@ -112,12 +113,13 @@ class Validation:
     def _keep_best(self, options: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         """The first option stays unless another is better."""
         candidates = [self.prediction.model_copy(update=option) for option in options]
-        dices = [self.scores(False, candidate).mean["dice"] or 0.0 for candidate in candidates]
-        best = int(np.argmax(dices))
+        metric = "object_f1" if self.survey.scheme.kind == "instances" else "dice"
+        values = [self.scores(False, candidate).mean.get(metric) or 0.0 for candidate in candidates]
+        best = int(np.argmax(values))
         self.prediction = candidates[best]
         return [
-            {**dict(next(iter(option.values()))), "dice": dice, "chosen": index == best}
-            for index, (option, dice) in enumerate(zip(options, dices, strict=True))
+            {**dict(next(iter(option.values()))), metric: value, "chosen": index == best}
+            for index, (option, value) in enumerate(zip(options, values, strict=True))
         ]
 
 

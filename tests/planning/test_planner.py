@@ -1,0 +1,170 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import samples
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from unetkit import DataSource, UnetkitError
+from unetkit.data.survey import survey
+from unetkit.networks import MODEL_NAMES
+from unetkit.planning.budget import Budget, parse_seconds
+from unetkit.planning.choices import Layer
+from unetkit.planning.effort import Effort
+from unetkit.planning.fingerprint import Fingerprint
+from unetkit.planning.machine import Machine
+from unetkit.planning.plan_file import read_plan, write_plan
+from unetkit.planning.planner import Planner, Request
+
+
+class Roomy(Machine):
+    memory_bytes = 2**36
+
+
+class Small(Machine):
+    memory_bytes = 2**30
+
+
+def plan(data, model="auto", preset=None, config=None, growth=1, online=True, machine=Roomy):
+    request = Request(model, preset, [Layer(config or {}, "given")])
+    cpu = machine(torch.device("cpu"), torch.float32)
+    return Planner(data, Effort(growth, "a test"), cpu, request, lambda name: online).plan()
+
+
+def sized(data, shape, spacing=None, **facts):
+    return replace(
+        data,
+        shapes=np.array([shape] * 5),
+        spacings=np.array([spacing or (1,) * len(shape)] * 5, float),
+        spacing_mm=spacing,
+        **facts,
+    )
+
+
+@pytest.fixture(scope="module")
+def flat(pictures):
+    return Fingerprint.of(survey(DataSource(path=pictures)))
+
+
+@pytest.fixture(scope="module")
+def ct(scans):
+    return Fingerprint.of(survey(DataSource(path=scans)))
+
+
+def test_the_fingerprint_measures_shapes_and_recognises_ct(flat, ct):
+    assert flat.thickness == pytest.approx(81 / 44, rel=0.1)  # a disc's pixels over their outer edges
+    assert ct.thickness == pytest.approx(9 / 4.5, rel=0.1)  # the same ratio for a ball is r / 4.5
+    assert ct.is_ct
+    assert not flat.is_ct
+    window = plan(ct).preprocessing.normalisation[0]
+    assert -1000 < window.low < 20 < 120 < window.high
+
+
+def test_only_symmetric_axes_are_flipped(tmp_path, ct):
+    for number in range(6):
+        mask = np.zeros((40, 40), np.uint8)
+        mask[2 : 9 + number, 10:30] = 255
+        samples.save(tmp_path / "masks" / f"{number}.png", mask)
+        samples.save(tmp_path / "images" / f"{number}.png", mask // 2 + number)
+    assert Fingerprint.of(survey(DataSource(path=tmp_path))).mirror_axes == (1,)
+    twins = replace(ct, mirror_axes=(0, 1, 2), twin_axes=(2,))
+    assert plan(twins).training.augmentation.flip_axes == (0, 1)
+    assert plan(twins, "u3+gan").training.augmentation.flip_axes == (0,)
+
+
+def test_thin_structures_keep_their_resolution_and_large_ones_do_not(flat):
+    vessels = plan(sized(flat, (1000, 1000), thickness=3, finest_thickness=3))
+    assert vessels.preprocessing.scale == (1, 1)
+    assert not vessels.training.pretrained
+    lesions = plan(sized(flat, (1000, 1000), thickness=90, finest_thickness=90))
+    assert lesions.preprocessing.size == (160, 160)
+    assert lesions.training.pretrained
+
+
+def test_offline_it_says_so_and_plans_without_weights(flat, caplog):
+    lesions = sized(flat, (1000, 1000), thickness=90, finest_thickness=90)
+    offline = plan(lesions, online=False)
+    assert offline.network.encoder is None
+    assert "cannot be downloaded" in offline.reasons["network.encoder"]
+    assert "does without them" in caplog.text
+    with pytest.raises(UnetkitError, match="Go online"):
+        plan(lesions, "vgg-unet", online=False)
+
+
+def test_thick_slices_get_a_2d_network_and_more_time_a_finer_grid(ct):
+    assert plan(sized(ct, (20, 256, 256), (8, 0.7, 0.7), thickness=2, finest_thickness=2)).slice_wise
+    organ = sized(ct, (300, 512, 512), (1, 0.7, 0.7), thickness=14, finest_thickness=14)
+    short, long = plan(organ), plan(organ, growth=3000)
+    assert short.network.spatial_dims == 3
+    assert long.preprocessing.spacing_mm[1] < short.preprocessing.spacing_mm[1] / 3
+    assert long.network.widths[0] > short.network.widths[0]
+    assert plan(replace(organ, finest_thickness=1.5)).preprocessing.spacing_mm[1] < 2
+
+
+@given(st.tuples(*[st.integers(2, 600)] * 3), st.floats(0.3, 8), st.floats(0.5, 30), st.floats(0.25, 5000))
+def test_any_volume_gets_a_legal_plan(ct, shape, gap, thickness, growth):
+    made = plan(
+        sized(ct, shape, (gap, 0.8, 0.8), thickness=thickness, finest_thickness=thickness), growth=growth
+    )
+    assert made.network.valid_input(made.training.patch) == made.training.patch
+
+
+@pytest.mark.parametrize("preset", [None, "paper"])
+@pytest.mark.parametrize("model", MODEL_NAMES)
+def test_a_written_plan_comes_back_unchanged(flat, ct, tmp_path, model, preset):
+    for data in (flat, ct):
+        first = plan(data, model, preset)
+        write_plan(tmp_path / "plan.yaml", first)
+        again = plan(data, model, preset, read_plan(tmp_path / "plan.yaml"), growth=500)
+        assert again.model_dump(exclude={"reasons"}) == first.model_dump(exclude={"reasons"})
+
+
+def test_later_choices_build_on_an_edit(ct):
+    edited = plan(ct, config={"network": {"spatial_dims": 2}, "training": {"optimiser": {"rate": "1e-3"}}})
+    assert len(edited.training.patch) == 2
+    assert (edited.training.optimiser.kind, edited.training.optimiser.rate) == ("muon", 0.001)
+    assert edited.reasons["training.optimiser"] == "given"
+
+
+def test_paper_presets_hold_the_published_numbers(ct):
+    biplane, gan = plan(ct, "dra-unet", "paper"), plan(ct, "u3+gan", "paper")
+    assert biplane.prediction.planes == {"axial": 0.52, "coronal": 0.48}
+    assert (biplane.training.planes, biplane.prediction.fit_planes) == (("axial",), False)
+    assert (gan.training.patch, gan.training.origin_step, gan.prediction.window_step) == ((128, 128), 32, 32)
+
+
+@pytest.mark.parametrize(
+    ("message", "model", "config"),
+    [
+        ("deep supervision", "unet++", {"network": {"deep_supervision": False}, "prediction": {"level": 2}}),
+        ("2D only", "fcn8s", {"network": {"spatial_dims": 3}}),
+        ("unknown setting `training.bach`", "unet", {"training": {"bach": 2}}),
+        ("training.batch", "unet", {"training": {"batch": 0}}),
+        ("needs 3 values", "unet", {"training": {"patch": [8, 8]}}),
+        ("last at 1", "unet", {"training": {"stages": [{"until": 0.5, "parts": ["heads"]}]}}),
+        ("instance labels", "unet", {"training": {"separation": "gap"}}),
+    ],
+)
+def test_impossible_requests_are_refused(ct, message, model, config):
+    with pytest.raises(UnetkitError, match=message):
+        plan(ct, model, config=config)
+
+
+def test_a_paper_size_beyond_the_memory_and_planes_without_orientation_are_refused(ct):
+    with pytest.raises(UnetkitError, match="GiB"):
+        plan(ct, "vnet", "paper", machine=Small)
+    with pytest.raises(UnetkitError, match="no orientation"):
+        plan(replace(ct, oriented=False), "dra-unet")
+
+
+def test_steps_ask_nothing_of_the_machine():
+    assert Effort.of(Budget(steps=1000), machine=None).growth == 1
+
+
+def test_times_need_a_unit():
+    assert [parse_seconds(text) for text in ("90s", "1.5 min", "1h30m", "2H", 45)] == [90, 90, 5400, 7200, 45]
+    for text in ("10", "", "-5m", "0s", "5 moons"):
+        with pytest.raises(UnetkitError, match="with a unit"):
+            parse_seconds(text)
