@@ -23,7 +23,7 @@ def has_large_objects(data: Fingerprint) -> bool:
 def choose_dims(data: Fingerprint, growth: float) -> tuple[int, str]:
     if data.dims == 2:
         return 2, "The images are 2D pictures."
-    slices, (depth, *in_plane) = np.median(data.shapes[:, 0]), _pitch(data, growth, 3)
+    slices, (depth, *in_plane) = np.median(data.shapes[:, 0]), _pitch(data, growth)
     if slices < _FEWEST_SLICES:
         return 2, f"A volume has only about {slices:.0f} slices, so they are labelled one by one."
     if depth > _MOST_ANISOTROPY * min(in_plane):
@@ -43,7 +43,7 @@ def choose_grid(choices: Choices, data: Fingerprint, growth: float, dims: int, k
         reason = "The objects fill much of each picture, so the network sees it whole and small."
         choices.choose("size", size, reason)
         return
-    pitch, native = _pitch(data, growth, dims), np.median(data.spacings, axis=0)
+    pitch, native = _pitch(data, growth), np.median(data.spacings, axis=0)
     if np.allclose(pitch, native):
         reason = "The structures are fine or the images small, so the usual resolution is kept."
     else:
@@ -82,13 +82,13 @@ def median_working_shape(data: Fingerprint, settings: Preprocessing) -> np.ndarr
     return np.median(shapes, axis=0)
 
 
-def _pitch(data: Fingerprint, growth: float, dims: int) -> np.ndarray:
+def _pitch(data: Fingerprint, growth: float) -> np.ndarray:
     """The coarsest spacing that still resolves every class. It gets finer as the budget grows."""
-    native = np.median(data.spacings, axis=0)
+    native, dims = np.median(data.spacings, axis=0), data.dims
     coarsest = min(
         data.thickness / _THICKNESS_VOXELS[dims],
         data.finest_thickness / _FINEST_THICKNESS_VOXELS,
-        _mean(data.extent[-dims:]) / _SMALLEST_VOXELS[dims] ** (1 / dims),
+        _mean(data.extent) / _SMALLEST_VOXELS[dims] ** (1 / dims),
     )
     pitch = coarsest / max(growth / 2, 1) ** (0.6 / dims)
     return native if pitch < 1.25 * native.min() else np.maximum(native, pitch)

@@ -24,9 +24,9 @@ def choose_recipe(
         losses["classification"] = 0.5
     if network.coarse_head:
         terms = Adversarial(
-            adversarial=0.01,
+            adversarial=0.002,
             reconstruction=1,
-            feature_matching=0.05,
+            feature_matching=0.01,
             discriminator_width=16,
             discriminator_rate=1e-3,
         )
@@ -39,7 +39,8 @@ def choose_recipe(
         "foreground_share", 0.33, "A third of the patches hold foreground, each class equally often."
     )
     choices.choose("augmentation", *_augmentation(data, network.spatial_dims, pretrained, growth))
-    share = round(min(_VALIDATION_SHARE, _MOST_VALIDATION_CASES / data.cases), 4)
+    fewest = 2 if data.cases >= 10 else 1
+    share = round(min(max(_VALIDATION_SHARE * data.cases, fewest), _MOST_VALIDATION_CASES) / max(data.cases, 2), 4)
     choices.choose(
         "validation_share", share, "Held out by patient, to score the model and choose its clean-up."
     )
