@@ -1,11 +1,10 @@
-"""Time and peak memory of checking 1,000 and 10,000 small images. Both should grow no faster than the count.
+"""Time and peak memory of reading, checking and preprocessing, at one size and at ten times that.
 
-python benchmarks/check_scale.py [COUNT ...]
+python benchmarks/check_scale.py     needs Linux and 1 GB of temporary space
 """
 
 import multiprocessing
 import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -13,11 +12,29 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
+import read_series
+import runs
+
+from unetkit import io
+from unetkit.data.preprocess import Preprocessing, Window, ZScore
+from unetkit.data.shelf import Shelf
+from unetkit.data.source import as_source
+from unetkit.data.store import Store
+from unetkit.data.survey import survey
+from unetkit.data.targets import Targets
+from unetkit.errors import raise_faults
 
 SIDE = 128
+PICTURES = Preprocessing(image_dims=2, normalisation=(ZScore(),) * 3)
+CT = Preprocessing(
+    image_dims=3,
+    normalisation=(Window(low=-200, high=200, mean=0, std=200),),
+    spacing_mm=(2, 2, 2),
+    assumed_spacing_mm=(0.5, 0.7, 0.7),
+)
 
 
-def write_cases(root: Path, count: int) -> None:
+def write_pictures(root: Path, count: int) -> None:
     rng = np.random.default_rng(0)
     y, x = np.ogrid[:SIDE, :SIDE]
     for folder in ("images", "masks"):
@@ -30,30 +47,50 @@ def write_cases(root: Path, count: int) -> None:
         PIL.Image.fromarray(mask).save(root / "masks" / f"{number}_mask.png", compress_level=1)
 
 
-def measure(root: Path, max_kept_bytes: int | None) -> tuple[float, float]:
-    """Seconds and peak megabytes of this process, which must be a fresh one."""
-    from unetkit.data.source import as_source
-    from unetkit.data.survey import survey
-    from unetkit.errors import raise_faults
-
-    start = time.perf_counter()
-    raise_faults(survey(as_source(root), max_kept_bytes).faults)
-    seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)
+def write_scan(root: Path, slices: int) -> None:
+    series = root / "images" / "scan"
+    series.mkdir(parents=True)
+    read_series.write_series(series, slices)
+    image = io.read(series)
+    mask = np.zeros(image.spatial_shape, np.uint8)
+    mask[slices // 4 : slices // 2, 100:300, 150:400] = 1
+    io.write_mask(root / "labels" / "scan.nii.gz", image.with_array(mask))
 
 
-def main(counts: list[int]) -> None:
-    print(f"{'cases':>7} {'images kept':>12} {'seconds':>8} {'ms a case':>10} {'peak MB':>8}")
-    for count in counts:
+def measure(root: Path, settings: Preprocessing, memory_bytes: int) -> dict:
+    began = time.perf_counter()
+    found = survey(as_source(root), memory_bytes)
+    raise_faults(found.faults)
+    checked = time.perf_counter()
+    with tempfile.TemporaryDirectory() as cache:
+        Store(settings, Targets(found.scheme), Shelf(Path(cache), memory_bytes)).fill(found, ["axial"])
+        prepared = time.perf_counter()
+    return {
+        "Read and check": f"{checked - began:.1f} s",
+        "Preprocess": f"{prepared - checked:.1f} s",
+        "Peak memory": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024:,} MB",
+    }
+
+
+def in_fresh_process(job, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(job, *arguments).result()
+
+
+def main() -> None:
+    rows = []
+    jobs = [
+        (f"{count:,} pictures of {SIDE}×{SIDE}", write_pictures, count, PICTURES) for count in (1000, 10_000)
+    ]
+    jobs += [(f"a DICOM series of 512×512×{count}", write_scan, count, CT) for count in (100, 1000)]
+    for name, write, count, settings in jobs:
         with tempfile.TemporaryDirectory() as folder:
-            write_cases(Path(folder), count)
-            for label, max_kept_bytes in (("none", 0), ("default", None)):
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    seconds, megabytes = pool.submit(measure, Path(folder), max_kept_bytes).result()
-                each_ms = 1000 * seconds / count
-                print(f"{count:>7} {label:>12} {seconds:>8.2f} {each_ms:>10.2f} {megabytes:>8.0f}")
+            in_fresh_process(write, Path(folder), count)
+            for kept, memory_bytes in {"in memory": 2**31, "on disk": 0}.items():
+                found = in_fresh_process(measure, Path(folder), settings, memory_bytes)
+                rows.append({"Data": name, "Kept": kept} | found)
+    runs.table("Reading, checking and preprocessing", rows)
 
 
 if __name__ == "__main__":
-    main([int(count) for count in sys.argv[1:]] or [1000, 10_000])
+    main()

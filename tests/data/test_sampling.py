@@ -80,3 +80,11 @@ def test_a_turn_keeps_lengths_in_mm():
     size = np.array([2.5, 1, 1])
     warp = draw_warp(Augmentation(warp_share=1, rotation_degrees=40), size, np.random.default_rng(0))
     np.testing.assert_allclose(np.linalg.norm(warp.matrix * size[:, None], axis=0), size)
+
+
+def test_an_image_far_smaller_than_the_patch_is_sampled(tmp_path):
+    for name in ("images", "masks"):
+        samples.save(tmp_path / "data" / name / "a.png", np.array([[0, 255, 255], [0, 0, 255]], np.uint8))
+    source = DataSource(images=str(tmp_path / "data" / "images"), labels=str(tmp_path / "data" / "masks"))
+    drawn = sampler(source, tmp_path, (96, 96))
+    assert all(drawn.draw(np.random.default_rng(seed)).valid.sum() > 16 for seed in range(10))

@@ -81,3 +81,23 @@ def test_volumes_keep_their_header_and_can_be_scored(scan_run, scans, tmp_path):
     scores = unetkit.evaluate(tmp_path, scans / "labels").mean
     assert scores["dice"] > 0.8
     assert scores["roc_auc"] > 0.98
+
+
+def test_another_image_of_the_same_name_does_not_take_the_mask(picture_run, images, tmp_path):
+    for number, patient in enumerate("ab"):
+        (tmp_path / patient).mkdir()
+        shutil.copy(images / f"case_{number}.png", tmp_path / patient / "scan.png")
+    mask = unetkit.predict(picture_run, tmp_path / "a", tmp_path / "out").masks["scan"]
+    before = mask.read_bytes()
+    with pytest.raises(UnetkitError, match="another image of the same name"):
+        unetkit.predict(picture_run, tmp_path / "b", tmp_path / "out")
+    assert mask.read_bytes() == before
+    assert unetkit.predict(picture_run, (tmp_path / "a").rename(tmp_path / "moved"), tmp_path / "out").skipped
+
+
+def test_a_refused_format_leaves_the_earlier_masks(scan_run, scans, tmp_path):
+    scan = scans / "images" / "scan_0.nii.gz"
+    mask = unetkit.predict(scan_run, scan, tmp_path).masks["scan_0"]
+    with pytest.raises(UnetkitError, match="PNG cannot hold"):
+        unetkit.predict(scan_run, scan, tmp_path, format="png")
+    assert mask.exists()

@@ -144,6 +144,8 @@ def test_paper_presets_hold_the_published_numbers(ct):
         ("training.batch", "unet", {"training": {"batch": 0}}),
         ("needs 3 values", "unet", {"training": {"patch": [8, 8]}}),
         ("last at 1", "unet", {"training": {"stages": [{"until": 0.5, "parts": ["heads"]}]}}),
+        ("one a head", "unet++", {"training": {"head_weights": [1] * 9}}),
+        ("needs a network.encoder", "unet", {"training": {"pretrained": True}}),
         ("instance labels", "unet", {"training": {"separation": "gap"}}),
     ],
 )
@@ -168,3 +170,12 @@ def test_times_need_a_unit():
     for text in ("10", "", "-5m", "0s", "5 moons"):
         with pytest.raises(UnetkitError, match="with a unit"):
             parse_seconds(text)
+
+
+def test_a_fine_class_or_crowded_objects_are_not_planned_away(flat, tmp_path):
+    assert plan(sized(flat, (1000, 1000), thickness=90, finest_thickness=1)).preprocessing.scale[0] > 0.7
+    for number in range(3):
+        sheet = np.pad(np.arange(1, 257 - 16 * number).reshape(-1, 16).repeat(16, 0).repeat(16, 1), 60)
+        samples.save(tmp_path / "masks" / f"{number}.png", sheet.astype(np.uint16))
+        samples.save(tmp_path / "images" / f"{number}.png", (sheet % 200).astype(np.uint8))
+    assert plan(Fingerprint.of(survey(DataSource(path=tmp_path)))).preprocessing.scale == (1, 1)

@@ -66,6 +66,10 @@ def test_resume_refuses_other_data_or_options(pictures, tmp_path, monkeypatch):
         unetkit.train(samples.write_pictures(tmp_path / "other", seed=1), tmp_path / "run", resume=True)
     with pytest.raises(UnetkitError, match="another --seed"):
         unetkit.train(pictures, tmp_path / "run", seed=5, resume=True)
+    plan = tmp_path / "run" / "plan.yaml"
+    plan.write_text(plan.read_text().replace("batch: 4", "batch: 2"))
+    with pytest.raises(UnetkitError, match="was edited"):
+        unetkit.train(pictures, tmp_path / "run", resume=True)
 
 
 def test_a_non_finite_loss_stops_and_keeps_the_last_good_state(pictures, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import nibabel
 import numpy as np
 import PIL.Image
 import pytest
@@ -10,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import unetkit
 from unetkit import DataSource, UnetkitError
+from unetkit.io import read_mask
 from unetkit.networks import MODEL_NAMES
 from unetkit.networks.weights import weights_available
 
@@ -157,6 +159,8 @@ def test_drive_trains_as_downloaded_and_learns_only_inside_the_field_of_view(tmp
         samples.dice(mask[:, 38:], objects[:, 38:] > 0) > 0.85
     )  # unlabelled there, and not learned as empty
     assert validation(tmp_path / "run")["mean"]["dice"] > 0.85
+    written = unetkit.read(unetkit.predict(model, folder, tmp_path / "masks").masks["28_training"]).array
+    np.testing.assert_array_equal(written > 0, mask & inside)
     assert not any("discriminator" in name for name in model.members[0])
 
 
@@ -245,3 +249,58 @@ def test_real_data_trains_as_it_lies(shared_data, tmp_path, name):
         config={"training": {"validation_share": 0.02}},
     )
     assert validation(tmp_path)["cases"]
+
+
+def test_fine_tuning_never_validates_on_what_the_model_learned(picture_run, pictures, tmp_path):
+    data = shutil.copytree(pictures, tmp_path / "data")
+    for new in samples.write_pictures(tmp_path / "new", count=2, seed=9).glob("*/*.png"):
+        shutil.copy(new, data / new.parent.name / new.name.replace("case_", "case_2"))
+    learned = json.loads((picture_run / "split.json").read_text())["folds"][0]["training"]
+    for seed in range(3):
+        unetkit.train(data, tmp_path / str(seed), init=picture_run, steps=1, seed=seed)
+        held_out = {case["name"] for case in validation(tmp_path / str(seed))["cases"]}
+        assert held_out
+        assert not held_out & set(learned)
+    with pytest.raises(UnetkitError, match="folds cannot score"):
+        unetkit.train(data, tmp_path / "folds", init=picture_run, steps=2, folds=2)
+
+
+def test_fine_tuning_keeps_a_ct_window_only_if_it_holds_the_new_target(scan_run, tmp_path):
+    old = unetkit.load(scan_run).card.preprocessing.normalisation
+    data = samples.write_scans(tmp_path / "data", seed=4)
+    assert (
+        unetkit.train(data, tmp_path / "like", init=scan_run, steps=1).card.preprocessing.normalisation == old
+    )
+    for path in (data / "images").iterdir():
+        scan = nibabel.load(path)
+        values = np.where(scan.get_fdata() > -20, scan.get_fdata() + 700, scan.get_fdata())
+        nibabel.save(nibabel.Nifti1Image(values.astype(np.int16), scan.affine), path)
+    (window,) = unetkit.train(
+        data, tmp_path / "bone", init=scan_run, steps=1
+    ).card.preprocessing.normalisation
+    assert window.high > 820
+
+
+def test_a_missing_channel_file_is_not_made_up(tmp_path):
+    for number in range(4):
+        picture, objects = samples.discs(np.random.default_rng(number))
+        samples.save(tmp_path / "data" / "labelsTr" / f"s_{number}.png", (objects > 0).astype(np.uint8))
+        for channel in range(3):
+            samples.save(
+                tmp_path / "data" / "imagesTr" / f"s_{number}_000{channel}.png", picture // (channel + 1)
+            )
+    model = unetkit.train(tmp_path / "data", tmp_path / "run", model="unet", steps=1, config=TINY)
+    assert len(unetkit.predict(model, tmp_path / "data" / "imagesTr", tmp_path / "masks").masks) == 4
+    with pytest.raises(UnetkitError, match="from 3 files"):
+        model.predict(tmp_path / "data" / "imagesTr" / "s_0_0000.png")
+
+
+def test_a_dicom_series_gets_a_nifti_mask_or_a_seg_of_the_same_voxels(scan_run, shared_data, tmp_path):
+    series = shared_data / "formats" / "ct_series_rescale"
+    expected, like = unetkit.load(scan_run).predict(series), unetkit.read(series)
+    (nifti,) = unetkit.predict(scan_run, series, tmp_path / "nifti").masks.values()
+    (seg,) = unetkit.predict(scan_run, series, tmp_path / "seg", format="dicom-seg").masks.values()
+    assert (nifti.name, seg.name) == ("ct_series_rescale.nii.gz", "ct_series_rescale.dcm")
+    assert expected.array.any()
+    np.testing.assert_array_equal(read_mask(nifti, like), expected)
+    np.testing.assert_array_equal(read_mask(seg, like).array @ [1, 2], expected)

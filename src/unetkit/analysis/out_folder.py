@@ -1,4 +1,4 @@
-"""The folder that `evaluate` and `measure` write their results to."""
+"""The folder that a command writes its results to."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,3 +11,8 @@ def refuse_to_overwrite(folder: Path, names: Sequence[str]) -> None:
         raise UnetkitError(
             f"{folder} already holds {', '.join(taken)}. Choose another --out, or add --overwrite."
         )
+
+
+def require_empty(folder: Path) -> None:
+    if folder.is_file() or any(folder.glob("[!.]*")):
+        raise UnetkitError(f"{folder} is not empty. Give --out a new folder.")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unetkit.analysis.comparison import Comparison, Entry
+from unetkit.analysis.out_folder import require_empty
 from unetkit.analysis.tables import to_json, write_csv
 from unetkit.api import train
 from unetkit.atomic import write_text
@@ -41,8 +42,7 @@ def compare(
     """`models` are names or plan files, and the budget is for each. Each run stays in `out`."""
     folder, budget, machine = Path(out), Budget.of(time, steps), Machine.find(device)
     orders = _orders(models.split(",") if isinstance(models, str) else models, preset, seed, folds)
-    if folder.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
-        raise UnetkitError(f"{folder} is not empty. Give --out a new folder.")
+    require_empty(folder)
     source = as_source(data)
     found = survey(source)
     raise_faults(found.faults)

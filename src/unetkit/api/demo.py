@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from unetkit import io
+from unetkit.analysis.out_folder import require_empty
 from unetkit.analysis.scores import Scores
 from unetkit.api.evaluate import evaluate
 from unetkit.api.predict import predict
 from unetkit.api.train import train
 from unetkit.data.labels import Annotation
 from unetkit.data.phantoms import write_phantoms
-from unetkit.errors import UnetkitError
 from unetkit.report.overlay import preview, write_contact_sheet
 
 log = logging.getLogger(__name__)
@@ -31,8 +31,7 @@ def demo(out: str | os.PathLike[str] | None = None, time: str | float = "30s") -
     """Generate phantoms, train, predict and score. Without `out`, in a new folder called unetkit-demo."""
     unused = (Path("unetkit-demo" + f"-{number}" * (number > 1)) for number in count(1))
     folder = next(path for path in unused if not path.exists()) if out is None else Path(out)
-    if folder.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
-        raise UnetkitError(f"{folder} is not empty. Give --out a new folder.")
+    require_empty(folder)
     log.info("The demo's pictures are synthetic phantoms, so its scores say nothing about real images.")
     rng, test = np.random.default_rng(0), folder / "data" / "test"
     write_phantoms(folder / "data" / "train", 40, rng)

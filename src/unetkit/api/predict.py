@@ -1,19 +1,20 @@
 """Predict masks for many files."""
 
-import hashlib
+import glob
 import logging
 import os
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from unetkit import io
 from unetkit.data.inputs import Input, find_inputs
+from unetkit.data.raw_mask import read_roi
 from unetkit.data.threads import in_threads
 from unetkit.errors import UnetkitError
-from unetkit.inference.ledger import Ledger, file_digest
+from unetkit.inference.ledger import Ledger, Origin, file_digest, text_digest
 from unetkit.inference.model import DEFAULT_MEMORY, Model, Result, load, parse_bytes
 from unetkit.io.writing import MASK_FORMATS
 from unetkit.planning.plan import check_level
@@ -42,6 +43,7 @@ def predict(
     tta: bool = False,
     probabilities: bool = False,
     format: str | None = None,
+    roi: PathLike | None = None,
     memory: str | int = DEFAULT_MEMORY,
     device: str | None = None,
     axes: str | None = None,
@@ -58,7 +60,13 @@ def predict(
         check_level(model.card.network, level)
     options = _Options(level, tta, probabilities, format, axes or model.card.preprocessing.axes)
     paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
-    cases = find_inputs(paths, model.card.files_per_case, options.axes)
+    cases = find_inputs(
+        paths, model.card.files_per_case, options.axes, Path(roi) if roi else model.card.field_of_view
+    )
+    if model.card.field_of_view and not all(case.roi for case in cases):
+        log.warning(
+            "The model learned nothing outside its fields of view. Give --roi to leave that part empty."
+        )
     folder = _checked_folder(Path(out), cases)
     job = _Job(
         model, options, parse_bytes(memory), device, Ledger(folder, overwrite), Review(folder, overwrite)
@@ -107,22 +115,24 @@ class _Job:
     review: Review
 
     def __post_init__(self) -> None:
-        self._recipe = f"{self.model.digest()} {self.options}"
+        self._recipe = text_digest(f"{self.model.digest()} {self.options}")
         self._network_in_use = threading.Lock()  # it takes every core; other threads read and write meanwhile
 
     def attempt(self, case: Input) -> tuple[dict[str, Any], bool]:
         """The case's row and whether it was up to date."""
         try:
-            made_from = hashlib.sha256(f"{self._recipe} {file_digest(_files(case))}".encode()).hexdigest()
-            if record := self.ledger.current(case.name, made_from):
-                return record.row, True
-            return self._predict(case, made_from), False
+            files = _files(case)
+            place = text_digest(str(files[0].resolve()))
+            origin = Origin(place=place, content=file_digest(files), recipe=self._recipe)
+            if row := self.ledger.current(case.name, origin):
+                return row, True
+            return self._predict(case, origin), False
         except UnetkitError:
             raise
         except Exception as error:  # one case must not cost the rest of a cohort
             raise UnetkitError(f"{_files(case)[0]}: {type(error).__name__}: {error}") from error
 
-    def _predict(self, case: Input, made_from: str) -> dict[str, Any]:
+    def _predict(self, case: Input, origin: Origin) -> dict[str, Any]:
         options, folder = self.options, self.ledger.folder
         image = io.read_channels(case.sources, options.axes)
         paths = [folder / f"{case.name}{self._suffix(image)}"]
@@ -131,7 +141,10 @@ class _Job:
         with self._network_in_use:
             predictor = self.model.predictor(options.level, options.tta, self.memory_bytes, self.device)
             result = self.model.run(image, predictor)
-        self.ledger.claim(case.name, paths)
+        if case.roi:
+            view = read_roi(case.roi, image, options.axes)
+            result = replace(result, inside=view.expand(view.values == 1))
+        self.ledger.claim(case.name, origin, paths)
         labels = self.model.card.labels
         names = None if labels.kind == "instances" else labels.class_names
         io.write_mask(paths[0], result.mask, names, labels.background)
@@ -139,7 +152,7 @@ class _Job:
             io.write_probabilities(paths[1], result.probabilities)
         row = _row(case.name, result, paths[0].name)
         self.review.offer(case.name, row["uncertainty"], result)
-        self.ledger.settle(case.name, made_from, paths, row)
+        self.ledger.settle(case.name, origin, paths, row)
         return row
 
     def _suffix(self, image: io.Image) -> str:
@@ -156,8 +169,12 @@ def _row(name: str, result: Result, mask: str) -> dict[str, Any]:
 
 
 def _files(case: Input) -> list[Path]:
-    return [
-        file for source in case.sources for file in ([source] if isinstance(source, Path) else source.files)
+    sources = [*case.sources, *([case.roi] if case.roi else [])]
+    files = [file for source in sources for file in ([source] if isinstance(source, Path) else source.files)]
+    # These headers keep their voxels in a file beside them.
+    headers = [file for file in files if file.suffix.lower() in (".mhd", ".nhdr", ".hdr")]
+    return files + [
+        other for file in headers for other in sorted(file.parent.glob(f"{glob.escape(file.stem)}.*"))
     ]
 
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from unetkit.analysis.tables import to_json, write_csv
 from unetkit.atomic import write_text
 from unetkit.data.source import DataSource, as_source
@@ -18,7 +20,7 @@ from unetkit.io.image import size_text
 from unetkit.planning.budget import Budget, Clock
 from unetkit.planning.machine import Machine
 from unetkit.planning.plan import Plan
-from unetkit.planning.plan_file import read_plan
+from unetkit.planning.plan_file import plan_values, read_plan
 from unetkit.report.overlay import Preview
 from unetkit.report.training import previews, write_report
 from unetkit.training import setup
@@ -101,6 +103,11 @@ def run(
     if folder.checkpoint.exists():
         checkpoint = Checkpoint.read(folder.checkpoint)
         setup.check_resumable(checkpoint, found, order, start)
+        if folder.plan.exists() and read_plan(folder.plan) != plan_values(checkpoint.state.plan):
+            raise UnetkitError(
+                f"{folder.plan} was edited, but a run keeps the plan that it began with. "
+                "Undo the edit, or start a new run with --config."
+            )
         checkpoint.state.budget = budget or checkpoint.state.budget
         clock.add(checkpoint.state.seconds)
         log.info("Resuming at step %d.", checkpoint.state.steps)
@@ -137,6 +144,11 @@ def complete(
         if folder.model.exists():
             log.warning("Stopped. %s can be used as it is, and --resume goes on.", folder.model)
         raise
+    except torch.OutOfMemoryError as error:
+        raise UnetkitError(
+            f"{machine.device} ran out of memory. Free it, or lower training.batch or patch in {folder.plan} "
+            "and start a new run with --config."
+        ) from error
     finally:
         folder.clear_cache()
     folder.checkpoint.unlink()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from unetkit.data.files import Entry, case_names, in_order, list_path
-from unetkit.data.layout import match_cases
+from unetkit.data.layout import match_cases, match_rois
 from unetkit.data.manifest import is_manifest, read_manifest
 from unetkit.data.names import LABEL_WORDS, chunks, some, words_in
 from unetkit.data.roles import sort_by_role
@@ -25,15 +25,20 @@ class Input:
     name: str
     sources: tuple[Source, ...]
     """Several files are the channels of one image."""
+    roi: Source | None = None
 
 
 def find_inputs(
-    paths: Sequence[Path], files_per_case: int | None = None, axes: str | None = None
+    paths: Sequence[Path],
+    files_per_case: int | None = None,
+    axes: str | None = None,
+    roi: Path | bool = False,
 ) -> list[Input]:
     """Files named one by one are taken as they are; in a folder, labels and the like are left out.
 
     `files_per_case` is how many files held one training image. Without it, only `_0000` and `_0001` are
     joined, and files that share a mask.
+    `roi` holds field-of-view masks; True takes those beside the images.
     """
     inputs = []
     files = []
@@ -41,18 +46,18 @@ def find_inputs(
         if is_manifest(path):
             layout = read_manifest(path, for_training=False)
             raise_faults(layout.faults)
-            inputs += [Input(case.name, case.images) for case in layout.cases]
+            inputs += [Input(case.name, case.images, case.roi if roi else None) for case in layout.cases]
         elif path.is_dir():
-            inputs += _from_folder(path, files_per_case, axes)
+            inputs += _from_folder(path, files_per_case, axes, roi)
         else:
             files += list_path(path)
-    inputs += _named(_join_channels(in_order(files), files_per_case))
+    inputs += _named(_join_channels(in_order(files), files_per_case), _rois(roi, []))
     by_name = defaultdict(list)
     for each in inputs:
         by_name[each.name.casefold()].append(each.sources[0])  # some file systems ignore case
     raise_faults(
         [
-            f"{some(sources)} would all get the mask '{name}'. Rename them, or predict them separately."
+            f"{some(sources)} would all get the mask '{name}'. Rename them, or give each its own --out."
             for name, sources in by_name.items()
             if len(sources) > 1
         ]
@@ -60,7 +65,7 @@ def find_inputs(
     return inputs
 
 
-def _from_folder(folder: Path, files_per_case: int | None, axes: str | None) -> list[Input]:
+def _from_folder(folder: Path, files_per_case: int | None, axes: str | None, roi: Path | bool) -> list[Input]:
     entries = list_path(folder)
     if not entries:
         raise UnetkitError(f"{folder} holds no images in a format that unetkit reads. Check the path.")
@@ -77,7 +82,15 @@ def _from_folder(folder: Path, files_per_case: int | None, axes: str | None) -> 
         )
     if files_per_case is None and len(found.bundles) > 1 and len(found.bundles[0].images) > 1:
         files_per_case = len(found.bundles[0].images)
-    return _named(_join_channels(images, files_per_case))
+    return _named(_join_channels(images, files_per_case), _rois(roi, roles.rois))
+
+
+def _rois(roi: Path | bool, found: list[Entry]) -> list[Entry]:
+    if not isinstance(roi, Path):
+        return found if roi else []
+    if not (entries := list_path(roi)):
+        raise UnetkitError(f"{roi} holds no field-of-view masks. Check the path given to --roi.")
+    return entries
 
 
 def _is_surely_mask(entry: Entry) -> bool:
@@ -139,10 +152,14 @@ def _are_numbered_channels(cases: list[list[Entry]]) -> bool:
     return is_telling and endings.pop() == tuple(f"_{index:04}" for index in range(len(cases[0])))
 
 
-def _named(cases: list[list[Entry]]) -> list[Input]:
+def _named(cases: list[list[Entry]], rois: list[Entry]) -> list[Input]:
+    faults: list[str] = []
+    views = match_rois([case[0] for case in cases], rois, faults, one_for_all=True)[0]
+    raise_faults(faults)
     names = case_names(cases)
     if cases and len(cases[0]) == 1 and _are_numbered_channels(cases):
         names = [name.removesuffix("_0000") for name in names]
     return [
-        Input(name, tuple(entry.source for entry in case)) for name, case in zip(names, cases, strict=True)
+        Input(name, tuple(entry.source for entry in case), view)
+        for name, case, view in zip(names, cases, views, strict=True)
     ]

@@ -166,6 +166,10 @@ def _finite(channel: np.ndarray) -> np.ndarray:
 
 
 def _clipped(channel: np.ndarray, window: Window) -> np.ndarray:
+    if channel.dtype == np.int16 and all(
+        v.is_integer() and abs(v) < 2**15 for v in (window.low, window.high)
+    ):
+        return channel.clip(int(window.low), int(window.high))  # half the memory, for a long CT
     return np.clip(channel, np.float32(window.low), np.float32(window.high), dtype=np.float32)
 
 

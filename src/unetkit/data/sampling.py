@@ -81,7 +81,7 @@ class Sampler:
         room = shape - labelled
         origin = spot - labelled // 2 + rng.integers(-(labelled // 4), labelled // 4 + 1)
         origin = origin // self.origin_step * self.origin_step
-        play = labelled // 16 if self.augmentation.warp_share else 0
+        play = np.minimum(labelled, shape) // 16 if self.augmentation.warp_share else 0
         loose = rng.integers(np.minimum(room, 0) - play, play + 1)
         return np.where(room > 0, np.clip(origin, 0, np.maximum(room, 0)), loose) - self.margin
 
@@ -96,7 +96,7 @@ class Sampler:
         inside = planes[(slice(None), *map(slice, start, stop))]
         beyond = [(0, 0), *zip(start - low, high - stop, strict=True)]
         crop = np.pad(inside, beyond, "reflect" if any(self.margin) else "constant")
-        return torch.from_numpy(crop).to(self.device, non_blocking=True).float()
+        return self._upload(crop).float()
 
     def _warped(self, planes: np.ndarray, origin: np.ndarray, warp: Warp) -> Tensor:
         half = (np.array(self.patch) - 1) / 2
@@ -106,7 +106,9 @@ class Sampler:
         centre = origin + half
         low, high = np.floor(centre - reach).astype(int), np.ceil(centre + reach).astype(int) + 1
         if not any(self.margin):  # grid_sample supplies the zeros
-            low, high = np.maximum(low, 0), np.minimum(high, planes.shape[1:])
+            shape = np.array(planes.shape[1:])
+            low = np.clip(low, 0, shape - 1)
+            high = np.clip(high, low + 1, shape)
         # grid_sample wants (x, y, z), running from −1 to 1 across the crop.
         unit = 2 / (high - low)
         matrix, shift = (warp.matrix * unit[:, None])[::-1], ((centre - low + 0.5) * unit - 1)[::-1]
@@ -136,7 +138,11 @@ class Sampler:
         return images
 
     def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values.astype(np.float32, order="C")).to(self.device, non_blocking=True)
+        return self._upload(values.astype(np.float32, order="C"))
+
+    def _upload(self, values: np.ndarray) -> Tensor:
+        # MPS would read the array after it has been freed.
+        return torch.from_numpy(values).to(self.device, non_blocking=self.device.type == "cuda")
 
     @cached_property
     def _offsets(self) -> Tensor:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from unetkit.atomic import write_text
 from unetkit.errors import UnetkitError
@@ -17,10 +17,18 @@ from unetkit.errors import UnetkitError
 FOLDER = ".unetkit"
 
 
+class Origin(BaseModel):
+    """Hashes of what a case's files are made from."""
+
+    place: str  # the input's path
+    content: str
+    recipe: str  # the model and the options
+
+
 class Record(BaseModel):
-    made_from: str  # a hash of the model, the options and the input
+    origin: Origin
     files: dict[str, str | None]  # content hashes by relative path; None while a file is being written
-    row: dict[str, Any] = Field(default_factory=dict)
+    row: dict[str, Any] | None = None  # None until the case is done
 
 
 @dataclass(frozen=True)
@@ -28,45 +36,47 @@ class Ledger:
     folder: Path
     overwrite: bool = False
 
-    def current(self, name: str, made_from: str) -> Record | None:
-        """The case's record, if nothing needs doing. A mask that the user has corrected counts as current."""
+    def current(self, name: str, origin: Origin) -> dict[str, Any] | None:
+        """The case's row, if nothing needs doing. A mask that the user has corrected counts as current."""
         record = self._read(name)
-        if self.overwrite or not record or record.made_from != made_from:
+        if self.overwrite or not record or not all((self.folder / file).exists() for file in record.files):
             return None
         return (
-            record
-            if all(digest and (self.folder / f).exists() for f, digest in record.files.items())
+            record.row
+            if (record.origin.content, record.origin.recipe) == (origin.content, origin.recipe)
             else None
         )
 
-    def claim(self, name: str, paths: Iterable[Path]) -> None:
+    def claim(self, name: str, origin: Origin, paths: Iterable[Path]) -> None:
         """Call before writing, so that a kill in between leaves the files known as ours."""
         record = self._read(name)
         ours = record.files if record else {}
+        namesake = record and origin.place != record.origin.place and origin.content != record.origin.content
         wanted: dict[str, str | None] = {self._relative(path): None for path in paths}
-        for file in [*wanted, *ours]:
+        for file in wanted | ours:
             path = self.folder / file
-            if (
-                not path.exists()
-                or self.overwrite
-                or (file in ours and ours[file] in (None, file_digest([path])))
-            ):
+            if self.overwrite or not path.exists():
                 continue
-            why = "was edited after it was predicted" if file in ours else "is already there"
-            raise UnetkitError(f"{path} {why}. Give --out another folder, or add --overwrite to replace it.")
-        for file in ours.keys() - wanted.keys():  # it would outlive the model or format that it belongs to
-            (self.folder / file).unlink(missing_ok=True)
-        self._write(name, Record(made_from="", files=wanted))
+            if file not in ours:
+                raise _in_the_way(path, "is already there")
+            if namesake:
+                raise _in_the_way(path, "belongs to another image of the same name")
+            if ours[file] not in (None, file_digest([path])):
+                raise _in_the_way(path, "was edited after it was predicted")
+        self._write(name, Record(origin=origin, files=ours | wanted))
 
-    def settle(self, name: str, made_from: str, paths: Iterable[Path], row: dict[str, Any]) -> None:
+    def settle(self, name: str, origin: Origin, paths: Iterable[Path], row: dict[str, Any]) -> None:
         files: dict[str, str | None] = {self._relative(path): file_digest([path]) for path in paths}
-        self._write(name, Record(made_from=made_from, files=files, row=row))
+        claimed = self._read(name)
+        for file in claimed.files.keys() - files.keys() if claimed else ():
+            (self.folder / file).unlink(missing_ok=True)  # it would outlive the mask that it went with
+        self._write(name, Record(origin=origin, files=files, row=row))
 
     def _relative(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()
 
     def _path(self, name: str) -> Path:
-        return self.folder / FOLDER / f"{hashlib.sha1(name.encode(errors='replace')).hexdigest()}.json"
+        return self.folder / FOLDER / f"{text_digest(name)[:32]}.json"
 
     def _read(self, name: str) -> Record | None:
         try:
@@ -80,6 +90,14 @@ class Ledger:
 
     def _write(self, name: str, record: Record) -> None:
         write_text(self._path(name), record.model_dump_json())
+
+
+def _in_the_way(path: Path, why: str) -> UnetkitError:
+    return UnetkitError(f"{path} {why}. Give --out another folder, or add --overwrite to replace it.")
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def file_digest(paths: Iterable[Path]) -> str:

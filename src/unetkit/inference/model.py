@@ -37,10 +37,12 @@ class Result:
     card: Card
     image: Image
     scores: np.ndarray  # on the working grid
+    inside: np.ndarray | None = None  # the field of view, on the image's grid
 
     @cached_property
     def annotation(self) -> Annotation:
-        return postprocess.annotate(self.scores, self.image, self.card.targets)
+        found = postprocess.annotate(self.scores, self.image, self.card.targets)
+        return found if self.inside is None else postprocess.within(found, self.inside)
 
     @property
     def mask(self) -> Image:
@@ -48,7 +50,8 @@ class Result:
 
     @property
     def probabilities(self) -> Image:
-        return postprocess.probabilities(self.scores, self.image, self.card.targets)
+        found = postprocess.probabilities(self.scores, self.image, self.card.targets)
+        return found if self.inside is None else found.with_array(found.array * self.inside[..., None])
 
     @property
     def uncertainty(self) -> float:

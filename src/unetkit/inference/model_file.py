@@ -39,6 +39,7 @@ class Card(Settings):
     patch: tuple[PositiveInt, ...]
     flip_axes: tuple[NonNegativeInt, ...]  # those it was trained with, and so may use at test time
     files_per_case: PositiveInt  # that hold the channels of one image
+    field_of_view: bool  # whether it learned only inside such masks
     domain: Domain
     learned_from: tuple[str, ...]  # content hashes
     steps: NonNegativeInt

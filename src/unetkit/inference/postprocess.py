@@ -24,6 +24,11 @@ def annotate(scores: np.ndarray, image: Image, targets: Targets) -> Annotation:
     return Annotation(from_canonical(classes, image), from_canonical(objects, image))
 
 
+def within(found: Annotation, inside: np.ndarray) -> Annotation:
+    classes = found.classes * (inside[..., None] if found.classes.ndim > inside.ndim else inside)
+    return Annotation(classes, None if found.instances is None else _renumbered(found.instances * inside))
+
+
 def class_planes(scores: np.ndarray, targets: Targets) -> np.ndarray:
     return scores[: len(targets.scheme.names)]
 
@@ -110,6 +115,10 @@ def _objects(mask: np.ndarray, cores: np.ndarray | None) -> np.ndarray:
     objects = watershed(-resize(cores, mask.shape), seeds, mask=mask)
     coreless = ndimage.label(mask & (objects == 0))[0]
     objects[coreless > 0] = coreless[coreless > 0] + count
+    return _renumbered(objects)
+
+
+def _renumbered(objects: np.ndarray) -> np.ndarray:
     present = np.bincount(objects.ravel(), minlength=1) > 0
     present[0] = False
     return np.cumsum(present, dtype=np.int32)[objects]

@@ -70,6 +70,11 @@ class Predictor:
         if image.spatial_dims < self.card.preprocessing.image_dims:
             kind = "fuses planes through a volume" if multi_plane else "was trained on volumes"
             raise UnetkitError(f"this is a 2D picture, but the model {kind}. Give it the whole volume.")
+        if self.card.files_per_case > 1 and image.channels != self.card.preprocessing.channels:
+            raise UnetkitError(
+                f"the case has {image.channels} channel(s), but the model takes "
+                f"{self.card.preprocessing.channels}, from {self.card.files_per_case} files. Add the rest."
+            )
         if multi_plane and image.affine is None:
             raise UnetkitError(
                 "the volume states no orientation, so its axial and coronal planes cannot be found. "

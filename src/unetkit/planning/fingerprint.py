@@ -9,6 +9,7 @@ import numpy as np
 from unetkit.data.cases import CaseInfo
 from unetkit.data.labels import IGNORE, LabelScheme
 from unetkit.data.survey import Survey
+from unetkit.data.targets import with_gaps
 from unetkit.io import to_canonical
 
 _MAX_CASES = 40
@@ -40,7 +41,6 @@ class Fingerprint:
     spacings: np.ndarray  # (cases, axes); ones where unknown
     spacing_mm: tuple[float, ...] | None  # the median
     oriented: bool
-    class_shares: tuple[float, ...]  # background first
     has_empty_cases: bool
     intensities: tuple[Intensities, ...]
     is_ct: bool
@@ -63,7 +63,6 @@ class Fingerprint:
         known = [case.spacing for case in cases if case.spacing]
         median = np.median(known, axis=0) if known else np.ones(survey.spatial_dims)
         glances = [_Glance.of(survey, case, case.spacing or tuple(median)) for case in _examples(cases)]
-        voxels = np.sum([case.class_voxels for case in cases], axis=0)
         volumes, surfaces = np.sum([glance.volumes_and_surfaces for glance in glances], axis=0)
         # Thin gaps between thick objects, such as membranes between cells, need resolving too.
         volumes[0] = min(volumes[0], len(glances) - volumes[0]) if volumes[0] < len(glances) else volumes[0]
@@ -75,9 +74,8 @@ class Fingerprint:
             cases=len(cases),
             shapes=np.array([case.shape for case in cases]),
             spacings=np.array([case.spacing or median for case in cases]),
-            spacing_mm=tuple(round(float(value), 5) for value in median) if known else None,
+            spacing_mm=tuple(float(f"{value:.5g}") for value in median) if known else None,
             oriented=all(case.oriented for case in cases),
-            class_shares=tuple(voxels / max(voxels.sum(), 1)),
             has_empty_cases=any(not any(case.class_voxels[1:]) for case in cases),
             intensities=intensities,
             is_ct=survey.channels == 1 and (survey.modality == "CT" or (not survey.modality and has_air)),
@@ -104,6 +102,9 @@ class _Glance:
         classes = to_canonical(annotation.classes, image)
         if classes.ndim > dims:  # overlapping classes: the last one lies on top
             classes = ((classes == 1) * np.arange(1, count + 1, dtype=np.uint8)).max(axis=-1)
+        if annotation.instances is not None:  # a sheet of cells is only as thick as one of them
+            objects = to_canonical(annotation.instances, image)
+            classes = np.where(with_gaps(objects) == objects, classes, 0)
         step = ceil((prod(case.shape) / _INTENSITY_SAMPLES) ** (1 / dims))
         sparse = (slice(step // 2, None, step),) * dims if min(case.shape) > step else (...,)
         labels = classes[sparse]

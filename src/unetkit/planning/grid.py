@@ -17,7 +17,9 @@ _FEWEST_SLICES = 12
 
 def has_large_objects(data: Fingerprint) -> bool:
     """Whether a picture's objects stay many pixels thick when it is shrunk to a thumbnail."""
-    return data.dims == 2 and data.thickness / _mean(data.extent) * _WHOLE_SIDE_PX >= 6
+    shrink = _WHOLE_SIDE_PX / _mean(data.extent)
+    finest_survives = data.finest_thickness * shrink >= _FINEST_THICKNESS_VOXELS
+    return data.dims == 2 and data.thickness * shrink >= 6 and finest_survives
 
 
 def choose_dims(data: Fingerprint, growth: float) -> tuple[int, str]:
@@ -74,12 +76,12 @@ def choose_normalisation(data: Fingerprint) -> tuple[tuple[ZScore | Window, ...]
     return (window,), "This is CT: Hounsfield units are clipped around the foreground's range."
 
 
-def median_working_shape(data: Fingerprint, settings: Preprocessing) -> np.ndarray:
+def working_shapes(data: Fingerprint, settings: Preprocessing) -> np.ndarray:
     shapes = [
         settings.working_shape(tuple(shape), tuple(spacing) if data.spacing_mm else None)
         for shape, spacing in zip(data.shapes.tolist(), data.spacings.tolist(), strict=True)
     ]
-    return np.median(shapes, axis=0)
+    return np.array(shapes)
 
 
 def _pitch(data: Fingerprint, growth: float) -> np.ndarray:

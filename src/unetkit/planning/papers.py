@@ -65,6 +65,7 @@ def paper_config(model: str, data: Fingerprint) -> Config:
         "prediction": {},
     }
     preprocessing, network, training, prediction = config.values()
+    training["optimiser"] = training["optimiser"] | {"encoder_rate": None}
     if data.dims == 3:
         network["spatial_dims"] = 3 if model == "vnet" else 2
     if model == "vnet" and data.dims == 3:

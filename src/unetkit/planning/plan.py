@@ -124,6 +124,9 @@ class Plan(Settings):
             f"flip_axes must lie below {dims}": any(a >= dims for a in training.augmentation.flip_axes),
             "planes other than axial need a 2D network and volumes": planes != {"axial"}
             and not self.slice_wise,
+            "training.pretrained needs a network.encoder": training.pretrained and not self.network.encoder,
+            "a stage trains only the encoder, which is frozen": self.network.freeze_encoder
+            and any(set(stage.parts) == {"encoder"} for stage in training.stages),
             "neighbour_slices needs a 2D network": self.preprocessing.neighbour_slices
             and not self.slice_wise,
             "adversarial training needs a 2D network with network.coarse_head": training.adversarial

@@ -20,9 +20,13 @@ _HEADER = """\
 _DERIVED = {"reasons": True, "network": {"in_channels", "out_channels", "overlapping", "pruned_strides"}}
 
 
+def plan_values(plan: Plan) -> dict[str, Any]:
+    return plan.model_dump(mode="json", exclude=_DERIVED)  # type: ignore[arg-type]
+
+
 def write_plan(path: Path, plan: Plan) -> None:
     lines = [_HEADER]
-    for name, section in plan.model_dump(mode="json", exclude=_DERIVED).items():  # type: ignore[arg-type]
+    for name, section in plan_values(plan).items():
         if isinstance(section, dict):
             lines.append(f"\n{name}:")
             for key, value in section.items():

@@ -11,12 +11,12 @@ from unetkit import networks
 from unetkit.data.preprocess import Plane, Preprocessing
 from unetkit.data.targets import Separation, Targets
 from unetkit.errors import UnetkitError
-from unetkit.networks.cost import cost
 from unetkit.networks.spec import NetworkSpec
 from unetkit.planning import grid, sizing
 from unetkit.planning.choices import Choices, Layer, validated
-from unetkit.planning.effort import Effort, step_bytes
+from unetkit.planning.effort import Effort
 from unetkit.planning.fingerprint import Fingerprint
+from unetkit.planning.limits import refuse_the_impossible
 from unetkit.planning.machine import Machine
 from unetkit.planning.papers import TWO_OUTPUTS, paper_config
 from unetkit.planning.plan import Plan, Prediction, Training
@@ -77,7 +77,7 @@ class Planner:
         }
         head = {"model": self.request.model, "preset": self.request.preset, "reasons": self.reasons}
         plan = validated(Plan, head | sections)
-        self._refuse_the_impossible(plan)
+        refuse_the_impossible(plan, self.data, self.machine)
         return plan
 
     def _dims(self) -> tuple[int, str]:
@@ -93,7 +93,11 @@ class Planner:
         if dims == self.data.dims:
             return {"axial": 1.0}
         planes: dict[Plane, float] = {"axial": 1.0}
-        reason = "Slices are labelled as the scanner made them."
+        reason = "Volumes are cut into axial slices."
+        if self.data.spacing_mm and max(self.data.spacing_mm[1:]) > 2 * self.data.spacing_mm[0]:
+            log.warning(
+                "These volumes were not scanned axially, so a 3D model such as auto will suit them better."
+            )
         if self.method == "dra-unet":
             planes, reason = (
                 {"axial": 0.5, "coronal": 0.5},
@@ -170,7 +174,7 @@ class Planner:
 
     def _network_and_step(self, preprocessing: Preprocessing, dims: int) -> tuple[NetworkSpec, bool]:
         encoder, pretrained = self._encoder()
-        shape = grid.median_working_shape(self.data, preprocessing)[-dims:]
+        shape = np.median(grid.working_shapes(self.data, preprocessing), axis=0)[-dims:]
         pitch = self.data.extent[-dims:] / shape
         given_patch = self.training.given_value("patch")
         if given_patch and len(given_patch) != dims:
@@ -244,21 +248,3 @@ class Planner:
             return spec.replace(**changes)
 
         return make
-
-    def _refuse_the_impossible(self, plan: Plan) -> None:
-        network, training = plan.network, plan.training
-        if any(side <= 2 * margin for side, margin in zip(training.patch, network.margin, strict=True)):
-            raise UnetkitError(
-                f"This network loses {network.margin} pixels a side. Choose a larger training.patch."
-            )
-        if network.norm == "batch" and training.batch * sizing.deepest_voxels(network, training.patch) < 2:
-            raise UnetkitError(
-                "Batch norm needs more than one value. Choose a larger training.patch or batch."
-            )
-        needed = step_bytes(cost(network, training.patch), training.batch, self.machine)
-        if needed > self.machine.memory_bytes:
-            raise UnetkitError(
-                f"{plan.model} with a batch of {training.batch} × {'×'.join(map(str, training.patch))} "
-                f"needs about {needed / 2**30:.1f} GiB, of {self.machine.memory_bytes / 2**30:.1f} here. "
-                "Leave out --preset, or give --config a plan with a smaller training.patch or batch."
-            )

@@ -40,7 +40,9 @@ def choose_recipe(
     )
     choices.choose("augmentation", *_augmentation(data, network.spatial_dims, pretrained, growth))
     fewest = 2 if data.cases >= 10 else 1
-    share = round(min(max(_VALIDATION_SHARE * data.cases, fewest), _MOST_VALIDATION_CASES) / max(data.cases, 2), 4)
+    share = round(
+        min(max(_VALIDATION_SHARE * data.cases, fewest), _MOST_VALIDATION_CASES) / max(data.cases, 2), 4
+    )
     choices.choose(
         "validation_share", share, "Held out by patient, to score the model and choose its clean-up."
     )

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from unetkit.networks.cost import Cost, cost
+from unetkit.networks.cost import cost
 from unetkit.networks.spec import NetworkSpec
 from unetkit.planning.effort import Effort, step_bytes, step_seconds
 from unetkit.planning.machine import Machine
@@ -27,7 +27,6 @@ class Size:
     network: NetworkSpec
     patch: tuple[int, ...]
     batch: int
-    cost: Cost
 
 
 def choose_patch(
@@ -82,7 +81,7 @@ def fit_step(
     batch = min(max(batch, least), _MOST_BATCH[network.spatial_dims])
     while batch > 2 and step_bytes(found, batch, machine) > _MEMORY_SHARE * machine.memory_bytes:
         batch -= 1
-    return Size(network, patch, batch, found)
+    return Size(network, patch, batch)
 
 
 def deepest_voxels(network: NetworkSpec, patch: Sequence[int]) -> int:

@@ -120,7 +120,7 @@ class Loop:
         return UnetkitError(
             f"The loss was no longer finite by step {self.checkpoint.state.steps}, most likely because the "
             "learning rate is too high. The run keeps its last good checkpoint and model, if it had one. "
-            "Lower the rates under training.optimiser in its plan.yaml, and train again with --config."
+            "Lower the rates under training.optimiser in its plan.yaml, and start a new run with --config."
         )
 
 

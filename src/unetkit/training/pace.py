@@ -26,7 +26,7 @@ class Pace:
         self._rest = 1 - self.position.progress
         seconds = self.budget.seconds or 0.0
         self._least_seconds = _LEAST_TRAINING_SHARE * seconds / self.folds * self._rest
-        if seconds and self._began + self._least_seconds > seconds and self.fold == 0:
+        if seconds and self._began + self._least_seconds > seconds and not (self.fold or self.position.step):
             log.warning(
                 "Start-up took %.0f of the %.0f s, so this run will take longer.", self._began, seconds
             )

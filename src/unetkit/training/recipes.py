@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from unetkit import losses
 from unetkit.data.sampling import Batch
-from unetkit.errors import UnetkitError
 from unetkit.losses import adversarial
 from unetkit.networks.base import Network, Outputs
 from unetkit.networks.discriminator import Discriminator
@@ -87,7 +86,8 @@ class Supervised:
             target = torch.cat([(1 - target.sum(1, keepdim=True)).clamp_(min=0), target], 1)
         total = target.new_zeros(())
         if self._loss:
-            for weight, logits in zip(self._head_weights(len(outputs.heads)), outputs.heads, strict=True):
+            weights = self.settings.head_weights or (1.0,) * len(outputs.heads)
+            for weight, logits in zip(weights, outputs.heads, strict=True):
                 total = total + weight * self._loss(logits, target, batch.valid, batch.weights)
         if outputs.presence is not None:
             presence = losses.presence_loss(outputs.presence, batch.targets, batch.valid, overlapping=True)
@@ -95,19 +95,11 @@ class Supervised:
             total = total + self.settings.losses.get("classification", 1.0) * presence
         return total
 
-    def _head_weights(self, heads: int) -> Sequence[float]:
-        weights = self.settings.head_weights or (1.0,) * heads
-        if len(weights) != heads:
-            raise UnetkitError(f"training.head_weights has {len(weights)} values for {heads} head(s).")
-        return weights
-
     def _probabilities(self, logits: Tensor, batch: Batch) -> Tensor:
         logits = logits.float()
         return logits.softmax(1)[:, 1:] if logits.shape[1] > batch.targets.shape[1] else logits.sigmoid()
 
     def _descend(self, loss: Tensor, optimisers: Sequence[torch.optim.Optimizer]) -> None:
-        if not loss.requires_grad:
-            raise UnetkitError("A stage in training.stages leaves nothing to learn: its parts are frozen.")
         self._scaler.scale(loss).backward()
         for optimiser in optimisers:
             if any(p.grad is not None for group in optimiser.param_groups for p in group["params"]):

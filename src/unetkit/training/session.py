@@ -68,7 +68,8 @@ class Session:
 
     def prepare(self) -> None:
         self.folder.write_split(self.splits)
-        write_plan(self.folder.plan, self.plan)
+        if not self.state.steps:
+            write_plan(self.folder.plan, self.plan)
         self.store.fill(self.survey, self.plan.training.planes)
 
     def train(self, init: Model | None, stop: threading.Event) -> None:
@@ -165,6 +166,7 @@ class Session:
             patch=plan.training.patch,
             flip_axes=plan.training.augmentation.flip_axes,
             files_per_case=self.survey.files_per_case,
+            field_of_view=any(self.survey.files(case).roi for case in self.survey.cases),
             domain=Domain.spanning(self.store.domains),
             learned_from=tuple(sorted(learned | set(self.state.inherited))),
             steps=self.state.steps,

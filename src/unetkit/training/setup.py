@@ -2,17 +2,23 @@
 
 import hashlib
 
+import numpy as np
+
+from unetkit.data.preprocess import Preprocessing, Window
 from unetkit.data.split import Split, folds, split
 from unetkit.data.survey import Survey
 from unetkit.errors import UnetkitError
 from unetkit.inference.model import Model
+from unetkit.inference.model_file import Card
 from unetkit.networks import MODEL_NAMES
 from unetkit.networks.weights import weights_available
 from unetkit.planning.budget import Budget, Clock
 from unetkit.planning.choices import Layer
 from unetkit.planning.effort import Effort
 from unetkit.planning.fingerprint import Fingerprint
+from unetkit.planning.grid import working_shapes
 from unetkit.planning.machine import Machine
+from unetkit.planning.plan import Plan
 from unetkit.planning.planner import Planner, Request
 from unetkit.training.state import Checkpoint, Order, State
 
@@ -50,14 +56,16 @@ def first_checkpoint(
         with clock.paused():
             return weights_available(encoder)
 
-    layers = [Layer(order.config or {}, "Set in the plan that you gave.")]
-    if init:
-        layers.insert(0, _inherited(init, survey))
-    request = Request(
-        *model_and_preset(order, init), layers, fine_tuning=init is not None, axes=survey.source.axes
-    )
-    effort = Effort.of(budget, machine, order.folds or 1)
-    plan = Planner(Fingerprint.of(survey), effort, machine, request, download).plan()
+    data, effort = Fingerprint.of(survey), Effort.of(budget, machine, order.folds or 1)
+
+    def plan_from(*layers: Layer) -> Plan:
+        given = Layer(order.config or {}, "Set in the plan that you gave.")
+        request = Request(*model_and_preset(order, init), [*layers, given], bool(init), survey.source.axes)
+        return Planner(data, effort, machine, request, download).plan()
+
+    plan = plan_from(_inherited(init.card, survey, False)) if init else plan_from()
+    if init and _sees_alike(init.card.preprocessing, plan.preprocessing, data):
+        plan = plan_from(_inherited(init.card, survey, True))
     inherited = init.card.learned_from if init else ()
     return Checkpoint(
         State(order=order, budget=budget, plan=plan, data_digest=_digest(survey), inherited=inherited)
@@ -66,9 +74,19 @@ def first_checkpoint(
 
 def splits(survey: Survey, state: State) -> list[Split]:
     seed = state.order.seed or 0
+    # What an --init model learned from would flatter the score.
+    inherited = set(state.inherited)
+    seen = {case.group for case in survey.cases if case.digest in inherited}
     if state.order.folds:
+        if seen:
+            raise UnetkitError(
+                "The --init model learned from some of these cases, so folds cannot score them."
+            )
         return folds(survey.cases, state.order.folds, seed)
-    return [split(survey.cases, state.plan.training.validation_share, seed)]
+    unseen = [case for case in survey.cases if case.group not in seen]
+    share = state.plan.training.validation_share * (len(survey.cases) / max(len(unseen), 1))
+    held_out = split(unseen, min(share, 0.5) if seen else share, seed)[1]
+    return [([case for case in survey.cases if case not in held_out], held_out)]
 
 
 def check_resumable(checkpoint: Checkpoint, survey: Survey, order: Order, init: Model | None) -> None:
@@ -87,8 +105,19 @@ def check_resumable(checkpoint: Checkpoint, survey: Survey, order: Order, init: 
             )
 
 
-def _inherited(init: Model, survey: Survey) -> Layer:
-    card = init.card
+def _sees_alike(old: Preprocessing, fresh: Preprocessing, data: Fingerprint) -> bool:
+    """Whether the old grid and CT window suit the new data. Class names cannot tell: most are numbers."""
+    for before, now, found in zip(old.normalisation, fresh.normalisation, data.intensities, strict=True):
+        low, high = found.foreground_percentiles
+        if before.kind != now.kind or (
+            isinstance(before, Window) and not before.low <= low <= high <= before.high
+        ):
+            return False
+    ratios = np.median(working_shapes(data, old) / working_shapes(data, fresh), axis=0)
+    return bool(old.spacing_mm) == bool(fresh.spacing_mm) and bool((np.abs(np.log2(ratios)) < 1).all())
+
+
+def _inherited(card: Card, survey: Survey, with_preprocessing: bool) -> Layer:
     if (card.preprocessing.image_dims, card.preprocessing.channels) != (survey.spatial_dims, survey.channels):
         raise UnetkitError(
             f"The --init model takes {card.preprocessing.image_dims}D images of "
@@ -96,12 +125,8 @@ def _inherited(init: Model, survey: Survey) -> Layer:
             f"{survey.channels}. Train without --init."
         )
     config = {"network": card.network.model_dump(exclude={"in_channels", "out_channels", "overlapping"})}
-    if card.labels.names == survey.scheme.names:
-        config["preprocessing"] = card.preprocessing.model_dump(exclude={"assumed_spacing_mm", "axes"})
-        if not any(case.spacing for case in survey.cases):
-            del config["preprocessing"]["spacing_mm"]
-    else:  # other classes need their own resolution and CT window
-        config["preprocessing"] = {"neighbour_slices": card.preprocessing.neighbour_slices}
+    kept = {"size", "spacing_mm", "scale", "normalisation"} if with_preprocessing else set()
+    config["preprocessing"] = card.preprocessing.model_dump(include=kept | {"neighbour_slices"})
     return Layer(config, "As in the --init model.")
 
 

@@ -59,7 +59,7 @@ class Validation:
         if self.prediction.fit_planes:
             options = [{"planes": weights} for weights in _plane_weights(self.prediction.planes)]
             tables["Plane weights"] = self._keep_best(options)
-        if self.prediction.fit_clean_up and clean_ups:
+        if self.prediction.fit_clean_up and clean_ups and self.prediction.clean_up == CleanUp():
             tables["Clean-up"] = self._keep_best([{"clean_up": each} for each in (CleanUp(), *clean_ups)])
         return tables
 

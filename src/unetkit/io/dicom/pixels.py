@@ -62,7 +62,9 @@ def _decompressed(header: DicomFile, dataset: Dataset) -> np.ndarray:
         frames = generate_frames(dataset.PixelData, number_of_frames=len(header.frames))
         return np.stack([imagecodecs.jpeg8_decode(frame) for frame in frames])
     # GDCM, pydicom's first choice, can abort the process on a damaged JPEG 2000 stream.
-    pillow_can = syntax in (JPEG2000, JPEG2000Lossless) and header.samples == 1 and header.bits_stored <= 16
+    pillow_can = syntax in (JPEG2000, JPEG2000Lossless) and header.bits_stored <= (
+        16 if header.samples == 1 else 8
+    )
     return pixel_array(dataset, decoding_plugin="pillow" if pillow_can else "")
 
 
