@@ -148,7 +148,8 @@ def safe_clean_ups(store: Store, cases: Sequence[CaseInfo]) -> list[CleanUp]:
         return []
     if np.mean([found.max() >= 0.98 * found.sum() for found in sizes]) >= 0.95:
         return [CleanUp(largest_component=True)]
-    min_voxels = int(np.percentile(np.concatenate(sizes), 10) / 4)
+    # The smallest tenth may be mere slivers, cut off by the image's edge.
+    min_voxels = int((np.percentile(np.concatenate(sizes), [10, 25]) / [4, 8]).max())
     return [CleanUp(min_voxels=min_voxels)] if min_voxels > 1 else []
 
 
