@@ -39,11 +39,16 @@ def biplane(data: Path, out: Path) -> None:
     run, test = out / "applied" / "dra-unet", data / "liver" / "test"
     runs.train(data / "liver" / "train", run, "--model", "dra-unet", "--time", TIME)
     model, rows = unetkit.load(run), []
-    for plane in ("axial", "coronal"):
-        alone = run.with_name(f"dra-unet-{plane}.safetensors")
-        model.with_prediction(model.card.prediction.model_copy(update={"planes": {plane: 1.0}})).save(alone)
-        rows.append(liver_row(f"dra-unet, {plane}", alone, test))
-    runs.table("liver", [*rows, liver_row("dra-unet, fused", run, test)])
+    fixed = {
+        "axial": {"axial": 1.0},
+        "coronal": {"coronal": 1.0},
+        "0.52 + 0.48": {"axial": 0.52, "coronal": 0.48},
+    }
+    for number, (label, planes) in enumerate(fixed.items()):
+        variant = run.with_name(f"dra-unet-{number}.safetensors")
+        model.with_prediction(model.card.prediction.model_copy(update={"planes": planes})).save(variant)
+        rows.append(liver_row(f"dra-unet, {label}", variant, test))
+    runs.table("liver", [*rows, liver_row("dra-unet, fitted", run, test)])
 
 
 def auto(data: Path, out: Path) -> None:

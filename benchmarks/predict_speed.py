@@ -15,7 +15,7 @@ from monai.inferers import sliding_window_inference
 
 import unetkit
 from unetkit.data.preprocess import View, preprocess
-from unetkit.planning.machine import Machine
+from unetkit.planning import machine
 
 SIZES = [(1000, 1000), (1200, 1600), (2000, 2000)]
 REPEATS = 3
@@ -32,10 +32,12 @@ def monai_mask(model: unetkit.Model, picture: np.ndarray, tuned: bool) -> np.nda
 
 def timed(who: str, model_path: str, picture: np.ndarray) -> tuple[float, np.ndarray]:
     model = unetkit.load(model_path)
+    if who == "float32":  # as on a processor without bf16
+        machine._fast_dtype = lambda device: torch.float32
     times = []
     for _ in range(1 + REPEATS):
         began = time.perf_counter()
-        if who == "unetkit":
+        if who in ("unetkit", "float32"):
             mask = np.asarray(model.predict(picture, device="cpu")) > 0
         else:
             mask = monai_mask(model, picture, tuned=who == "tuned")
@@ -49,21 +51,22 @@ def main(model: str, path: str) -> None:
         extra = [(0, max(new - old, 0)) for new, old in zip(size, original.shape, strict=False)]
         picture = np.pad(original, [*extra, (0, 0)][: original.ndim], "symmetric")[: size[0], : size[1]]
         results = {}
-        for who in ("unetkit", "defaults", "tuned"):
+        for who in ("unetkit", "float32", "defaults", "tuned"):
             # A process each, since unetkit changes how its process allocates memory.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 results[who] = pool.submit(timed, who, model, picture).result()
-        (ours, mask), (plain, reference), (tuned, _) = results.values()
+        (ours, mask), (single, _), (plain, reference), (tuned, _) = results.values()
         rows.append(
             {
                 "Picture": f"{size[0]}×{size[1]}",
                 "unetkit": f"{ours:.2f} s",
                 "MONAI, its defaults": f"{plain:.2f} s ({plain / ours:.1f}×)",
                 "MONAI, bf16 and channels-last": f"{tuned:.2f} s ({tuned / ours:.1f}×)",
+                "unetkit in float32": f"{single:.2f} s ({plain / single:.1f}× against the defaults)",
                 "Pixels that differ": f"{np.mean(mask != reference):.3%}",
             }
         )
-    runs.table(f"Prediction on {Machine.find('cpu')}", rows)
+    runs.table(f"Prediction on {machine.Machine.find('cpu')}", rows)
 
 
 if __name__ == "__main__":

@@ -4,20 +4,8 @@ import sys
 
 import pytest
 
-from unetkit.cli import app
 from unetkit.cli.train import MODELS
 from unetkit.networks import MODEL_NAMES
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["unetkit", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            app.run()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_help_imports_nothing_heavy():

@@ -1,0 +1,33 @@
+"""What users stored with an earlier release must open in this one. Never write these folders again.
+
+Each holds a run of `samples.write_pictures(count=3)` that was stopped at step 70 of 80.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import samples
+
+import unetkit
+
+pytestmark = pytest.mark.parametrize(
+    "stored", [Path(__file__).parent / "format-1"], ids=lambda path: path.name
+)
+
+
+def test_the_model_predicts(stored):
+    picture, objects = samples.discs(np.random.default_rng(99))
+    assert samples.dice(np.asarray(unetkit.load(stored / "run").predict(picture)) == 255, objects > 0) > 0.9
+
+
+def test_the_plan_trains(stored, tmp_path):
+    model = unetkit.train(stored / "data", tmp_path, steps=1, config=stored / "run" / "plan.yaml")
+    assert model.card.network == unetkit.load(stored / "run").card.network
+
+
+def test_the_run_resumes(stored, tmp_path):
+    model = unetkit.train(stored / "data", shutil.copytree(stored / "run", tmp_path / "run"), resume=True)
+    assert model.card.steps == 80
+    assert model.card.validation_dice["foreground"] > 0.9
