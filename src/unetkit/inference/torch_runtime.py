@@ -7,6 +7,7 @@ import torch
 
 from unetkit import networks
 from unetkit.errors import UnetkitError
+from unetkit.inference.fusion import fuse_relus
 from unetkit.inference.model_file import Card, Weights
 from unetkit.inference.tiling import Geometry
 from unetkit.networks.base import Network
@@ -15,7 +16,7 @@ from unetkit.networks.fold import fold_batch_norm
 from unetkit.planning.machine import Machine
 
 # Of all that a forward pass writes, about this share is alive at once.
-_LIVE_SHARE = 0.6
+_LIVE_SHARE = 0.4
 
 
 def weights_of(tensors: Mapping[str, torch.Tensor]) -> Weights:
@@ -45,6 +46,8 @@ class TorchRuntime:
         self._format = machine.memory_format(card.network.spatial_dims)
         self._machine = machine
         self._network = fold_batch_norm(network).to(machine.device, machine.dtype, memory_format=self._format)  # type: ignore[call-overload]
+        if machine.device.type == "cpu" and torch.backends.mkldnn.is_available():
+            fuse_relus(self._network)
 
     @torch.inference_mode()
     def __call__(self, images: np.ndarray) -> np.ndarray:
