@@ -132,3 +132,9 @@ def test_loading_and_describing_need_no_torch(picture_run):
         [sys.executable, "-c", code, picture_run], check=True, capture_output=True, text=True
     )
     assert "Validation Dice" in page.stdout
+
+
+def test_a_class_name_stays_text_in_a_notebook(model):
+    labels = model.card.labels.model_copy(update={"names": ("<b>x",)})
+    page = unetkit.Model(model.card.model_copy(update={"labels": labels}), model.members)._repr_html_()
+    assert "&lt;b&gt;x" in page

@@ -11,7 +11,6 @@ from unetkit.data.labels import IGNORE, Annotation
 from unetkit.io import Image
 from unetkit.report import palette
 from unetkit.report.overlay import preview, write_overlay
-from unetkit.report.pages import summary_html
 
 
 def decoded(content):
@@ -51,10 +50,6 @@ def test_a_volume_looks_the_same_in_any_axis_order_with_the_right_side_on_the_le
 def test_an_image_without_contrast_is_shown_flat(value):
     picture = decoded(preview("a", Image(np.full((5, 7, 2), value), "yxc"), None, None).picture)
     assert np.ptp(picture) == 0
-
-
-def test_a_summary_keeps_text_as_text():
-    assert "&lt;b&gt;x" in summary_html([("classes", "<b>x")])
 
 
 def test_the_slices_shown_cut_a_small_missed_class():

@@ -4,6 +4,7 @@ import shutil
 import nibabel
 import numpy as np
 import PIL.Image
+import psutil
 import pytest
 import samples
 from samples import TINY, with_settings
@@ -11,9 +12,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import unetkit
 from unetkit import DataSource, UnetkitError
+from unetkit.data.shelf import Shelf
 from unetkit.io import read_mask
 from unetkit.networks import MODEL_NAMES
 from unetkit.networks.weights import weights_available
+from unetkit.training import session
 
 NEEDS_VGG = {("vgg-unet", None), ("vgg-unet", "paper"), ("fcn8s", "paper")}
 
@@ -304,3 +307,42 @@ def test_a_dicom_series_gets_a_nifti_mask_or_a_seg_of_the_same_voxels(scan_run, 
     assert expected.array.any()
     np.testing.assert_array_equal(read_mask(nifti, like), expected)
     np.testing.assert_array_equal(read_mask(seg, like).array @ [1, 2], expected)
+
+
+def test_a_data_set_beyond_memory_trains_the_same_from_disk(picture_run, pictures, tmp_path, monkeypatch):
+    cached, put = [], Shelf.put
+    monkeypatch.setattr(
+        psutil, "virtual_memory", lambda real=psutil.virtual_memory: real()._replace(available=0)
+    )
+    monkeypatch.setattr(session, "_SHELF_MEMORY_SHARE", 0)
+    monkeypatch.setattr(Shelf, "put", lambda shelf, array: cached.append(put(shelf, array)) or cached[-1])
+    model = unetkit.train(pictures, tmp_path, model="unet", steps=80, config=TINY)
+    assert model.digest() == unetkit.load(picture_run).digest()
+    assert len(cached) >= 8
+    assert not any(path.exists() for path in cached)
+
+
+@pytest.mark.parametrize("config", [samples.TINY_3D, with_settings(TINY, network={"spatial_dims": 2})])
+def test_three_labelled_slices_teach_the_whole_volume(scans, tmp_path, config):
+    data = shutil.copytree(scans, tmp_path / "data")
+    for path in (data / "labels").iterdir():
+        full = nibabel.load(path)
+        sparse = (np.asarray(full.dataobj) > 0) & np.isin(np.arange(20), [5, 9, 14])
+        nibabel.save(nibabel.Nifti1Image(sparse.astype(np.uint8), full.affine), path)
+    model = unetkit.train(DataSource(path=data, sparse=True), tmp_path / "run", steps=80, config=config)
+    values, labels, affine = samples.scan(np.random.default_rng(8))
+    assert (
+        samples.dice(np.asarray(model.predict(unetkit.Image(values, "xyz", affine))) > 0, labels > 0) > 0.85
+    )
+
+
+def test_the_channel_that_shows_the_target_is_found_in_a_4d_volume(scans, tmp_path):
+    data = shutil.copytree(scans, tmp_path / "data")
+    for number, path in enumerate(sorted((data / "images").iterdir())):
+        scan = nibabel.load(path)
+        noise = np.random.default_rng(number).normal(size=scan.shape)
+        channels = np.stack([noise, scan.get_fdata().clip(-100)], axis=-1).astype(np.float32)
+        nibabel.save(nibabel.Nifti1Image(channels, scan.affine), path)
+    model = unetkit.train(data, tmp_path / "run", steps=100, config=samples.TINY_3D)
+    assert model.card.network.in_channels == 2
+    assert validation(tmp_path / "run")["mean"]["dice"] > 0.8

@@ -6,7 +6,6 @@ import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,8 +15,9 @@ from unetkit import io
 from unetkit.data.labels import Annotation
 from unetkit.errors import UnetkitError, naming
 from unetkit.inference import postprocess
-from unetkit.inference.model_file import Card, Weights, read_model, write_model
+from unetkit.inference.model_file import Card, read_model, write_model
 from unetkit.inference.predictor import Predictor
+from unetkit.inference.tensor_file import Weights
 from unetkit.io import Image
 from unetkit.planning.plan import Prediction, check_level
 
@@ -149,9 +149,7 @@ class Model:
     def summary(self) -> list[tuple[str, str]]:
         from unetkit.inference.summary import summary
 
-        return summary(
-            self.card, len(self.members), sum(prod(array.shape) for array in self.members[0].values())
-        )
+        return summary(self.card, self.members)
 
     def __repr__(self) -> str:
         return "\n".join(f"{label}: {text}" for label, text in self.summary())

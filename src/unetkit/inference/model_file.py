@@ -5,16 +5,21 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 
-from unetkit.atomic import write_bytes
 from unetkit.data.domain import Domain
 from unetkit.data.labels import LabelScheme
 from unetkit.data.preprocess import Preprocessing
 from unetkit.data.targets import Separation, Targets
 from unetkit.errors import UnetkitError
+from unetkit.inference.tensor_file import (
+    UNREADABLE,
+    Weights,
+    in_number_order,
+    numbered,
+    read_groups,
+    write_groups,
+)
 from unetkit.networks.spec import NetworkSpec
 from unetkit.planning.plan import Prediction
 from unetkit.settings import Settings
@@ -22,8 +27,6 @@ from unetkit.settings import Settings
 FORMAT = 1
 MODEL_FILE = "model.safetensors"
 _KEY = "unetkit"
-
-Weights = dict[str, np.ndarray]
 
 
 class Card(Settings):
@@ -52,12 +55,7 @@ class Card(Settings):
 
 def write_model(path: Path, card: Card, members: list[Weights]) -> None:
     """`members` are the networks of an ensemble; most models have one."""
-    tensors = {
-        f"{index}.{name}": np.asarray(array, order="C")
-        for index, weights in enumerate(members)
-        for name, array in weights.items()
-    }
-    write_bytes(path, safetensors.numpy.save(tensors, {_KEY: card.model_dump_json()}))
+    write_groups(path, numbered(members), _KEY, card.model_dump_json())
 
 
 def read_model(path: Path) -> tuple[Card, list[Weights]]:
@@ -68,21 +66,17 @@ def read_model(path: Path) -> tuple[Card, list[Weights]]:
         raise UnetkitError(
             f"There is no model at {path}. Give a run folder or a model file from `unetkit train`."
         )
-    members: dict[str, Weights] = {}
     try:
-        with safetensors.safe_open(path, "np") as file:
-            card = _card(path, json.loads((file.metadata() or {})[_KEY]))
-            for key in file.keys():  # noqa: SIM118
-                member, _, name = key.partition(".")
-                members.setdefault(member, {})[name] = file.get_tensor(key)
-    except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
+        groups, text = read_groups(path, _KEY)
+        card, members = _card(path, json.loads(text)), in_number_order(groups)
+    except UNREADABLE as error:
         raise UnetkitError(
             f"{path} is not a unetkit model, or it is cut short ({error}). "
             f"Copy the {MODEL_FILE} of a run again. Pickles (.pt, .pth) are never opened."
         ) from error
-    if not members or not all(np.isfinite(array).all() for m in members.values() for array in m.values()):
+    if not members or not all(np.isfinite(array).all() for m in members for array in m.values()):
         raise UnetkitError(f"{path} is damaged: its weights are missing or not finite. Copy it again.")
-    return card, [members[key] for key in sorted(members, key=lambda key: (len(key), key))]
+    return card, members
 
 
 def _card(path: Path, values: dict[str, object]) -> Card:

@@ -2,11 +2,14 @@
 
 from unetkit.data.preprocess import Preprocessing, Window
 from unetkit.inference.model_file import Card
+from unetkit.inference.tensor_file import Weights
 from unetkit.io.image import size_text
 from unetkit.planning.plan import Prediction
 
 
-def summary(card: Card, members: int, weights: int) -> list[tuple[str, str]]:
+def summary(card: Card, members: list[Weights]) -> list[tuple[str, str]]:
+    statistics = ("running_mean", "running_var", "num_batches_tracked")
+    parameters = sum(array.size for name, array in members[0].items() if not name.endswith(statistics))
     settings, network = card.preprocessing, card.network
     name = card.model if card.model != "auto" else f"auto ({network.architecture})"
     classes = ", ".join(f"{name} = {value}" for value, name in card.labels.class_names.items())
@@ -14,8 +17,8 @@ def summary(card: Card, members: int, weights: int) -> list[tuple[str, str]]:
         f"{name} {value:.3f}" for name, value in card.validation_dice.items() if value is not None
     )
     return [
-        ("Model", name if members == 1 else f"{name}, an ensemble of {members}"),
-        ("Network", f"{network_text(card)}, {weights:,} weights"),
+        ("Model", name if len(members) == 1 else f"{name}, an ensemble of {len(members)}"),
+        ("Network", f"{network_text(card)}, {parameters:,} parameters"),
         ("Input", f"{settings.image_dims}D, {settings.channels} channel(s)"),
         ("Resolution", grid_text(settings)),
         ("Intensities", normalisation_text(settings)),
@@ -58,10 +61,11 @@ def normalisation_text(settings: Preprocessing) -> str:
 
 def prediction_text(prediction: Prediction) -> str:
     steps = []
-    if set(prediction.planes) != {"axial"}:
-        steps.append(
-            "fusing " + " + ".join(f"{weight:g} {plane}" for plane, weight in prediction.planes.items())
-        )
+    planes = {plane: weight for plane, weight in prediction.planes.items() if weight}
+    if len(planes) == 1 and "axial" not in planes:
+        steps.append(f"using {next(iter(planes))} slices")
+    elif len(planes) > 1:
+        steps.append("fusing " + " + ".join(f"{weight:g} {plane}" for plane, weight in planes.items()))
     if prediction.level:
         steps.append(f"pruning to level {prediction.level}")
     if prediction.clean_up.largest_component:

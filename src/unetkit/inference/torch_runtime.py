@@ -8,7 +8,8 @@ import torch
 from unetkit import networks
 from unetkit.errors import UnetkitError
 from unetkit.inference.fusion import fuse_relus
-from unetkit.inference.model_file import Card, Weights
+from unetkit.inference.model_file import Card
+from unetkit.inference.tensor_file import Weights
 from unetkit.inference.tiling import Geometry
 from unetkit.networks.base import Network
 from unetkit.networks.cost import cost

@@ -135,11 +135,6 @@ def write_figure(path: Path, scores: Scores, previews: Sequence[Preview]) -> Non
     write_contact_sheet(path, [by_name[case.name] for case in chosen.values()], captions, FIGURE_CELL_PX)
 
 
-def summary_html(rows: Sequence[tuple[str, str]]) -> str:
-    """A small table for a notebook."""
-    return _templates().get_template("summary.html").render(rows=rows)
-
-
 def cases_to_show(scores: Scores) -> list[str]:
     """The cases that a report pictures, worst first: all, or the worst and a spread of the rest."""
     names = [case.name for case in scores.worst_first()]

@@ -22,7 +22,8 @@ from unetkit.data.survey import Survey
 from unetkit.data.targets import Targets
 from unetkit.errors import UnetkitError
 from unetkit.inference.model import Model
-from unetkit.inference.model_file import Card, Weights
+from unetkit.inference.model_file import Card
+from unetkit.inference.tensor_file import Weights
 from unetkit.inference.torch_runtime import weights_of
 from unetkit.networks.base import Network
 from unetkit.planning.budget import Clock

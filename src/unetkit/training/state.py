@@ -5,14 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-import safetensors
-import safetensors.numpy
 import torch
 from pydantic import BaseModel, Field
 
-from unetkit.atomic import write_bytes
 from unetkit.errors import UnetkitError
-from unetkit.inference.model_file import Weights
+from unetkit.inference.tensor_file import (
+    UNREADABLE,
+    Weights,
+    in_number_order,
+    numbered,
+    read_groups,
+    write_groups,
+)
 from unetkit.inference.torch_runtime import weights_of
 from unetkit.planning.budget import Budget
 from unetkit.planning.plan import Plan
@@ -67,27 +71,19 @@ class Checkpoint:
     best: Weights = field(default_factory=dict)
 
     def write(self, path: Path) -> None:
-        groups = {"recipe": self.recipe, "best": self.best, **{str(i): m for i, m in enumerate(self.members)}}
-        tensors = {
-            f"{group}/{name}": array for group, arrays in groups.items() for name, array in arrays.items()
-        }
-        write_bytes(path, safetensors.numpy.save(tensors, {"state": self.state.model_dump_json()}))
+        groups = {"recipe": self.recipe, "best": self.best, **numbered(self.members)}
+        write_groups(path, groups, "state", self.state.model_dump_json())
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        groups: dict[str, Weights] = {}
         try:
-            with safetensors.safe_open(path, "np") as file:
-                state = State.model_validate_json(file.metadata()["state"])
-                for key in file.keys():  # noqa: SIM118
-                    group, _, name = key.partition("/")
-                    groups.setdefault(group, {})[name] = file.get_tensor(key)
-        except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
+            groups, text = read_groups(path, "state")
+            recipe, best = groups.pop("recipe", {}), groups.pop("best", {})
+            return cls(State.model_validate_json(text), in_number_order(groups), recipe, best)
+        except UNREADABLE as error:
             raise UnetkitError(
                 f"{path} is damaged, or comes from a newer unetkit. Upgrade, or delete it to start afresh."
             ) from error
-        recipe, best = groups.pop("recipe", {}), groups.pop("best", {})
-        return cls(state, [groups[str(index)] for index in range(len(groups))], recipe, best)
 
 
 def snapshot(recipe: Supervised) -> Weights:

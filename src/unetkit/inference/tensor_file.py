@@ -1,0 +1,41 @@
+"""Named groups of arrays and one JSON text in a safetensors file: the form of models and checkpoints."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from unetkit.atomic import write_bytes
+
+Weights = dict[str, np.ndarray]
+UNREADABLE = (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError)
+
+
+def write_groups(path: Path, groups: Mapping[str, Weights], key: str, text: str) -> None:
+    tensors = {
+        f"{group}.{name}": np.asarray(array, order="C")
+        for group, weights in groups.items()
+        for name, array in weights.items()
+    }
+    write_bytes(path, safetensors.numpy.save(tensors, {key: text}))
+
+
+def read_groups(path: Path, key: str) -> tuple[dict[str, Weights], str]:
+    """Raises one of `UNREADABLE` for a foreign or damaged file."""
+    groups: dict[str, Weights] = {}
+    with safetensors.safe_open(path, "np") as file:
+        text = (file.metadata() or {})[key]
+        for full_name in file.keys():  # noqa: SIM118
+            group, _, name = full_name.partition(".")
+            groups.setdefault(group, {})[name] = file.get_tensor(full_name)
+    return groups, text
+
+
+def numbered(members: list[Weights]) -> dict[str, Weights]:
+    return {str(index): weights for index, weights in enumerate(members)}
+
+
+def in_number_order(groups: Mapping[str, Weights]) -> list[Weights]:
+    return [groups[str(index)] for index in range(len(groups))]
