@@ -9,6 +9,7 @@ from unetkit.metrics.voxels import bounding_box, indices_of, neighbours
 
 # A tree search costs about as much for a point as a distance transform does for this many voxels.
 VOXELS_PER_SEARCH = 16
+POINTS_WORTH_THREADS = 10_000
 
 
 class SurfaceScores(NamedTuple):
@@ -67,6 +68,7 @@ def _distances(source: np.ndarray, target: np.ndarray, spacing: np.ndarray) -> n
         nearest = ndimage.distance_transform_edt(~target, spacing, False, return_indices=True)
         distances = np.linalg.norm((nearest[:, apart].T - indices_of(apart)) * spacing, axis=1)
     else:
-        tree = spatial.KDTree(indices_of(target) * spacing, leafsize=32, balanced_tree=False)
-        distances, _ = tree.query(indices_of(apart) * spacing)
+        tree = spatial.KDTree(indices_of(target) * spacing, 64, compact_nodes=False, balanced_tree=False)
+        points = indices_of(apart) * spacing
+        distances, _ = tree.query(points, workers=-1 if len(points) > POINTS_WORTH_THREADS else 1)
     return np.concatenate([distances, np.zeros(np.count_nonzero(source) - len(distances))])
