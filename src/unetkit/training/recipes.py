@@ -14,6 +14,7 @@ from unetkit.networks.discriminator import Discriminator
 from unetkit.planning.machine import Machine
 from unetkit.planning.plan import Adversarial, Training
 from unetkit.training.optimisers import make_optimisers, rate_factor
+from unetkit.training.precision import keep_small_maps_in_float32
 
 
 class Supervised:
@@ -25,6 +26,8 @@ class Supervised:
         self._format = machine.memory_format(network.spec.spatial_dims)
         self.network = network.to(machine.device, memory_format=self._format)  # type: ignore[call-overload]
         self.modules = nn.ModuleDict({"network": network})
+        if machine == Machine(torch.device("cpu"), torch.bfloat16):
+            keep_small_maps_in_float32(network)
         self.optimisers = make_optimisers(network, settings.optimiser, machine.dtype)
         self._network_optimisers = list(self.optimisers)
         self._scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.dtype == torch.float16)
