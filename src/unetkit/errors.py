@@ -8,12 +8,16 @@ class UnetkitError(Exception):
     """Bad input or an impossible request. The message names the file, what was found and what to do."""
 
 
+def listing(heading: str, faults: Sequence[str]) -> str:
+    return "\n  - ".join([f"{heading}:", *faults])
+
+
 def raise_faults(faults: Sequence[str]) -> None:
     """Raise one error that lists every fault, so that users can mend them all in one go."""
     if len(faults) == 1:
         raise UnetkitError(faults[0])
     if faults:
-        raise UnetkitError("\n  - ".join([f"{len(faults)} faults:", *faults]))
+        raise UnetkitError(listing(f"{len(faults)} faults", faults))
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from skimage.color import rgb2lab
 from unetkit.data.labels import IGNORE, Annotation
 from unetkit.io import Image
 from unetkit.report import palette
-from unetkit.report.overlay import preview, write_overlay
+from unetkit.report.overlay import _flattened, preview
 
 
 def decoded(content):
@@ -24,11 +24,10 @@ def test_each_outcome_has_its_colour():
     assert decoded(shown.overlay)[0, 32::64].tolist() == expected
 
 
-def test_the_overlay_lies_on_its_pixels(tmp_path):
+def test_the_overlay_lies_on_its_pixels():
     mask = np.zeros((7, 11), np.uint8)
     mask[0, -1] = 1
-    write_overlay(tmp_path / "a.png", preview("a", Image(mask * 0, "yx"), Annotation(mask), None))
-    lit = np.array(PIL.Image.open(tmp_path / "a.png")).any(axis=-1)
+    lit = np.array(_flattened(preview("a", Image(mask * 0, "yx"), Annotation(mask), None))).any(axis=-1)
     assert lit[0, -1] and lit.mean() == pytest.approx(1 / 77, rel=0.1)
 
 

@@ -13,10 +13,10 @@ from unetkit import io
 from unetkit.data.inputs import Input, find_inputs
 from unetkit.data.raw_mask import read_roi
 from unetkit.data.threads import in_threads
-from unetkit.errors import UnetkitError
+from unetkit.errors import UnetkitError, listing
 from unetkit.inference.ledger import Ledger, Origin, file_digest, text_digest
 from unetkit.inference.model import DEFAULT_MEMORY, Model, Result, load, parse_bytes
-from unetkit.io.writing import MASK_FORMATS
+from unetkit.io.writing import check_format
 from unetkit.planning.plan import check_level
 from unetkit.report.review import Review
 
@@ -54,8 +54,7 @@ def predict(
     A bad case does not stop the others. One `UnetkitError` names them all at the end.
     """
     model = model if isinstance(model, Model) else load(model)
-    if format not in (None, *MASK_FORMATS):
-        raise UnetkitError(f"There is no mask format {format!r}. Choose from {', '.join(MASK_FORMATS)}.")
+    check_format(format)
     if level is not None:
         check_level(model.card.network, level)
     options = _Options(level, tta, probabilities, format, axes or model.card.preprocessing.axes)
@@ -85,12 +84,8 @@ def predict(
         job.review.write(done.review)
         _warn_of_departures(done.review)
     if faults:
-        count = f"{len(faults)} of {len(cases)} cases failed"
-        raise UnetkitError(
-            "\n  - ".join(
-                [f"{count}; the other masks are in {folder}:" if done.masks else f"{count}:", *faults]
-            )
-        )
+        others = f"; the other masks are in {folder}" if done.masks else ""
+        raise UnetkitError(listing(f"{len(faults)} of {len(cases)} cases failed{others}", faults))
     return done
 
 

@@ -43,9 +43,10 @@ def decide(scores: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
             continue
         # A winner holds at least an even share, and enlarging raises no value.
         contenders = [index for index, plane in enumerate(slab) if plane.max() >= 1 / (len(slab) + 1)]
-        best = resize(1 - slab.sum(axis=0), size) if contenders else None
+        if not contenders:
+            continue
+        best = resize(1 - slab.sum(axis=0), size)
         for index in contenders:
-            assert best is not None
             plane = resize(slab[index], size)
             np.copyto(classes[rows], index + 1, where=plane > best)
             np.maximum(best, plane, out=best)

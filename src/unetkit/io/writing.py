@@ -24,11 +24,15 @@ MASK_FORMATS = {
 }
 
 
+def check_format(format: str | None) -> None:
+    if format is not None and format not in MASK_FORMATS:
+        raise UnetkitError(f"There is no mask format '{format}'. Choose from {', '.join(MASK_FORMATS)}.")
+
+
 def mask_suffix(image: Image, format: str | None = None) -> str:
     """The suffix of a mask for `image`: that of `format`, or else the one that suits the image's own file."""
     if format is not None:
-        if format not in MASK_FORMATS:
-            raise UnetkitError(f"There is no mask format '{format}'. Choose from {', '.join(MASK_FORMATS)}.")
+        check_format(format)
         return MASK_FORMATS[format]
     if image.source is not None:
         return image.source.mask_suffix

@@ -75,10 +75,6 @@ def preview(
     )
 
 
-def write_overlay(path: Path, preview: Preview) -> None:
-    atomic.write_bytes(path, _encoded(_flattened(preview), "PNG", compress_level=1))
-
-
 def write_contact_sheet(
     path: Path, previews: Sequence[Preview], captions: Sequence[str] | None = None, cell_px: int = 360
 ) -> None:

@@ -35,7 +35,7 @@ from unetkit.training.recipes import Supervised, make_recipe
 from unetkit.training.run_folder import RunFolder
 from unetkit.training.setup import splits
 from unetkit.training.state import Checkpoint, Position, State, restore, snapshot
-from unetkit.training.validation import Validation, expected_seconds, safe_clean_ups
+from unetkit.training.validation import Validation, expected_seconds
 
 log = logging.getLogger(__name__)
 
@@ -90,8 +90,7 @@ class Session:
             log.warning("No case was held out, so the model has no score. That needs two independent cases.")
             return outcome
         run = Validation(outcome.model, held_out, self.survey, self.store.shelf, str(self.machine.device))
-        clean_ups = safe_clean_ups(self.store, self.splits[0][0]) if run.prediction.fit_clean_up else []
-        outcome.tables = run.fit(clean_ups)
+        outcome.tables = run.fit(self.store, self.splits[0][0])
         if rows := run.level_rows():
             outcome.tables["Pruning levels"] = rows
         outcome.validation, outcome.scores = run, run.scores()

@@ -22,7 +22,7 @@ from unetkit.planning.plan import Plan
 from unetkit.planning.planner import Planner, Request
 from unetkit.training.state import Checkpoint, Order, State
 
-_PLAN_KEYS = ("format", "model", "preset", "preprocessing", "network", "training", "prediction")
+_PLAN_KEYS = [key for key in Plan.model_fields if key != "reasons"]
 
 
 def model_and_preset(order: Order, init: Model | None = None) -> tuple[str, str | None]:

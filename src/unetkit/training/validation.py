@@ -53,13 +53,14 @@ class Validation:
             self._planes[case.name] = planes
             self.predict_seconds += seconds / len(self.cases)
 
-    def fit(self, clean_ups: Sequence[CleanUp]) -> dict[str, list[dict[str, Any]]]:
+    def fit(self, store: Store, learned: Sequence[CaseInfo]) -> dict[str, list[dict[str, Any]]]:
         """Settle `prediction`. Returns the tables of what was tried."""
         tables = {}
         if self.prediction.fit_planes:
             options = [{"planes": weights} for weights in _plane_weights(self.prediction.planes)]
             tables["Plane weights"] = self._keep_best(options)
-        if self.prediction.fit_clean_up and clean_ups and self.prediction.clean_up == CleanUp():
+        undecided = self.prediction.fit_clean_up and self.prediction.clean_up == CleanUp()
+        if undecided and (clean_ups := _safe_clean_ups(store, learned)):
             tables["Clean-up"] = self._keep_best([{"clean_up": each} for each in (CleanUp(), *clean_ups)])
         return tables
 
@@ -134,7 +135,7 @@ def _plane_weights(planned: dict[Plane, float]) -> list[dict[Plane, float]]:
     return [planned, *(weights for weights in grid if weights != planned)]
 
 
-def safe_clean_ups(store: Store, cases: Sequence[CaseInfo]) -> list[CleanUp]:
+def _safe_clean_ups(store: Store, cases: Sequence[CaseInfo]) -> list[CleanUp]:
     """Those that would leave the true masks alone. A few validation cases cannot vouch for that."""
     sizes, voxels = [], 0
     for sample in store.samples(cases):
