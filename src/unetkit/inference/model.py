@@ -17,6 +17,7 @@ from unetkit.errors import UnetkitError, naming
 from unetkit.inference import postprocess
 from unetkit.inference.model_file import Card, read_model, write_model
 from unetkit.inference.predictor import Predictor
+from unetkit.inference.runtime import open_runtimes
 from unetkit.inference.tensor_file import Weights
 from unetkit.io import Image
 from unetkit.planning.plan import Prediction, check_level
@@ -119,20 +120,15 @@ class Model:
         tta: bool = False,
         memory: str | int = DEFAULT_MEMORY,
         device: str | None = None,
+        compiled: bool = True,
     ) -> Predictor:
-        key = (level, tta, memory, device)
+        key = (level, tta, memory, device, compiled)
         if key not in self._predictors:
-            from unetkit.inference.torch_runtime import TorchRuntime, build_network
-            from unetkit.planning.machine import Machine
-
             card = self.card
             if level is not None:
                 check_level(card.network, level)
                 card = self.with_prediction(card.prediction.model_copy(update={"level": level})).card
-            machine, limit = Machine.find(device), parse_bytes(memory)
-            runtimes = [
-                TorchRuntime(card, build_network(card, each), machine, limit) for each in self.members
-            ]
+            runtimes = open_runtimes(card, self.members, device, parse_bytes(memory), compiled)
             self._predictors[key] = Predictor(card, runtimes, tta)
         return self._predictors[key]
 

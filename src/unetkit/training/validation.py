@@ -104,7 +104,7 @@ class Validation:
 
     def _predict(self) -> Iterator[tuple[CaseInfo, dict[Plane, np.ndarray | Path], float]]:
         for weights, cases in zip(self.model.members, self.held_out, strict=True):
-            predictor = Model(self.model.card, [weights]).predictor(device=self.device)
+            predictor = Model(self.model.card, [weights]).predictor(device=self.device, compiled=False)
             for case in cases:
                 image, began = self.survey.load(case)[0], time.perf_counter()
                 planes = {plane: predictor.plane_scores(image, plane) for plane in self.prediction.planes}
