@@ -8,6 +8,7 @@ import argparse
 import csv
 import json
 import platform
+import re
 import shutil
 import sys
 import traceback
@@ -44,6 +45,9 @@ class Trial:
 
     def __str__(self) -> str:
         return f"{self.set}-{self.contender}-{duration(self.budget_seconds)}-seed{self.seed}"
+
+    def folder(self, out: Path) -> Path:
+        return out / "accuracy" / "-".join(re.findall(r"\w+", self.machine)) / str(self)
 
     def made(self, result: dict) -> bool:
         return vars(self).items() <= result.items()
@@ -172,7 +176,7 @@ def run_missing(options: argparse.Namespace) -> list[Trial]:
     trials, stored, failed = chosen_trials(options), peers_results.load(options.results), []
     for trial in trials:
         if trial.contender in options.redo:
-            shutil.rmtree(options.out / "accuracy" / str(trial), ignore_errors=True)
+            shutil.rmtree(trial.folder(options.out), ignore_errors=True)
             stored = [result for result in stored if not trial.made(result)]
             peers_results.save(options.results, stored)
     missing = [trial for trial in trials if not any(map(trial.made, stored))]
@@ -180,7 +184,7 @@ def run_missing(options: argparse.Namespace) -> list[Trial]:
         minutes = sum(later.budget_seconds for later in missing[index:]) / 60
         print(f"{trial} on {trial.machine}; {minutes:.0f} minutes of training to go", file=sys.stderr)
         try:
-            result = measure(trial, options.data / trial.set, options.out / "accuracy" / str(trial))
+            result = measure(trial, options.data / trial.set, trial.folder(options.out))
         except Exception:
             traceback.print_exc()
             failed.append(trial)

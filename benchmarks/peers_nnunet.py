@@ -23,7 +23,7 @@ from PIL import Image
 
 LIBRARIES = ("nnunetv2", "torch")
 DATASET_ID, DATASET = 1, "Dataset001_Benchmark"
-MIRRORED = {"hippocampus"}  # elsewhere, 4 or 8 passes over test/ would take two cores 3 to 30 minutes
+UNMIRRORED = {"kvasir", "liver"}  # 4 or 8 passes over their test/ would take two cores many minutes
 SAVING_SECONDS = 2
 
 
@@ -36,7 +36,7 @@ def train(name: str, folder: Path, run: Path, seconds: float, seed: int = 0) -> 
 
 def predict(name: str, folder: Path, run: Path, masks: Path) -> None:
     data, predicted = SETS[name], run / "predicted"
-    options = ["-npp", 0, "-nps", 0, *([] if name in MIRRORED else ["--disable_tta"])]
+    options = ["-npp", 0, "-nps", 0, *(["--disable_tta"] if name in UNMIRRORED else [])]
     nnunetv2_predict(name, run, write_inputs(name, folder, run / "inputs"), predicted, *options)
     for case, image in data.image_files(folder).items():
         file = predicted / f"{case}{ending(name)}"
@@ -126,7 +126,7 @@ def fit(name: str, _raw: Path, run: Path, deadline: float, seed: int) -> None:
     trainer.on_train_end()
 
     patch = "×".join(map(str, trainer.configuration_manager.patch_size))
-    mirroring = "mirroring" if name in MIRRORED else "no mirroring"
+    mirroring = "no mirroring" if name in UNMIRRORED else "mirroring"
     settings = f"{configuration(name)}, {trainer.batch_size} patches of {patch}, float32, {mirroring}"
     (run / "training.json").write_text(json.dumps({"steps": steps, "settings": settings}))
 

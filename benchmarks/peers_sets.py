@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-# MONAI loads ONNX Runtime where it is installed, timm the hub's client, and nnU-Net Weights & Biases.
+# MONAI can load ONNX Runtime, timm the hub's client, and nnU-Net Weights & Biases.
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "nnUNet_wandb_enabled": "0"}
 os.environ.update(NO_TELEMETRY)
 
