@@ -17,6 +17,8 @@ FLOAT32 = Machine(torch.device("cpu"), torch.float32)
 class Blur:
     """A network in miniature, which records how much it was asked to hold."""
 
+    batch_voxels = 2**18
+
     def __init__(self, radius, halo, max_voxels):
         self.geometry = Geometry((4, 4), halo, (0, 0), (4, 4))
         self.radius, self.max_voxels, self.calls = radius, max_voxels, []

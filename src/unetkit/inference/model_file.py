@@ -52,6 +52,11 @@ class Card(Settings):
     def targets(self) -> Targets:
         return Targets(self.labels, self.separation)
 
+    @property
+    def softmax(self) -> bool:
+        """Whether the network's first output is the background's. If not, each has a sigmoid."""
+        return self.network.out_channels > self.targets.planes
+
 
 def write_model(path: Path, card: Card, members: list[Weights]) -> None:
     """`members` are the networks of an ensemble; most models have one."""

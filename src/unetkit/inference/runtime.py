@@ -1,16 +1,59 @@
-"""Which runtime runs a network."""
+"""Which runtime runs a network: OpenVINO on a CPU, and PyTorch on a GPU or where OpenVINO cannot."""
 
+import ctypes
+import logging
+import platform
+import sys
+
+from unetkit.inference.graph import Untranslatable
 from unetkit.inference.model_file import Card
 from unetkit.inference.tensor_file import Weights
 from unetkit.inference.tiling import Runtime
+
+log = logging.getLogger(__name__)
+
+_GPU_DRIVERS = ("nvcuda.dll",) if sys.platform == "win32" else ("libcuda.so.1", "libhsa-runtime64.so.1")
 
 
 def open_runtimes(
     card: Card, members: list[Weights], device: str | None, memory_bytes: int, compiled: bool = True
 ) -> list[Runtime]:
     """One for each member. Weights that run only once are not worth being `compiled` and cached."""
+    if compiled and _is_cpu(device):
+        from unetkit.inference.compiling import cached_program
+        from unetkit.inference.openvino_runtime import OpenVinoRuntime
+
+        try:
+            programs = [cached_program(card, each) for each in members]
+            return [OpenVinoRuntime(card, each, memory_bytes, len(members)) for each in programs]
+        except Untranslatable as reason:
+            log.warning("This network runs in PyTorch, which is slower, because %s.", reason)
+
     from unetkit.inference.torch_runtime import TorchRuntime, build_network
     from unetkit.planning.machine import Machine
 
     machine = Machine.find(device)
     return [TorchRuntime(card, build_network(card, each), machine, memory_bytes) for each in members]
+
+
+def _is_cpu(device: str | None) -> bool:
+    """Importing torch takes longer than most predictions, so it is asked only where there may be a GPU."""
+    if device == "cpu" or (device is None and not _may_have_gpu()):
+        return True
+    from unetkit.planning.machine import Machine
+
+    return Machine.find(device).device.type == "cpu"
+
+
+def _may_have_gpu() -> bool:
+    if sys.platform == "darwin":
+        return platform.machine() == "arm64"
+    return any(map(_loads, _GPU_DRIVERS))
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True

@@ -10,7 +10,6 @@ from typing import Any, Protocol
 import numpy as np
 
 Box = tuple[Any, ...]  # an index of the trailing axes: an ellipsis, then a slice for each
-_BATCH_VOXELS = 2**18
 _WINDOW_STEP_SHARE = 0.7
 _LEAST_USEFUL_SHARE = 0.2  # of a tile; below it the halo costs more than blended windows do
 
@@ -33,6 +32,10 @@ class Runtime(Protocol):
     def max_voxels(self) -> int:
         """Of one call, to stay within the memory limit."""
 
+    @property
+    def batch_voxels(self) -> int:
+        """Of a batch of slices or windows that keeps the device busy."""
+
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """(batch, channels, ...) to the probabilities of the foreground planes."""
 
@@ -50,7 +53,7 @@ class Tiler:
         return self._blended_windows(images)
 
     def batch_size(self, shape: Sequence[int]) -> int:
-        return max(min(_BATCH_VOXELS, self.runtime.max_voxels) // prod(shape), 1)
+        return max(min(self.runtime.batch_voxels, self.runtime.max_voxels) // prod(shape), 1)
 
     def _core(self, shape: tuple[int, ...]) -> tuple[int, ...] | None:
         """The size of the parts that halo tiles label, or None where windows must be blended instead."""

@@ -1,7 +1,7 @@
 """What every network offers to the trainer and the predictor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,8 +13,7 @@ from unetkit.networks.spec import NetworkSpec
 CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
-@dataclass(frozen=True)
-class Outputs:
+class Outputs(NamedTuple):
     """Logits for the losses."""
 
     heads: list[Tensor]  # all at the output's size, the main one last
@@ -43,10 +42,10 @@ class Network(nn.Module):
         """Logits of the input's size, less `margin` per side."""
         return _crop(self._logits(self._pad(x)), self._output_size(x))
 
-    def outputs(self, x: Tensor) -> Outputs:
-        """Every head, for training."""
+    def outputs(self, x: Tensor, side_heads: bool = True) -> Outputs:
+        """Every head, for training, or the main one alone."""
         size = self._output_size(x)
-        found = self._outputs(self._pad(x), side_heads=True)
+        found = self._outputs(self._pad(x), side_heads)
         coarse = None if found.coarse is None else _crop(found.coarse, [n // 2 for n in size])
         return Outputs([_crop(head, size) for head in found.heads], found.presence, coarse)
 

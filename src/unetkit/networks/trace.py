@@ -5,7 +5,7 @@ The weights are never written to and the batch is empty, so a run takes millisec
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,8 @@ from unetkit.networks.base import Network
 from unetkit.networks.enlarged import use_plain_form
 from unetkit.networks.registry import ARCHITECTURES
 from unetkit.networks.spec import NetworkSpec
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,12 @@ def trace(spec: NetworkSpec, size: Sequence[int], plain_form: bool = False) -> T
     network = _skeleton(spec)
     if plain_form:
         use_plain_form(network)
-    image = torch.empty(0, spec.in_channels, *spec.valid_input(size), device="cpu")
+    return Trace(network, *record(network, size, network))
+
+
+def record(network: Network, size: Sequence[int], run: Callable[[Tensor], T]) -> tuple[Tensor, list[Call], T]:
+    """The empty batch that `run` was given, what it did and what it returned."""
+    image = torch.empty(0, network.spec.in_channels, *network.valid_input(size), device="cpu")
     with torch.no_grad(), torch.autocast("cpu", enabled=False), _Recorder(image) as recorder:
-        logits = network(image)
-    return Trace(network, image, recorder.calls, logits)
+        result = run(image)
+    return image, recorder.calls, result
