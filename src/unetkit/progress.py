@@ -14,7 +14,7 @@ _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
 @contextmanager
-def shown_by(display: Display) -> Iterator[None]:
+def shown_by(display: Display | None) -> Iterator[None]:
     token = _display.set(display)
     try:
         yield

@@ -20,8 +20,9 @@ from unetkit.report import training as report
 from unetkit.report.overlay import Preview
 from unetkit.report.pages import write_comparison_report
 from unetkit.training import setup
+from unetkit.training.ranks import Ranks
 from unetkit.training.run_folder import RunFolder
-from unetkit.training.session import Outcome
+from unetkit.training.session import Outcome, Session
 from unetkit.training.state import Checkpoint, Order
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,8 @@ def compare(
     device: str | None = None,
 ) -> Comparison:
     """`models` are names or plan files, and the budget is for each. Each run stays in `out`."""
+    if Ranks.launched().count > 1:
+        raise UnetkitError("Only `train` runs on several ranks. Start `compare` without torchrun.")
     folder, budget, machine = Path(out), Budget.of(time, steps), Machine.find(device)
     orders = _orders(models.split(",") if isinstance(models, str) else models, preset, seed, folds)
     require_empty(folder)
@@ -51,7 +54,10 @@ def compare(
     previews: list[Preview] = []
     for number, (name, checkpoint) in enumerate(starts.items(), start=1):
         log.info("Model %d of %d: %s", number, len(starts), name)
-        outcome, shown = train.complete(found, checkpoint, RunFolder(folder / name), machine, Clock())
+        outcome, shown = train.complete(
+            Session(found, checkpoint, RunFolder(folder / name), machine, Ranks(), Clock())
+        )
+        assert outcome
         entries.append(_entry(name, outcome))
         curves[name], methods[name] = report.curve(outcome, "validation_dice"), report.methods(outcome)
         comparison = Comparison(entries)

@@ -15,16 +15,17 @@ from unetkit.data.source import DataSource, as_source
 from unetkit.data.survey import Survey, survey
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.inference.model import Model, load
+from unetkit.inference.model_file import read_model
 from unetkit.inference.summary import grid_text
 from unetkit.io.image import size_text
 from unetkit.planning.budget import Budget, Clock
 from unetkit.planning.machine import Machine
-from unetkit.planning.plan import Plan
 from unetkit.planning.plan_file import plan_values, read_plan
 from unetkit.report.overlay import Preview
 from unetkit.report.training import previews, write_report
 from unetkit.training import setup
 from unetkit.training.loop import stop_requests
+from unetkit.training.ranks import Ranks
 from unetkit.training.run_folder import RunFolder
 from unetkit.training.session import Outcome, Session
 from unetkit.training.state import Checkpoint, Order
@@ -57,8 +58,7 @@ def train(
     """
     order = make_order(model, preset, seed, folds, config)
     folder = RunFolder(Path(out))
-    outcome = run(as_source(data), folder, order, given_budget(time, steps), resume, init, device, Clock())
-    return outcome.model if outcome else load(folder.model)
+    return run(as_source(data), folder, order, given_budget(time, steps), resume, init, device, Clock())[0]
 
 
 def make_order(
@@ -87,75 +87,115 @@ def run(
     init: PathLike | Model | None,
     device: str | None,
     clock: Clock,
-) -> Outcome | None:
-    """None if there was nothing left to do."""
-    folder.check_free(resume)
-    if folder.finished:
-        log.info("The run in %s is already complete.", folder.path)
-        return None
-    start = init if init is None or isinstance(init, Model) else load(init)
-    setup.model_and_preset(order, start)
-    machine = Machine.find(device)
+) -> tuple[Model, Outcome | None]:
+    """There is an outcome only on the first rank, and only if something was left to do."""
+    ranks = Ranks.launched()
+    machine = ranks.machine(device)
+    with ranks.joined(machine):
+        if ranks.leads:
+            folder.check_free(resume)
+        outcome = None
+        if ranks.from_leader(folder.finished):
+            log.info("The run in %s is already complete.", folder.path)
+        else:
+            start = init if init is None or isinstance(init, Model) else load(init)
+            setup.model_and_preset(order, start)
+            found = _sound_survey(source)
+            checkpoint = None
+            if ranks.leads:
+                checkpoint = _checkpoint(found, folder, order, budget, machine, ranks, clock, start)
+                folder.check_free(resume)  # another run may have taken it while the data was read
+            checkpoint, machine = _agreed(found, checkpoint, folder, machine, ranks, clock)
+            outcome = complete(Session(found, checkpoint, folder, machine, ranks, clock), start)[0]
+        return Model(*ranks.from_leader(read_model(folder.model) if ranks.leads else None)), outcome
+
+
+def _sound_survey(source: DataSource) -> Survey:
     found = survey(source)
     raise_faults(found.faults)
     for note in (f"{len(found.cases)} cases: {found.layout}", *found.notes):
         log.info("%s", note)
-    if folder.checkpoint.exists():
-        checkpoint = Checkpoint.read(folder.checkpoint)
-        setup.check_resumable(checkpoint, found, order, start)
-        if folder.plan.exists() and read_plan(folder.plan) != plan_values(checkpoint.state.plan):
-            raise UnetkitError(
-                f"{folder.plan} was edited, but a run keeps the plan that it began with. "
-                "Undo the edit, or start a new run with --config."
-            )
-        checkpoint.state.budget = budget or checkpoint.state.budget
-        clock.add(checkpoint.state.seconds)
-        log.info("Resuming at step %d.", checkpoint.state.steps)
-    else:
-        budget = budget or Budget.of(None, None)
-        checkpoint = setup.first_checkpoint(found, order, budget, machine, clock, start)
-    folder.check_free(resume)  # another run may have taken it while the data was read
-    return complete(found, checkpoint, folder, machine, clock, start)[0]
+    return found
 
 
-def complete(
+def _checkpoint(
     found: Survey,
-    checkpoint: Checkpoint,
     folder: RunFolder,
+    order: Order,
+    budget: Budget | None,
     machine: Machine,
+    ranks: Ranks,
     clock: Clock,
-    init: Model | None = None,
-) -> tuple[Outcome, list[Preview]]:
-    """Take a run from its checkpoint to its model and report."""
-    _announce(checkpoint.state.plan, machine, folder)
-    session = Session(found, checkpoint, folder, machine, clock)
+    init: Model | None,
+) -> Checkpoint:
+    """The run's own, or else a first one."""
+    if not folder.checkpoint.exists():
+        return setup.first_checkpoint(
+            found, order, budget or Budget.of(None, None), machine, clock, init, ranks.count
+        )
+    checkpoint = Checkpoint.read(folder.checkpoint)
+    setup.check_resumable(checkpoint, found, order, init)
+    if folder.plan.exists() and read_plan(folder.plan) != plan_values(checkpoint.state.plan):
+        raise UnetkitError(
+            f"{folder.plan} was edited, but a run keeps the plan that it began with. "
+            "Undo the edit, or start a new run with --config."
+        )
+    checkpoint.state.budget = budget or checkpoint.state.budget
+    clock.add(checkpoint.state.seconds)
+    log.info("Resuming at step %d.", checkpoint.state.steps)
+    return checkpoint
+
+
+def _agreed(
+    found: Survey, own: Checkpoint | None, folder: RunFolder, machine: Machine, ranks: Ranks, clock: Clock
+) -> tuple[Checkpoint, Machine]:
+    """Every rank takes the first one's checkpoint, precision and clock."""
+    checkpoint, name, dtype = ranks.from_leader((own, folder.path.name, machine.dtype))
+    assert checkpoint
+    if (checkpoint.state.data_digest, name) != (setup.data_digest(found), folder.path.name):
+        raise UnetkitError(
+            f"Rank {ranks.number} has other data or another --out than rank 0. Give all the same."
+        )
+    clock.add(ranks.from_leader(clock.spent) - clock.spent)
+    return checkpoint, Machine(machine.device, dtype)
+
+
+def complete(session: Session, init: Model | None = None) -> tuple[Outcome | None, list[Preview]]:
+    """Take a run from its checkpoint to its model and report, which only the first rank gets."""
+    folder = session.folder
+    _announce(session)
     try:
         session.prepare()
         with stop_requests() as stop:
             session.train(init, stop)
-        outcome = session.validate()
-        outcome.model.save(folder.model)
-        if outcome.scores:
-            write_text(folder.scores, to_json(outcome.scores.to_dict() | {"tables": outcome.tables}))
-            write_csv(folder.cases, outcome.scores.case_rows())
-        shown = previews(outcome)
-        write_report(folder.report, outcome, shown)
+        return _conclude(session) if session.ranks.leads else (None, [])
     except KeyboardInterrupt:
         if folder.model.exists():
             log.warning("Stopped. %s can be used as it is, and --resume goes on.", folder.model)
         raise
     except torch.OutOfMemoryError as error:
         raise UnetkitError(
-            f"{machine.device} ran out of memory. Free it, or lower training.batch or patch in {folder.plan} "
-            "and start a new run with --config."
+            f"{session.machine.device} ran out of memory. Free it, or lower training.batch or patch in "
+            f"{folder.plan} and start a new run with --config."
         ) from error
     finally:
-        folder.clear_cache()
+        folder.clear_cache(session.ranks.number)
+
+
+def _conclude(session: Session) -> tuple[Outcome, list[Preview]]:
+    folder, outcome = session.folder, session.validate()
+    outcome.model.save(folder.model)
+    if outcome.scores:
+        write_text(folder.scores, to_json(outcome.scores.to_dict() | {"tables": outcome.tables}))
+        write_csv(folder.cases, outcome.scores.case_rows())
+    shown = previews(outcome)
+    write_report(folder.report, outcome, shown)
     folder.checkpoint.unlink()
     return outcome, shown
 
 
-def _announce(plan: Plan, machine: Machine, folder: RunFolder) -> None:
+def _announce(session: Session) -> None:
+    plan, ranks = session.plan, session.ranks
     log.info(
         "Plan: %s in %dD%s, images %s, %d patches of %s a step, on %s. The reasons are in %s.",
         plan.model if plan.model != "auto" else plan.network.architecture,
@@ -164,6 +204,8 @@ def _announce(plan: Plan, machine: Machine, folder: RunFolder) -> None:
         grid_text(plan.preprocessing),
         plan.training.batch,
         size_text(plan.training.patch),
-        machine,
-        folder.plan,
+        f"each of {ranks.count} ranks with {session.machine.device.type}"
+        if ranks.count > 1
+        else session.machine,
+        session.folder.plan,
     )

@@ -51,12 +51,13 @@ def train(
     """Train a model on a folder of images and masks, within a time budget."""
     from unetkit.api import train as api
     from unetkit.planning.budget import Clock
+    from unetkit.training.ranks import Ranks
     from unetkit.training.run_folder import RunFolder
 
     source = options.data_source(data, images, labels, roi, group, axes, label_kind, ignore, sparse)
     order, folder = api.make_order(model, preset, seed, folds, config), RunFolder(out)
     budget = api.given_budget(time, steps)
-    outcome = api.run(source, folder, order, budget, resume, init, device, Clock(cli.STARTED))
+    outcome = api.run(source, folder, order, budget, resume, init, device, Clock(cli.STARTED))[1]
     if outcome and outcome.scores:
         for title, rows in outcome.tables.items():
             show_rows(rows, title)
@@ -65,4 +66,5 @@ def train(
             {"class": name} | {key: s[key] for key in ("dice", "object_f1") if key in s} for name, s in scores
         ]
         show_rows(rows, f"Validation ({len(outcome.scores.cases)})")
-    console.print(f"Model:  {folder.model}\nReport: {folder.report}", soft_wrap=True)
+    if Ranks.launched().leads:
+        console.print(f"Model:  {folder.model}\nReport: {folder.report}", soft_wrap=True)

@@ -141,8 +141,10 @@ class Sampler:
         return self._upload(values.astype(np.float32, order="C"))
 
     def _upload(self, values: np.ndarray) -> Tensor:
-        # MPS would read the array after it has been freed.
-        return torch.from_numpy(values).to(self.device, non_blocking=self.device.type == "cuda")
+        tensor = torch.from_numpy(values)
+        if self.device.type == "cuda":  # only from pinned memory does a copy not wait for the device
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
 
     @cached_property
     def _offsets(self) -> Tensor:

@@ -21,24 +21,28 @@ _MOST_GROWTH = 20_000.0
 class Effort:
     growth: float  # 1 for a minute on the reference machine
     description: str
+    ranks: int = 1  # that share each step
 
     @classmethod
-    def of(cls, budget: Budget, machine: Machine, folds: int = 1) -> Self:
+    def of(cls, budget: Budget, machine: Machine, folds: int = 1, ranks: int = 1) -> Self:
         if budget.steps:
             # The inverse of `step_seconds`: a longer run takes both more steps and larger ones.
             steps = budget.steps / folds
             return cls._bounded((steps * _BASE_STEP_SECONDS / _BASE_SECONDS) ** 2, f"{steps:.0f} steps")
         assert budget.seconds
         seconds = budget.seconds / folds
-        return cls._bounded(seconds * machine.speed() / _BASE_SECONDS, f"{seconds:.0f} s on {machine}")
+        where = f"{ranks} ranks of {machine}" if ranks > 1 else machine
+        return cls._bounded(
+            seconds * ranks * machine.speed() / _BASE_SECONDS, f"{seconds:.0f} s on {where}", ranks
+        )
 
     @classmethod
-    def _bounded(cls, growth: float, description: str) -> Self:
-        return cls(min(max(growth, 0.5), _MOST_GROWTH), description)
+    def _bounded(cls, growth: float, description: str, ranks: int = 1) -> Self:
+        return cls(min(max(growth, 0.5), _MOST_GROWTH), description, ranks)
 
     @property
     def step_seconds(self) -> float:
-        return _BASE_STEP_SECONDS * self.growth**0.5
+        return _BASE_STEP_SECONDS * self.growth**0.5 / self.ranks
 
 
 def step_seconds(cost: Cost, batch: int) -> float:

@@ -6,7 +6,8 @@ from unetkit.networks.trace import trace
 from unetkit.planning import grid, sizing
 from unetkit.planning.effort import step_bytes
 from unetkit.planning.fingerprint import Fingerprint
-from unetkit.planning.machine import Machine, host_memory_bytes
+from unetkit.planning.host import host_memory_bytes
+from unetkit.planning.machine import Machine
 from unetkit.planning.plan import Plan
 
 _BYTES_PER_PLANE_VOXEL = 8

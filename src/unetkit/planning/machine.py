@@ -3,17 +3,17 @@
 import ctypes
 import platform
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from math import log2
-from pathlib import Path
 from typing import Self
 
-import psutil
 import torch
 
 from unetkit.errors import UnetkitError
+from unetkit.planning.host import host_memory_bytes
 
 # What `_probe_seconds` takes on the machine that the planner's costs are fitted on: two Zen 5 cores, bf16.
 _REFERENCE_PROBE_SECONDS = 0.0034
@@ -38,6 +38,15 @@ class Machine:
     def autocast(self) -> AbstractContextManager[object]:
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type if mixed else "cpu", self.dtype if mixed else None, mixed)
+
+    @contextmanager
+    def tuned(self) -> Iterator[None]:
+        """For many calls of one size, it pays to let cuDNN time its kernels."""
+        before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.benchmark = before
 
     def memory_format(self, spatial_dims: int) -> torch.memory_format:
         if spatial_dims == 2:
@@ -67,14 +76,6 @@ class Machine:
             kernel.grad.sum().item()  # type: ignore[union-attr]  # waits for the device
             times.append(time.perf_counter() - start)
         return min(times)
-
-
-def host_memory_bytes() -> int:
-    """The machine's memory, or a container's limit if that is lower."""
-    limit = Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if limit.exists() else ""
-    total = psutil.virtual_memory().total
-    return min(total, int(text)) if text.isdigit() else total
 
 
 def _device(name: str | None) -> torch.device:

@@ -16,6 +16,7 @@ from unetkit.errors import UnetkitError
 from unetkit.inference.torch_runtime import weights_of
 from unetkit.progress import Update
 from unetkit.training.pace import Pace
+from unetkit.training.ranks import RankLostError
 from unetkit.training.recipes import Supervised
 from unetkit.training.state import Checkpoint, LogRow
 
@@ -45,32 +46,44 @@ class Loop:
         self._status = ""
 
     def run(self, stop: threading.Event, show: Update) -> None:
-        position, clock = self.pace.position, self.pace.clock
-        saved = clock.spent
+        position, clock, ranks = self.pace.position, self.pace.clock, self.recipe.ranks
+        # A lost GPU rank ends the others without warning, so several ranks save their first step.
+        saved = clock.spent if ranks.count == 1 else -math.inf
         while position.progress < 1:
             before, began = position.progress, clock.spent
-            self._step()
+            try:
+                with ranks.in_contact():
+                    self._step()
+                    position.progress, stopping = ranks.highest(position.progress, stop.is_set())
+            except RankLostError:
+                self._save()
+                raise
             if _crossed(before, position.progress, _LOG_ROWS):
                 self._log(validate=_crossed(before, position.progress, _VALIDATIONS))
             show((self.pace.fold + position.progress) / self.pace.folds, self._status)
             # One more step like the last must still end in time.
             due = 2 * clock.spent - began - saved > CHECKPOINT_SECONDS
-            if stop.is_set() or (due and position.progress < 1):
-                self._check_finite()
+            if stopping or (due and position.progress < 1):
                 saved = clock.spent
-                self.save()
-            if stop.is_set():
+                self._save()
+            if stopping:
                 raise KeyboardInterrupt
         self._check_finite()
 
     def _step(self) -> None:
         # Seeded by its number, a step needs no generator state to be the same after a resume.
-        rng = np.random.default_rng([self.seed, self.pace.fold, self.pace.position.step])
+        rng = np.random.default_rng(
+            [self.seed, self.pace.fold, self.pace.position.step, self.recipe.ranks.number]
+        )
         seed_torch(int(rng.integers(2**62)), self.recipe.machine.device)
         self.recipe.schedule(self.pace.position.progress)
         self._losses.append(self.recipe.step(self.sampler.draw(rng)))
         self.pace.advance()
         self.checkpoint.state.steps += 1
+
+    def _save(self) -> None:
+        self._check_finite()
+        self.save()
 
     def _log(self, validate: bool) -> None:
         state = self.checkpoint.state

@@ -18,6 +18,9 @@ _FEWEST_CHANNELS = 8
 class Muon(torch.optim.Optimizer):
     """Nesterov momentum, with each kernel's update made orthogonal. torch's own takes matrices only."""
 
+    # GradScaler then sets `grad_scale` and `found_inf`, where it would otherwise wait for the device.
+    _step_supports_amp_scaling = True
+
     def __init__(self, kernels: Iterable[Tensor], settings: Optimiser, dtype: torch.dtype) -> None:
         super().__init__(kernels, {"lr": settings.muon_rate})
         self._settings = settings
@@ -26,9 +29,12 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> None:  # type: ignore[override]
         rate, momentum = self.param_groups[0]["lr"], self._settings.momentum
+        scale, overflowed = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         for kernel in self.param_groups[0]["params"]:
             if kernel.grad is None:
                 continue
+            if scale is not None and overflowed is not None:
+                kernel.grad.div_(scale).masked_fill_(overflowed.bool(), 0)  # the momentum alone steps on
             state = self.state[kernel]
             if not state:
                 state["velocity"] = torch.zeros_like(kernel)
@@ -71,7 +77,7 @@ def make_optimisers(network: Network, settings: Optimiser, dtype: torch.dtype) -
     ]
     groups = [group for group in groups if group["params"]]
     if settings.kind == "sgd":
-        return [torch.optim.SGD(groups, momentum=settings.momentum)]
+        return [torch.optim.SGD(groups, momentum=settings.momentum, fused=dtype == torch.float16)]
     if settings.kind == "adam":
         return [torch.optim.Adam(groups, betas=(settings.momentum, 0.999), fused=True)]
     adam = torch.optim.AdamW(groups, betas=(settings.momentum, 0.99), fused=True)

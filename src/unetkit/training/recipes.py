@@ -12,16 +12,20 @@ from unetkit.losses import adversarial
 from unetkit.networks.base import Network, Outputs
 from unetkit.networks.discriminator import Discriminator
 from unetkit.planning.machine import Machine
-from unetkit.planning.plan import Adversarial, Training
+from unetkit.planning.plan import Training
 from unetkit.training.optimisers import make_optimisers, rate_factor
 from unetkit.training.precision import keep_small_maps_in_float32
+from unetkit.training.ranks import Ranks
+
+_ALONE = Ranks()
 
 
 class Supervised:
     """The plan's loss on each head of the network."""
 
-    def __init__(self, network: Network, settings: Training, machine: Machine) -> None:
+    def __init__(self, network: Network, settings: Training, machine: Machine, ranks: Ranks = _ALONE) -> None:
         self.machine = machine
+        self.ranks = ranks
         self.settings = settings
         self._format = machine.memory_format(network.spec.spatial_dims)
         self.network = network.to(machine.device, memory_format=self._format)  # type: ignore[call-overload]
@@ -38,6 +42,7 @@ class Supervised:
         self._trainable = {parameter for parameter in network.parameters() if parameter.requires_grad}
         self._norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm2d | nn.BatchNorm3d)]
         self._learning: Sequence[str] = ()
+        self._forward = network.outputs
 
     def schedule(self, progress: float) -> None:
         """Set the learning rates, and which parts learn."""
@@ -49,12 +54,14 @@ class Supervised:
         learning = next(stages, ("encoder", "decoder", "heads"))
         if learning != self._learning or not self.network.training:
             self._let_learn(learning)
+        if learning != self._learning:
+            del self._forward
+            self._learning, self._forward = learning, self.ranks.averaging(self.network, self.network.outputs)
         # As the weights settle, a longer memory gives batch norm steadier statistics.
         for norm in self._norms:
             norm.momentum = max(0.1 * (1 - progress), 0.02)
 
     def _let_learn(self, learning: Sequence[str]) -> None:
-        self._learning = learning
         self.network.train()
         for name, modules in self.network.parts().items():
             for module in modules:
@@ -81,7 +88,7 @@ class Supervised:
 
     def _outputs(self, batch: Batch) -> Outputs:
         with self.machine.autocast():
-            return self.network.outputs(batch.images.contiguous(memory_format=self._format))
+            return self._forward(batch.images.contiguous(memory_format=self._format))
 
     def _total_loss(self, outputs: Outputs, batch: Batch) -> Tensor:
         target = batch.targets
@@ -114,10 +121,11 @@ class Generative(Supervised):
     """U3+GAN: one step of the fine and coarse discriminators for each step of the generator."""
 
     def __init__(
-        self, network: Network, settings: Training, machine: Machine, terms: Adversarial, planes: int
-    ):
-        super().__init__(network, settings, machine)
-        self._terms = terms
+        self, network: Network, settings: Training, machine: Machine, ranks: Ranks, planes: int
+    ) -> None:
+        super().__init__(network, settings, machine, ranks)
+        assert settings.adversarial
+        self._terms = terms = settings.adversarial
         self._discriminators = nn.ModuleList()
         if terms.needs_discriminators:
             channels = network.spec.in_channels + planes
@@ -128,6 +136,7 @@ class Generative(Supervised):
             self.optimisers.append(
                 torch.optim.Adam(parameters, terms.discriminator_rate, (0.5, 0.999), fused=True)
             )
+            self._judges_loss = ranks.averaging(self._discriminators, self._hinge_loss)
 
     def _total_loss(self, outputs: Outputs, batch: Batch) -> Tensor:
         assert outputs.coarse is not None
@@ -141,27 +150,27 @@ class Generative(Supervised):
             return total
         # Where nothing is annotated, both pairs show the same mask, so they cannot be told apart by it.
         pairs = [
-            (
-                judge,
-                torch.cat([images, real], 1),
-                torch.cat([images, torch.lerp(real, mask, valid)], 1),
-                valid,
-            )
-            for judge, mask, (images, real, valid) in zip(self._discriminators, masks, scales, strict=True)
+            (torch.cat([images, real], 1), torch.cat([images, torch.lerp(real, mask, valid)], 1), valid)
+            for mask, (images, real, valid) in zip(masks, scales, strict=True)
         ]
         self._discriminators.requires_grad_(True)
-        self._descend(torch.stack([self._judge_loss(*pair) for pair in pairs]).sum(), self.optimisers[-1:])
+        self._descend(self._judges_loss(pairs), self.optimisers[-1:])
         self._discriminators.requires_grad_(False)
-        return total + torch.stack([self._generator_loss(*pair) for pair in pairs]).sum()
+        judged = zip(self._discriminators, pairs, strict=True)
+        return total + torch.stack([self._generator_loss(judge, *pair) for judge, pair in judged]).sum()
 
     def _judge(self, judge: nn.Module, pair: Tensor) -> tuple[Tensor, list[Tensor]]:
         with self.machine.autocast():
             return judge(pair.contiguous(memory_format=self._format))
 
-    def _judge_loss(self, judge: nn.Module, real: Tensor, fake: Tensor, valid: Tensor) -> Tensor:
-        return adversarial.hinge_discriminator(
-            self._judge(judge, real)[0], self._judge(judge, fake.detach())[0], valid
-        )
+    def _hinge_loss(self, pairs: Sequence[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
+        terms = [
+            adversarial.hinge_discriminator(
+                self._judge(judge, real)[0], self._judge(judge, fake.detach())[0], valid
+            )
+            for judge, (real, fake, valid) in zip(self._discriminators, pairs, strict=True)
+        ]
+        return torch.stack(terms).sum()
 
     def _generator_loss(self, judge: nn.Module, real: Tensor, fake: Tensor, valid: Tensor) -> Tensor:
         terms = self._terms
@@ -174,7 +183,9 @@ class Generative(Supervised):
         )
 
 
-def make_recipe(network: Network, settings: Training, machine: Machine, planes: int) -> Supervised:
+def make_recipe(
+    network: Network, settings: Training, machine: Machine, ranks: Ranks, planes: int
+) -> Supervised:
     if settings.adversarial:
-        return Generative(network, settings, machine, settings.adversarial, planes)
-    return Supervised(network, settings, machine)
+        return Generative(network, settings, machine, ranks, planes)
+    return Supervised(network, settings, machine, ranks)

@@ -35,9 +35,8 @@ class RunFolder:
     def checkpoint(self) -> Path:
         return self.path / _CHECKPOINT
 
-    @property
-    def cache(self) -> Path:
-        return self.path / _CACHE
+    def cache(self, rank: int) -> Path:
+        return self.path / _CACHE / str(rank)
 
     @property
     def plan(self) -> Path:
@@ -95,5 +94,6 @@ class RunFolder:
                         writer.write(event.SerializeToString())
             writer.close()
 
-    def clear_cache(self) -> None:
-        shutil.rmtree(self.cache, ignore_errors=True)
+    def clear_cache(self, rank: int) -> None:
+        """The first rank also clears what lost ranks have left."""
+        shutil.rmtree(self.cache(rank) if rank else self.path / _CACHE, ignore_errors=True)

@@ -27,10 +27,12 @@ from unetkit.inference.tensor_file import Weights
 from unetkit.inference.torch_runtime import weights_of
 from unetkit.networks.base import Network
 from unetkit.planning.budget import Clock
-from unetkit.planning.machine import Machine, host_memory_bytes
+from unetkit.planning.host import host_memory_bytes
+from unetkit.planning.machine import Machine
 from unetkit.planning.plan_file import write_plan
 from unetkit.training.loop import Loop, seed_torch
 from unetkit.training.pace import Pace
+from unetkit.training.ranks import Ranks
 from unetkit.training.recipes import Supervised, make_recipe
 from unetkit.training.run_folder import RunFolder
 from unetkit.training.setup import splits
@@ -54,28 +56,38 @@ class Outcome:
 
 class Session:
     def __init__(
-        self, survey: Survey, checkpoint: Checkpoint, folder: RunFolder, machine: Machine, clock: Clock
+        self,
+        survey: Survey,
+        checkpoint: Checkpoint,
+        folder: RunFolder,
+        machine: Machine,
+        ranks: Ranks,
+        clock: Clock,
     ) -> None:
         self.survey, self.checkpoint, self.folder = survey, checkpoint, folder
-        self.machine, self.clock = machine, clock
+        self.machine, self.ranks, self.clock = machine, ranks, clock
         self.state, self.plan = checkpoint.state, checkpoint.state.plan
         self.seed, training = self.state.order.seed or 0, self.plan.training
         self.splits = splits(survey, self.state)
         voxels = [sum(counts) for counts in zip(*(case.class_voxels for case in survey.cases), strict=True)]
         shares = tuple(count / sum(voxels) for count in voxels)
         targets = Targets(survey.scheme, training.separation, training.weight_map, shares)
-        shelf = Shelf(folder.cache, int(_SHELF_MEMORY_SHARE * host_memory_bytes()))
+        shelf = Shelf(
+            folder.cache(ranks.number), int(_SHELF_MEMORY_SHARE * host_memory_bytes() / ranks.local_count)
+        )
         self.store = Store(self.plan.preprocessing, targets, shelf)
 
     def prepare(self) -> None:
-        self.folder.write_split(self.splits)
-        if not self.state.steps:
+        if self.ranks.leads:
+            self.folder.write_split(self.splits)
+        if self.ranks.leads and not self.state.steps:
             write_plan(self.folder.plan, self.plan)
         self.store.fill(self.survey, self.plan.training.planes)
+        self.ranks.wait_for_all()
 
     def train(self, init: Model | None, stop: threading.Event) -> None:
         checkpoint = self.checkpoint
-        with progress.task("Training") as show, torch.random.fork_rng(devices=[]):
+        with progress.task("Training") as show, torch.random.fork_rng(devices=[]), self.machine.tuned():
             for fold in range(len(checkpoint.members), len(self.splits)):
                 loop = self._loop(fold, init)
                 loop.run(stop, show)
@@ -101,7 +113,9 @@ class Session:
 
     def _loop(self, fold: int, init: Model | None) -> Loop:
         seed_torch(self.seed * 1000 + fold, self.machine.device)
-        recipe = make_recipe(self._network(init), self.plan.training, self.machine, self.store.targets.planes)
+        recipe = make_recipe(
+            self._network(init), self.plan.training, self.machine, self.ranks, self.store.targets.planes
+        )
         if self.checkpoint.recipe:
             restore(recipe, self.checkpoint.recipe)
         training, validation = self.splits[fold]
@@ -110,7 +124,7 @@ class Session:
         return Loop(
             recipe,
             self._sampler(training, self.plan.training.augmentation),
-            self._sampler(validation, Augmentation()) if validation else None,
+            self._sampler(validation, Augmentation()) if validation and self.ranks.leads else None,
             Pace(self.state.budget, self.clock, fold, len(self.splits), self.state.position, reserve(0.0)),
             self.checkpoint,
             self.seed,
@@ -119,7 +133,7 @@ class Session:
         )
 
     def _network(self, init: Model | None) -> Network:
-        fresh = not self.checkpoint.recipe
+        fresh = not self.checkpoint.recipe and self.ranks.leads  # the other ranks are sent its weights
         network = networks.build(self.plan.network, pretrained=self.plan.training.pretrained and fresh)
         if init and fresh:
             _start_from(network, init, same_classes=init.card.labels.names == self.survey.scheme.names)
@@ -144,6 +158,8 @@ class Session:
 
     def _save(self, recipe: Supervised | None) -> None:
         """The checkpoint, then a model that can be used as it is."""
+        if not self.ranks.leads:
+            return
         self.state.seconds = self.clock.spent
         members = self.checkpoint.members
         if recipe:

@@ -48,7 +48,13 @@ def model_and_preset(order: Order, init: Model | None = None) -> tuple[str, str 
 
 
 def first_checkpoint(
-    survey: Survey, order: Order, budget: Budget, machine: Machine, clock: Clock, init: Model | None
+    survey: Survey,
+    order: Order,
+    budget: Budget,
+    machine: Machine,
+    clock: Clock,
+    init: Model | None,
+    ranks: int = 1,
 ) -> Checkpoint:
     def download(encoder: str) -> bool:
         import timm  # noqa: F401  # loading it is start-up, which counts, though a download does not
@@ -56,7 +62,7 @@ def first_checkpoint(
         with clock.paused():
             return weights_available(encoder)
 
-    data, effort = Fingerprint.of(survey), Effort.of(budget, machine, order.folds or 1)
+    data, effort = Fingerprint.of(survey), Effort.of(budget, machine, order.folds or 1, ranks)
 
     def plan_from(*layers: Layer) -> Plan:
         given = Layer(order.config or {}, "Set in the plan that you gave.")
@@ -68,7 +74,7 @@ def first_checkpoint(
         plan = plan_from(_inherited(init.card, survey, True))
     inherited = init.card.learned_from if init else ()
     return Checkpoint(
-        State(order=order, budget=budget, plan=plan, data_digest=_digest(survey), inherited=inherited)
+        State(order=order, budget=budget, plan=plan, data_digest=data_digest(survey), inherited=inherited)
     )
 
 
@@ -93,7 +99,7 @@ def check_resumable(checkpoint: Checkpoint, survey: Survey, order: Order, init: 
     state = checkpoint.state
     if state.inherited and state.order.folds and not init:
         raise UnetkitError("This run's folds start from an earlier model. Give the same --init again.")
-    if state.data_digest != _digest(survey):
+    if state.data_digest != data_digest(survey):
         raise UnetkitError(
             "The data is not what this run began with. Restore it, or give --out a new folder."
         )
@@ -130,6 +136,6 @@ def _inherited(card: Card, survey: Survey, with_preprocessing: bool) -> Layer:
     return Layer(config, "As in the --init model.")
 
 
-def _digest(survey: Survey) -> str:
+def data_digest(survey: Survey) -> str:
     facts = [(case.name, case.group, case.digest, case.spacing, case.class_voxels) for case in survey.cases]
     return hashlib.sha256(repr(facts).encode()).hexdigest()

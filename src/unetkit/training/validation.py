@@ -140,7 +140,7 @@ def _safe_clean_ups(store: Store, cases: Sequence[CaseInfo]) -> list[CleanUp]:
     sizes, voxels = [], 0
     for sample in store.samples(cases):
         shares = sample.planes[store.preprocessing.channels :][: store.targets.planes].astype(np.float32)
-        found = postprocess.components(shares, store.targets)[1]
+        found = postprocess.part_sizes(shares, store.targets)
         sizes += [found] if found.size else []
         voxels += shares[0].size
         if voxels > _MOST_VOXELS_FOR_COMPONENTS and len(sizes) >= 8:
