@@ -11,6 +11,7 @@ import argparse
 import tempfile
 import time
 import zlib
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from multiprocessing import get_context
@@ -21,7 +22,7 @@ import numpy as np
 SIDE = 512
 
 
-def write_series(folder: Path, count: int) -> None:
+def write_series(folder: Path, count: int, stored: Callable[[int], np.ndarray] | None = None) -> None:
     """Uncompressed, with shuffled names and a header about as long as a scanner's."""
     from pydicom import Dataset, uid
 
@@ -36,7 +37,7 @@ def write_series(folder: Path, count: int) -> None:
     for number in range(100):
         vendor.add_new(number, "DS", "1.5")
     for index, name in enumerate(random.permutation(count)):
-        dataset.set_pixel_data(np.roll(pixels, index, axis=0), "MONOCHROME2", 12)
+        dataset.set_pixel_data(stored(index) if stored else np.roll(pixels, index, axis=0), "MONOCHROME2", 12)
         dataset.ImagePositionPatient, dataset.InstanceNumber = [-180, -180, index / 2], index + 1
         dataset.save_as(folder / f"IM{name}", enforce_file_format=True)
 

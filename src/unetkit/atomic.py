@@ -1,6 +1,7 @@
 """Writing files so that a kill or a full disk never leaves half of one under its final name."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,16 +16,52 @@ def atomic_path(path: Path) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+        _flush(partial)
         partial.replace(path)
     except OSError as error:
-        raise UnetkitError(
-            f"Cannot write {path}: {error.strerror or error}. Free some space or choose another folder."
-        ) from error
+        raise _unwritable(path, error) from error
     finally:
         if partial.exists():
             partial.unlink()
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """As `atomic_path`, for a format that is a folder."""
+    partial = path.with_name(f".partial-{path.name}")
+    try:
+        remove(partial)  # of a job that was killed
+        partial.mkdir(parents=True)
+        yield partial
+        for file in filter(Path.is_file, partial.rglob("*")):
+            _flush(file)
+        remove(path)
+        partial.replace(path)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def remove(path: Path) -> None:
+    """A folder loses its name first, so that half of one never stays under it."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    doomed = path.with_name(f".removed-{path.name}")
+    shutil.rmtree(doomed, ignore_errors=True)
+    shutil.rmtree(path.replace(doomed))
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _unwritable(path: Path, error: OSError) -> UnetkitError:
+    return UnetkitError(
+        f"Cannot write {path}: {error.strerror or error}. Free some space or choose another folder."
+    )
 
 
 def write_bytes(path: Path, content: bytes) -> None:

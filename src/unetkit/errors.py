@@ -27,3 +27,15 @@ def naming(subject: object) -> Iterator[None]:
         yield
     except UnetkitError as error:
         raise UnetkitError(f"{subject}: {error}") from error
+
+
+@contextmanager
+def needing_extra(feature: str, extra: str) -> Iterator[None]:
+    """Around the imports of an optional dependency."""
+    try:
+        yield
+    except ImportError as error:
+        raise UnetkitError(
+            f"{feature} needs the '{extra}' extra ({error}). In a clone of unetkit, run "
+            f"`pip install '.[{extra}]'`, or give pip 'unetkit[{extra}] @ git+URL' with the repository's URL."
+        ) from error

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 from unetkit import Image
 from unetkit.data.labels import LabelScheme
+from unetkit.data.resample import Resizing
 from unetkit.data.targets import Targets, cores
-from unetkit.inference.postprocess import annotate, clean, decide, uncertainty
+from unetkit.inference.postprocess import annotate, clean, decide, tally, uncertainty
 from unetkit.inference.predictor import fuse
 from unetkit.planning.plan import CleanUp
 
@@ -17,7 +18,7 @@ BINARY = Targets(LabelScheme())
 def test_slabs_give_the_argmax_of_the_enlarged_probabilities(outputs, shape):
     probabilities = (3 * torch.randn(outputs, 6, 5, 4, generator=torch.Generator().manual_seed(0))).softmax(0)
     enlarged = torch.nn.functional.interpolate(probabilities[None], shape, mode="trilinear")[0].numpy()
-    chosen = decide(probabilities[1:].numpy(), shape)
+    chosen = decide(probabilities[1:].numpy(), Resizing.whole((6, 5, 4), shape))
     np.testing.assert_allclose(np.take_along_axis(enlarged, chosen[None], 0)[0], enlarged.max(0), atol=1e-5)
 
 
@@ -42,6 +43,6 @@ def test_planes_are_fused_as_probabilities():
 
 
 def test_uncertainty_grows_with_doubt():
-    sure, unsure = (uncertainty(np.float32([[[p, p, 1 - p, 0]]]), BINARY) for p in (1, 0.6))
+    sure, unsure = (uncertainty(tally(np.float32([[[p, p, 1 - p, 0]]]), BINARY)) for p in (1, 0.6))
     assert sure == 0
     assert unsure > 0.3

@@ -73,7 +73,7 @@ def test_tiles_equal_a_single_pass_of_a_real_network(picture_run, name, dims, se
     runtime, network = runtime_of(picture_run, name, dims, **settings)
     images, tiler = noise(1, 1, *shape), Tiler(runtime, (16,) * dims)
     runtime.max_voxels = images.size // 2
-    assert tiler._core(shape) not in (None, shape)
+    assert not tiler._blends(shape)
     with torch.no_grad():
         np.testing.assert_allclose(tiler(images), network(torch.tensor(images)).sigmoid(), atol=2e-4)
 

@@ -1,24 +1,28 @@
 """Predict masks for many files."""
 
-import glob
 import logging
 import os
-import threading
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from unetkit import io
+from unetkit import progress
+from unetkit.api.case_job import Job, Options, Outcome, files_of
 from unetkit.data.inputs import Input, find_inputs
-from unetkit.data.raw_mask import read_roi
 from unetkit.data.threads import in_threads
 from unetkit.errors import UnetkitError, listing
-from unetkit.inference.ledger import Ledger, Origin, file_digest, text_digest
-from unetkit.inference.model import DEFAULT_MEMORY, Model, Result, load, parse_bytes
+from unetkit.inference.ensemble import check_agreement
+from unetkit.inference.ledger import Ledger
+from unetkit.inference.memory import parse_bytes
+from unetkit.inference.model import Model, load
 from unetkit.io.writing import check_format
 from unetkit.planning.plan import check_level
 from unetkit.report.review import Review
+
+if TYPE_CHECKING:
+    from unetkit.inference.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -41,47 +45,53 @@ def predict(
     *,
     level: int | None = None,
     tta: bool = False,
+    ensemble: Sequence[PathLike | Model] = (),
     probabilities: bool = False,
     format: str | None = None,
     roi: PathLike | None = None,
-    memory: str | int = DEFAULT_MEMORY,
+    memory: str | int | None = None,
     device: str | None = None,
     axes: str | None = None,
     overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> Predictions:
     """Write a mask for each input into `out`, skipping those that are up to date.
 
     A bad case does not stop the others. One `UnetkitError` names them all at the end.
     """
-    model = model if isinstance(model, Model) else load(model)
-    check_format(format)
-    if level is not None:
-        check_level(model.card.network, level)
-    options = _Options(level, tta, probabilities, format, axes or model.card.preprocessing.axes)
-    paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
-    cases = find_inputs(
-        paths, model.card.files_per_case, options.axes, Path(roi) if roi else model.card.field_of_view
-    )
-    if model.card.field_of_view and not all(case.roi for case in cases):
+    models = [each if isinstance(each, Model) else load(each) for each in (model, *_listed(ensemble))]
+    card = models[0].card
+    options = Options(level, tta, probabilities, format, axes or card.preprocessing.axes)
+    _check_request(models, options, memory, workers, scheduler)
+    # Workers have folders of their own to start from.
+    place = (lambda path: Path(path).absolute()) if workers or scheduler else Path
+    paths, fields_of_view = list(map(place, _listed(inputs))), any(each.card.field_of_view for each in models)
+    cases = find_inputs(paths, card.files_per_case, options.axes, place(roi) if roi else fields_of_view)
+    if fields_of_view and not all(case.roi for case in cases):
         log.warning(
             "The model learned nothing outside its fields of view. Give --roi to leave that part empty."
         )
     folder = _checked_folder(Path(out), cases)
-    job = _Job(
-        model, options, parse_bytes(memory), device, Ledger(folder, overwrite), Review(folder, overwrite)
+    job, review = (
+        Job(models, options, memory, device, Ledger(place(folder), overwrite)),
+        Review(folder, overwrite),
     )
     done, faults = Predictions(), []
-    for case, outcome in zip(cases, in_threads(job.attempt, cases, "Predicting"), strict=True):
-        if isinstance(outcome, UnetkitError):
-            faults.append(str(outcome))
-            continue
-        row, skipped = outcome
-        done.masks[case.name] = folder / row["mask"]
-        done.skipped += [case.name] * skipped
-        done.review.append(row)
+    with _cluster(job, workers, scheduler) as cluster:
+        for case, outcome in _outcomes(job, cases, cluster):
+            if isinstance(outcome, UnetkitError):
+                faults.append(str(outcome))
+                continue
+            done.masks[case.name] = folder / outcome.row["mask"]
+            done.review.append(outcome.row)
+            if outcome.was_current:
+                done.skipped.append(case.name)
+            else:
+                review.add(case.name, outcome.row["uncertainty"], outcome.preview)
     done.review.sort(key=lambda row: -row["uncertainty"])
     if done.review:
-        job.review.write(done.review)
+        review.write(done.review)
         _warn_of_departures(done.review)
     if faults:
         others = f"; the other masks are in {folder}" if done.masks else ""
@@ -89,94 +99,76 @@ def predict(
     return done
 
 
-@dataclass(frozen=True)
-class _Options:
-    """Those that change what is written."""
-
-    level: int | None
-    tta: bool
-    probabilities: bool
-    format: str | None
-    axes: str | None
+def _listed(given: Any) -> Sequence[Any]:
+    return [given] if isinstance(given, str | os.PathLike | Model) else given
 
 
-@dataclass
-class _Job:
-    model: Model
-    options: _Options
-    memory_bytes: int
-    device: str | None
-    ledger: Ledger
-    review: Review
-
-    def __post_init__(self) -> None:
-        self._recipe = text_digest(f"{self.model.digest()} {self.options}")
-        self._network_in_use = threading.Lock()  # it takes every core; other threads read and write meanwhile
-
-    def attempt(self, case: Input) -> tuple[dict[str, Any], bool]:
-        """The case's row and whether it was up to date."""
-        try:
-            files = _files(case)
-            place = text_digest(str(files[0].resolve()))
-            origin = Origin(place=place, content=file_digest(files), recipe=self._recipe)
-            if row := self.ledger.current(case.name, origin):
-                return row, True
-            return self._predict(case, origin), False
-        except UnetkitError:
-            raise
-        except Exception as error:  # one case must not cost the rest of a cohort
-            raise UnetkitError(f"{_files(case)[0]}: {type(error).__name__}: {error}") from error
-
-    def _predict(self, case: Input, origin: Origin) -> dict[str, Any]:
-        options, folder = self.options, self.ledger.folder
-        image = io.read_channels(case.sources, options.axes)
-        paths = [folder / f"{case.name}{self._suffix(image)}"]
-        if options.probabilities:
-            paths.append(folder / "probabilities" / f"{case.name}{io.probabilities_suffix(image)}")
-        with self._network_in_use:
-            predictor = self.model.predictor(options.level, options.tta, self.memory_bytes, self.device)
-            result = self.model.run(image, predictor)
-        if case.roi:
-            view = read_roi(case.roi, image, options.axes)
-            result = replace(result, inside=view.expand(view.values == 1))
-        self.ledger.claim(case.name, origin, paths)
-        labels = self.model.card.labels
-        names = None if labels.kind == "instances" else labels.class_names
-        io.write_mask(paths[0], result.mask, names, labels.background)
-        if options.probabilities:
-            io.write_probabilities(paths[1], result.probabilities)
-        row = _row(case.name, result, paths[0].name)
-        self.review.offer(case.name, row["uncertainty"], result)
-        self.ledger.settle(case.name, origin, paths, row)
-        return row
-
-    def _suffix(self, image: io.Image) -> str:
-        suffix = io.mask_suffix(image, self.options.format)
-        several_planes = (
-            self.model.card.labels.kind == "overlapping" and len(self.model.card.labels.names) > 1
+def _check_request(
+    models: Sequence[Model],
+    options: Options,
+    memory: str | int | None,
+    workers: int | None,
+    scheduler: str | None,
+) -> None:
+    check_format(options.format)
+    check_agreement([model.card for model in models])
+    for model in models if options.level is not None else ():
+        check_level(model.card.network, options.level or 0)
+    if memory is not None:
+        parse_bytes(memory)
+    if workers is not None and (scheduler or workers < 1):
+        raise UnetkitError(
+            "Give either --workers, 1 or more, for a local cluster, or --scheduler for a running one."
         )
-        return ".tif" if suffix == ".png" and several_planes and not self.options.format else suffix
 
 
-def _row(name: str, result: Result, mask: str) -> dict[str, Any]:
-    warnings = result.departures + ["nothing was found"] * (not result.annotation.classes.any())
-    return {"case": name, "uncertainty": result.uncertainty, "warnings": "; ".join(warnings), "mask": mask}
+def _cluster(
+    job: Job, workers: int | None, scheduler: str | None
+) -> AbstractContextManager["Cluster | None"]:
+    if not (workers or scheduler):
+        return nullcontext()
+    from unetkit.inference.cluster import joined
+
+    return joined(scheduler, workers, job)
 
 
-def _files(case: Input) -> list[Path]:
-    sources = [*case.sources, *([case.roi] if case.roi else [])]
-    files = [file for source in sources for file in ([source] if isinstance(source, Path) else source.files)]
-    # These headers keep their voxels in a file beside them.
-    headers = [file for file in files if file.suffix.lower() in (".mhd", ".nhdr", ".hdr")]
-    return files + [
-        other for file in headers for other in sorted(file.parent.glob(f"{glob.escape(file.stem)}.*"))
-    ]
+def _outcomes(
+    job: Job, cases: Sequence[Input], cluster: "Cluster | None"
+) -> Iterator[tuple[Input, Outcome | UnetkitError]]:
+    """Cases side by side. Then, one by one, those whose blocks go side by side."""
+    first: Iterator[Outcome | UnetkitError | None]
+    if cluster:
+        first = progress.track(cluster.each(Job.attempt, cases, _name), "Predicting", len(cases))
+    elif len(cases) > 1:
+        first = in_threads(job.attempt, cases, "Predicting")
+    else:  # on this thread, where its progress shows and Ctrl-C reaches it
+        first = (_caught(job, case, False, None) for case in cases)
+    large = []
+    for case, outcome in zip(cases, first, strict=True):
+        if outcome is None:
+            large.append(case)
+        else:
+            yield case, outcome
+    for case in large:
+        if outcome := _caught(job, case, True, cluster):
+            yield case, outcome
+
+
+def _caught(job: Job, case: Input, large: bool, cluster: "Cluster | None") -> Outcome | UnetkitError | None:
+    try:
+        return job.attempt(case, large, cluster)
+    except UnetkitError as error:
+        return UnetkitError(str(error))  # without the traceback, which holds the arrays
+
+
+def _name(case: Input) -> str:
+    return str(case.sources[0])
 
 
 def _checked_folder(folder: Path, cases: Sequence[Input]) -> Path:
     if folder.exists() and not folder.is_dir():
         raise UnetkitError(f"{folder} is a file. Give --out a folder.")
-    if folder.resolve() in {_files(case)[0].parent.resolve() for case in cases}:
+    if folder.resolve() in {files_of(case)[0].parent.resolve() for case in cases}:
         raise UnetkitError(
             f"{folder} holds the images, and their masks would replace them. Give --out another folder."
         )

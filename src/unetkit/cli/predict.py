@@ -15,13 +15,28 @@ def predict(
     out: Annotated[Path, typer.Option(help="The folder for the masks.", show_default=False)],
     level: Annotated[int | None, typer.Option(help="Run only this sub-network of a UNet++.")] = None,
     tta: Annotated[bool, typer.Option("--tta", help="Average over the flips that it trained with.")] = False,
+    ensemble: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="MODEL", help="Average with this model too. Give it once for each."),
+    ] = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Write these too.")] = False,
     format: Annotated[
         str | None,
-        typer.Option(help="png, tiff, nifti, nrrd, mha or dicom-seg.", show_default="as the input"),
+        typer.Option(help="png, tiff, nifti, nrrd, mha, dicom-seg or ome-zarr.", show_default="as the input"),
     ] = None,
     roi: Annotated[Path | None, typer.Option(help="Field-of-view masks; the rest is left empty.")] = None,
-    memory: Annotated[str, typer.Option(help="For the network's tiles, such as 500M or 2G.")] = "1G",
+    memory: Annotated[
+        str | None,
+        typer.Option(
+            help="The most that the process may take, such as 4G.", show_default="2G, or what a case needs"
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(help="Start a local Dask cluster of this many processes.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use this Dask cluster, which you must trust.")
+    ] = None,
     device: Device = None,
     axes: options.Axes = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace any file in the way.")] = False,
@@ -35,6 +50,7 @@ def predict(
         out,
         level=level,
         tta=tta,
+        ensemble=ensemble or (),
         probabilities=probabilities,
         format=format,
         roi=roi,
@@ -42,6 +58,8 @@ def predict(
         device=device,
         axes=axes,
         overwrite=overwrite,
+        workers=workers,
+        scheduler=scheduler,
     )
     current = f", and {len(done.skipped)} were up to date" * bool(done.skipped)
     console.print(f"Wrote {len(done.masks) - len(done.skipped)} mask(s) to {out}{current}.", soft_wrap=True)

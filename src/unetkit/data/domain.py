@@ -25,10 +25,11 @@ class Domain(Settings):
     std: Ranges
 
     @classmethod
-    def of(cls, image: Image, channels: int) -> Self:
-        shape = canonical_shape(image)
-        step = ceil((prod(shape) / _SAMPLES) ** (1 / len(shape)))
-        sample = to_canonical(image.array, image)[(slice(None, None, step),) * len(shape)]
+    def of(cls, image: Image, channels: int, sketch: Image | None = None) -> Self:
+        """A `sketch` gives the values of an image that is only an outline."""
+        shape, shown = canonical_shape(image), sketch or image
+        step = ceil((prod(shown.spatial_shape) / _SAMPLES) ** (1 / len(shape)))
+        sample = to_canonical(shown.array, shown)[(slice(None, None, step),) * len(shape)]
         values = np.nan_to_num(sample.reshape(-1, image.channels).astype(np.float64), posinf=0, neginf=0)
 
         def points(numbers: Sequence[float] | np.ndarray) -> Ranges:
@@ -51,9 +52,9 @@ class Domain(Settings):
 
         return cls(**{name: span(name) for name in cls.model_fields})
 
-    def departures(self, image: Image, size_matters: bool) -> list[str]:
+    def departures(self, image: Image, size_matters: bool, sketch: Image | None = None) -> list[str]:
         """How the image differs from the training data. Size matters if images are resized as a whole."""
-        seen = Domain.of(image, len(self.mean))
+        seen = Domain.of(image, len(self.mean), sketch)
         found = [*_outside("spacing in mm", seen.spacing_mm, self.spacing_mm, _SPACING_SLACK)]
         if self.spacing_mm and not seen.spacing_mm:
             found.append("its spacing is unknown, so the training data's is assumed")

@@ -19,7 +19,7 @@ from unetkit.data.names import (
 )
 from unetkit.errors import UnetkitError
 from unetkit.io import Series, Source, find_series, is_image_file, stem
-from unetkit.io.names import file_format
+from unetkit.io.names import file_format, is_folder
 
 _OUTPUT_MARKS = (".unetkit", "model.safetensors")
 _JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
@@ -59,7 +59,7 @@ class Entry:
 
 def list_path(path: Path) -> list[Entry]:
     """Everything under a folder, or the one file."""
-    if path.is_dir():
+    if is_folder(path):
         return in_order(_walk(path, (), frozenset()))
     if not path.exists():
         raise UnetkitError(f"{path} does not exist. Check the path.")
@@ -70,7 +70,7 @@ def list_pattern(pattern: str, root: Path | None) -> list[Entry]:
     """What a glob or a path names, inside `root` if anything is there. Folders stand for their contents."""
     pattern = os.path.expanduser(pattern)  # noqa: PTH111 (pathlib's raises on "~nobody")
     paths = (_expand(pattern, root) if root else []) or _expand(pattern, Path())
-    folders = [path for path in paths if path.is_dir()]
+    folders = [path for path in paths if is_folder(path)]
     files = defaultdict(list)
     for path in filter(is_image_file, paths):
         files[path.parent].append(path)
@@ -102,8 +102,8 @@ def as_slices(entries: Sequence[Entry]) -> list[Entry]:
     slices = []
     for entry in entries:
         if isinstance(entry.source, Series) and len(entry.source.files) > 1:
-            is_folder = entry.stem == entry.folder.name
-            folders = (*entry.folders, entry.stem) if is_folder else entry.folders
+            is_whole = entry.stem == entry.folder.name
+            folders = (*entry.folders, entry.stem) if is_whole else entry.folders
             slices += [Entry(path, folders, stem(path)) for path in entry.source.files]
         else:
             slices.append(entry)
@@ -169,13 +169,17 @@ def _walk(folder: Path, folders: tuple[str, ...], above: frozenset[Path]) -> Ite
         return
     try:
         with os.scandir(folder) as listing:
-            children = [(child.name, child.is_dir()) for child in listing if not child.name.startswith(".")]
+            children = [
+                (child.name, child.is_dir() and is_folder(Path(child)))
+                for child in listing
+                if not child.name.startswith(".")
+            ]
     except OSError as error:
         raise UnetkitError(f"Cannot list {folder}: {error.strerror}. Make it readable.") from error
-    files = [folder / name for name, is_folder in children if not is_folder]
+    files = [folder / name for name, has_more in children if not has_more]
     yield from _entries(folder, folders, list(filter(is_image_file, files)))
-    for name, is_folder in children:
-        if is_folder and name not in _JUNK_FOLDERS and not _is_our_output(folder / name):
+    for name, has_more in children:
+        if has_more and name not in _JUNK_FOLDERS and not _is_our_output(folder / name):
             yield from _walk(folder / name, (*folders, name), above | {real})
 
 
@@ -190,8 +194,8 @@ def _entries(folder: Path, folders: tuple[str, ...], files: list[Path]) -> list[
     entries = [Entry(path, folders, stem(path)) for path in files if path not in dicom]
     for series in find_series(folder) if dicom else []:
         if dicom.issuperset(series.files):
-            is_folder = len(series.files) > 1 and series.name == folder.name
-            entries.append(Entry(series, folders[:-1] if is_folder else folders, series.name))
+            is_whole = len(series.files) > 1 and series.name == folder.name
+            entries.append(Entry(series, folders[:-1] if is_whole else folders, series.name))
         else:  # a glob chose some of its slices
             entries += [Entry(path, folders, stem(path)) for path in series.files if path in dicom]
     return entries

@@ -14,6 +14,7 @@ from unetkit.data.names import LABEL_WORDS, chunks, some, words_in
 from unetkit.data.roles import sort_by_role
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.io import Series, Source
+from unetkit.io.names import is_folder
 
 log = logging.getLogger(__name__)
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
@@ -47,7 +48,7 @@ def find_inputs(
             layout = read_manifest(path, for_training=False)
             raise_faults(layout.faults)
             inputs += [Input(case.name, case.images, case.roi if roi else None) for case in layout.cases]
-        elif path.is_dir():
+        elif is_folder(path):
             inputs += _from_folder(path, files_per_case, axes, roi)
         else:
             files += list_path(path)

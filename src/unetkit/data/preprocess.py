@@ -1,14 +1,17 @@
 """From an image to the array that a network sees. Training and prediction share this one path."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from unetkit.data.resample import resize
+from unetkit.data.resample import Resizing
 from unetkit.errors import UnetkitError
 from unetkit.io import Image, canonical_spacing, to_canonical
+from unetkit.io.boxes import Box, Shape, extent, inside, whole
+from unetkit.io.raster import PIECE_VOXELS, Raster, Spread, planes_first
 from unetkit.settings import Settings
 
 Plane = Literal["axial", "coronal", "sagittal"]
@@ -120,20 +123,102 @@ def canonical_shape(image: Image) -> tuple[int, ...]:
 
 def preprocess(view: View, settings: Preprocessing) -> np.ndarray:
     """The normalised float32 channels on the working grid."""
-    channels = _matching_channels(view.turn(view.image.array), settings)
-    result = np.empty((settings.channels, *view.shape), np.float32)
-    for channel, normalisation, out in zip(channels, settings.normalisation, result, strict=True):
-        channel = _finite(channel)
-        if isinstance(normalisation, Window):
-            # Clipped first, or air and metal would bleed into their neighbours.
-            channel = resize(_clipped(channel, normalisation), view.shape)
-            mean, std = normalisation.mean, normalisation.std
-        else:
-            channel = resize(channel, view.shape)
-            mean, std = _moments(channel)
-        np.subtract(channel, mean, out=out)
-        out /= std
-    return result
+    return Channels(Raster.of(view.image), settings, view.plane, view.shape).whole()
+
+
+@dataclass(frozen=True)
+class Channels:
+    """What the network sees of an image along one plane: whole, or box by box once it is `measured`."""
+
+    raster: Raster
+    settings: Preprocessing
+    plane: Plane
+    shape: Shape  # of the working grid
+    darkest: tuple[float, ...] = ()
+    scalings: tuple[tuple[float, float], ...] = ()  # each channel's mean and deviation
+
+    def whole(self) -> np.ndarray:
+        values = self._with_darkest(map)._resampled(whole(self.shape))
+        pieces = (self._moments(values[:, *piece.box]) for piece in self._pieces(whole(self.shape)))
+        return _normalised(values, self._scalings(pieces))
+
+    def measured(self, spread: Spread = map) -> Self:
+        """With what normalisation must know of the whole image."""
+        known = self._with_darkest(spread)
+        boxes = (piece.box for piece in self._pieces(whole(self.shape)))
+        return replace(known, scalings=self._scalings(spread(known._moments_of, boxes)))
+
+    def __getitem__(self, box: Box) -> np.ndarray:
+        return _normalised(self._resampled(box), self.scalings)
+
+    def _pieces(self, box: Box) -> Iterator[Resizing]:
+        shape = tuple(self.raster.shape[axis] for axis in self._order)
+        return Resizing(shape, self.shape, box).pieces(PIECE_VOXELS)
+
+    @property
+    def _order(self) -> tuple[int, ...]:
+        return PLANE_AXES[self.plane][: len(self.shape)]
+
+    def _read(self, canonical: Box) -> np.ndarray:
+        return _matching_channels(planes_first(self.raster.pixels[canonical], len(canonical)), self.settings)
+
+    def _resampled(self, box: Box) -> np.ndarray:
+        result = np.empty((self.settings.channels, *extent(box)), np.float32)
+        for piece in self._pieces(box):
+            channels = self._read(tuple(piece.source[axis] for axis in np.argsort(self._order)))
+            for index, normalisation in enumerate(self.settings.normalisation):
+                channel = channels[index].transpose(self._order)
+                if self.darkest and not (finite := np.isfinite(channel)).all():
+                    channel = np.where(finite, channel, self.darkest[index])
+                if isinstance(normalisation, Window):
+                    # Clipped first, or air and metal would bleed into their neighbours.
+                    channel = _clipped(channel, normalisation)
+                result[index, *inside(piece.box, box)] = channel if piece.old == piece.new else piece(channel)
+        return result
+
+    def _with_darkest(self, spread: Spread) -> Self:
+        """NaN and infinity mark voxels that were not measured; they become the darkest value."""
+        if self.raster.dtype.kind != "f":
+            return self
+        darkest = np.min(list(spread(self._darkest_of, self.raster.pieces())), axis=0)
+        if np.isinf(darkest).any():
+            raise UnetkitError("a channel of the image holds nothing but NaN. Export the image again.")
+        return replace(self, darkest=tuple(darkest.tolist()))
+
+    def _darkest_of(self, canonical: Box) -> list[float]:
+        return [
+            least if np.isfinite(least := each.min()) else each.min(where=np.isfinite(each), initial=np.inf)
+            for each in self._read(canonical)
+        ]
+
+    def _moments_of(self, box: Box) -> list[tuple[int, float, float]]:
+        return self._moments(self._resampled(box))
+
+    def _moments(self, values: np.ndarray) -> list[tuple[int, float, float]]:
+        return [(channel.size, channel.mean(), channel.var()) for channel in values]
+
+    def _scalings(self, moments: Iterable[list[tuple[int, float, float]]]) -> tuple[tuple[float, float], ...]:
+        normalisations = self.settings.normalisation
+        pieces = np.array(list(moments) if ZScore() in normalisations else [], np.float64)
+        return tuple(
+            (each.mean, each.std) if isinstance(each, Window) else _pooled(*pieces[:, index].T)
+            for index, each in enumerate(normalisations)
+        )
+
+
+def _pooled(counts: np.ndarray, means: np.ndarray, variances: np.ndarray) -> tuple[float, float]:
+    shares = counts / counts.sum()
+    mean = float(shares @ means)
+    std = float(np.sqrt(shares @ (variances + (means - mean) ** 2)))
+    # Below this, the deviation is the rounding of a constant image.
+    return mean, std if std > 1e-5 * abs(mean) else np.inf
+
+
+def _normalised(values: np.ndarray, scalings: Sequence[tuple[float, float]]) -> np.ndarray:
+    for channel, (mean, std) in zip(values, scalings, strict=True):
+        channel -= mean
+        channel /= std
+    return values
 
 
 def slice_with_neighbours(volume: np.ndarray, index: int, neighbours: int) -> np.ndarray:
@@ -156,25 +241,9 @@ def _matching_channels(channels: np.ndarray, settings: Preprocessing) -> np.ndar
     )
 
 
-def _finite(channel: np.ndarray) -> np.ndarray:
-    """NaN and infinity mark voxels that were not measured; they become the darkest value."""
-    if channel.dtype.kind != "f" or (finite := np.isfinite(channel)).all():
-        return channel
-    if not finite.any():
-        raise UnetkitError("a channel of the image holds nothing but NaN. Export the image again.")
-    return np.where(finite, channel, channel[finite].min())
-
-
 def _clipped(channel: np.ndarray, window: Window) -> np.ndarray:
     if channel.dtype == np.int16 and all(
         v.is_integer() and abs(v) < 2**15 for v in (window.low, window.high)
     ):
-        return channel.clip(int(window.low), int(window.high))  # half the memory, for a long CT
+        return channel.clip(int(window.low), int(window.high))  # faster than in floats
     return np.clip(channel, np.float32(window.low), np.float32(window.high), dtype=np.float32)
-
-
-def _moments(channel: np.ndarray) -> tuple[float, float]:
-    mean = float(channel.mean())
-    std = float(channel.std())
-    # Below this, the deviation is the rounding of a constant image.
-    return mean, std if std > 1e-5 * abs(mean) else np.inf

@@ -18,7 +18,8 @@ from unetkit.data.names import (
     words_in,
 )
 from unetkit.errors import UnetkitError
-from unetkit.io import Series, read
+from unetkit.io import Series
+from unetkit.io.reading import read_sample
 
 _MAX_FAMILIES = 64
 _MIN_FAMILY_SHARE = 1 / 32
@@ -122,7 +123,7 @@ def _is_family_of_masks(family: list[Entry], axes: str | None) -> bool:
     is_blank = False
     for entry in family[:: max(1, len(family) // _SAMPLES)][: _SAMPLES + 1]:
         try:
-            image = read(entry.source, axes)
+            image = read_sample(entry.source, axes)
         except UnetkitError:  # the survey will report it
             continue
         values = image.array[..., image.channels // 2] if "c" in image.axes else image.array

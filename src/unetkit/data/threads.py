@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -33,13 +33,23 @@ def _results(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | Unetkit
         except UnetkitError as error:
             return UnetkitError(str(error))  # without the traceback, which holds the arrays
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, _MAX_THREADS)
-    waiting: deque[Future[R | UnetkitError]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    return ahead(attempt, items, min(cores(), _MAX_THREADS), spare=min(cores(), _MAX_THREADS))
+
+
+def ahead(work: Callable[[T], R], items: Iterable[T], threads: int, spare: int = 0) -> Iterator[R]:
+    """As `map`, with the next results under way. `spare` more may wait for their turn."""
+    waiting: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
         for item in items:
-            waiting.append(pool.submit(attempt, item))
-            if len(waiting) > 2 * threads:
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > threads + spare:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

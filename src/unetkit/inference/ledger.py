@@ -4,20 +4,22 @@ A rerun skips what is current, replaces what is stale, and never touches a file 
 """
 
 import hashlib
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
-from unetkit.atomic import write_text
+from unetkit.atomic import remove, write_text
 from unetkit.errors import UnetkitError
+from unetkit.settings import Settings
 
 FOLDER = ".unetkit"
 
 
-class Origin(BaseModel):
+class Origin(Settings):
     """Hashes of what a case's files are made from."""
 
     place: str  # the input's path
@@ -25,7 +27,7 @@ class Origin(BaseModel):
     recipe: str  # the model and the options
 
 
-class Record(BaseModel):
+class Record(Settings):
     origin: Origin
     files: dict[str, str | None]  # content hashes by relative path; None while a file is being written
     row: dict[str, Any] | None = None  # None until the case is done
@@ -49,6 +51,10 @@ class Ledger:
 
     def claim(self, name: str, origin: Origin, paths: Iterable[Path]) -> None:
         """Call before writing, so that a kill in between leaves the files known as ours."""
+        self._write(name, Record(origin=origin, files=self.check(name, origin, paths)))
+
+    def check(self, name: str, origin: Origin, paths: Iterable[Path]) -> dict[str, str | None]:
+        """Refuse if anything is in the way. Returns the case's files, old and new."""
         record = self._read(name)
         ours = record.files if record else {}
         namesake = record and origin.place != record.origin.place and origin.content != record.origin.content
@@ -63,13 +69,13 @@ class Ledger:
                 raise _in_the_way(path, "belongs to another image of the same name")
             if ours[file] not in (None, file_digest([path])):
                 raise _in_the_way(path, "was edited after it was predicted")
-        self._write(name, Record(origin=origin, files=ours | wanted))
+        return ours | wanted
 
     def settle(self, name: str, origin: Origin, paths: Iterable[Path], row: dict[str, Any]) -> None:
         files: dict[str, str | None] = {self._relative(path): file_digest([path]) for path in paths}
         claimed = self._read(name)
         for file in claimed.files.keys() - files.keys() if claimed else ():
-            (self.folder / file).unlink(missing_ok=True)  # it would outlive the mask that it went with
+            remove(self.folder / file)  # it would outlive the mask that it went with
         self._write(name, Record(origin=origin, files=files, row=row))
 
     def _relative(self, path: Path) -> str:
@@ -103,6 +109,9 @@ def text_digest(text: str) -> str:
 def file_digest(paths: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for path in paths:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        for member in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
+            if member != path:  # an OME-Zarr's chunks get their place from their names
+                digest.update(os.fsencode(member.relative_to(path).as_posix()))
+            with member.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

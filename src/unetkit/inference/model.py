@@ -3,8 +3,7 @@
 import hashlib
 import logging
 import os
-import re
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,10 +11,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from unetkit import io
-from unetkit.data.labels import Annotation
-from unetkit.errors import UnetkitError, naming
-from unetkit.inference import postprocess
+from unetkit.errors import UnetkitError
+from unetkit.inference.ensemble import Ensemble, check_agreement
+from unetkit.inference.memory import RUNTIME_BYTES
 from unetkit.inference.model_file import Card, read_model, write_model
+from unetkit.inference.pipeline import Outputs, Pipeline, Result
 from unetkit.inference.predictor import Predictor
 from unetkit.inference.runtime import open_runtimes
 from unetkit.inference.tensor_file import Weights
@@ -28,47 +28,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ImageSource = str | os.PathLike[str] | Image | np.ndarray
-DEFAULT_MEMORY = "1G"
-
-
-@dataclass(frozen=True)
-class Result:
-    """Everything that one prediction gives."""
-
-    card: Card
-    image: Image
-    scores: np.ndarray  # on the working grid
-    inside: np.ndarray | None = None  # the field of view, on the image's grid
-
-    @cached_property
-    def annotation(self) -> Annotation:
-        found = postprocess.annotate(self.scores, self.image, self.card.targets)
-        return found if self.inside is None else postprocess.within(found, self.inside)
-
-    @property
-    def mask(self) -> Image:
-        return self.image.with_array(self.card.labels.encode(self.annotation))
-
-    @property
-    def probabilities(self) -> Image:
-        found = postprocess.probabilities(self.scores, self.image, self.card.targets)
-        return found if self.inside is None else found.with_array(found.array * self.inside[..., None])
-
-    @property
-    def uncertainty(self) -> float:
-        return postprocess.uncertainty(self.scores, self.card.targets)
-
-    @property
-    def departures(self) -> list[str]:
-        """How the image differs from those that the model learned from."""
-        return self.card.domain.departures(self.image, size_matters=self.card.preprocessing.size is not None)
 
 
 class Model:
     def __init__(self, card: Card, members: list[Weights]) -> None:
         self.card = card
         self.members = members
-        self._predictors: dict[tuple[object, ...], Predictor] = {}
+        self._pipeline: tuple[object, Pipeline] | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_model(Path(path), self.card, self.members)
@@ -86,12 +52,17 @@ class Model:
         *,
         level: int | None = None,
         tta: bool = False,
-        memory: str | int = DEFAULT_MEMORY,
+        ensemble: Sequence["Model"] = (),
+        memory: str | int | None = None,
         device: str | None = None,
     ) -> Image:
-        """The mask of a file, an `Image` or, for a picture model, an (H, W[, C]) array."""
-        result = self.run(self._image(source), self.predictor(level, tta, memory, device))
-        for departure in result.departures:
+        """The mask of a file, an `Image` or, for a picture model, an (H, W[, C]) array.
+
+        The probabilities of the models in `ensemble` are averaged with this one's.
+        """
+        pipeline = self.pipeline(level, tta, ensemble, memory, device)
+        result = self._result(source, pipeline, Outputs())
+        for departure in pipeline.departures(result.image):
             log.warning("%s: %s.", result.image.name, departure)
         return result.mask
 
@@ -101,36 +72,51 @@ class Model:
         *,
         level: int | None = None,
         tta: bool = False,
-        memory: str | int = DEFAULT_MEMORY,
+        ensemble: Sequence["Model"] = (),
+        memory: str | int | None = None,
         device: str | None = None,
     ) -> Image:
         """As `predict`, but with one channel of probabilities for each foreground class."""
-        return self.run(self._image(source), self.predictor(level, tta, memory, device)).probabilities
+        pipeline = self.pipeline(level, tta, ensemble, memory, device)
+        found = self._result(source, pipeline, Outputs(probabilities=True)).probabilities
+        assert found is not None
+        return found
 
     def run(self, image: Image, predictor: Predictor) -> Result:
-        with naming(image.name):
-            scores = predictor.scores(image)
-        return Result(
-            self.card, image, postprocess.clean(scores, self.card.targets, self.card.prediction.clean_up)
-        )
+        return Pipeline(lambda: Ensemble([predictor]), 0, None).run(image, Outputs())
 
-    def predictor(
+    def pipeline(
         self,
         level: int | None = None,
         tta: bool = False,
-        memory: str | int = DEFAULT_MEMORY,
+        ensemble: Sequence["Model"] = (),
+        memory: str | int | None = None,
         device: str | None = None,
-        compiled: bool = True,
+    ) -> Pipeline:
+        """The last one is kept, with its networks ready to run."""
+        key, models = (level, tta, tuple(ensemble), memory, device), [self, *ensemble]
+        if self._pipeline is None or self._pipeline[0] != key:
+            check_agreement([model.card for model in models])
+            weight_bytes = sum(a.nbytes for model in models for each in model.members for a in each.values())
+
+            def open_ensemble() -> Ensemble:
+                return Ensemble([model.predictor(level, tta, device) for model in models])
+
+            self._pipeline = key, Pipeline(open_ensemble, weight_bytes, memory)
+        return self._pipeline[1]
+
+    def predictor(
+        self, level: int | None = None, tta: bool = False, device: str | None = None, compiled: bool = True
     ) -> Predictor:
-        key = (level, tta, memory, device, compiled)
-        if key not in self._predictors:
-            card = self.card
-            if level is not None:
-                check_level(card.network, level)
-                card = self.with_prediction(card.prediction.model_copy(update={"level": level})).card
-            runtimes = open_runtimes(card, self.members, device, parse_bytes(memory), compiled)
-            self._predictors[key] = Predictor(card, runtimes, tta)
-        return self._predictors[key]
+        card = self.card
+        if level is not None:
+            check_level(card.network, level)
+            card = self.with_prediction(card.prediction.model_copy(update={"level": level})).card
+        return Predictor(card, open_runtimes(card, self.members, device, RUNTIME_BYTES, compiled), tta)
+
+    def __reduce__(self) -> tuple[type["Model"], tuple[Card, list[Weights]]]:
+        """Runtimes stay behind when a model is sent to a worker."""
+        return Model, (self.card, self.members)
 
     def with_prediction(self, prediction: Prediction) -> "Model":
         return Model(self.card.model_copy(update={"prediction": prediction}), self.members)
@@ -156,12 +142,17 @@ class Model:
         rows = (f"<tr><th>{escape(label)}</th><td>{escape(text)}</td></tr>" for label, text in self.summary())
         return f"<table>{''.join(rows)}</table>"
 
-    def _image(self, source: ImageSource) -> Image:
-        settings = self.card.preprocessing
-        if isinstance(source, Image):
-            return source
+    def _result(self, source: ImageSource, pipeline: Pipeline, outputs: Outputs) -> Result:
+        axes = self.card.preprocessing.axes
         if isinstance(source, str | os.PathLike):
-            return io.read(Path(source), settings.axes)
+            with pipeline.admitted(io.read_outline([Path(source)], axes), outputs):
+                return pipeline.run(io.read(Path(source), axes), outputs)
+        image = source if isinstance(source, Image) else self._wrapped(source)
+        with pipeline.admitted(image, outputs):
+            return pipeline.run(image, outputs)
+
+    def _wrapped(self, source: np.ndarray) -> Image:
+        settings = self.card.preprocessing
         array = np.asarray(source)
         if settings.image_dims == 3 or array.ndim not in (2, 3) or not array.size:
             raise UnetkitError(
@@ -176,11 +167,3 @@ class Model:
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a run folder or a model file."""
     return Model(*read_model(Path(path)))
-
-
-def parse_bytes(size: str | int) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*)\s*([kmgt])i?b?", str(size).strip().lower())
-    count = int(float(match[1]) * 1024 ** ("kmgt".index(match[2]) + 1)) if match else size
-    if not isinstance(count, int) or count < 1:
-        raise UnetkitError(f"Cannot read the memory size {size!r}. Write it with a unit: 500M or 2G.")
-    return count

@@ -1,125 +1,163 @@
-"""From probabilities on the working grid to labels on the image's own grid."""
+"""From probabilities on the working grid to labels on the image's own grid, whole or for one box."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from unetkit.data.labels import Annotation
 from unetkit.data.preprocess import canonical_shape
-from unetkit.data.resample import resize, resize_nearest, slabs
+from unetkit.data.resample import Resizing
 from unetkit.data.targets import Targets
+from unetkit.inference.mosaic import Mosaic, Packed, Parts
 from unetkit.io import Image, from_canonical
+from unetkit.io.boxes import Crop, Shape, extent, inside, whole
 from unetkit.planning.plan import CleanUp
 
 _CORE_THRESHOLD = 0.7  # a doubtful neck between two cores should part them
+_DECIDED_VOXELS = 2**19  # at once, which stays in the processor's cache
 
 
 def annotate(scores: np.ndarray, image: Image, targets: Targets) -> Annotation:
-    shape = canonical_shape(image)
+    labels = label(scores, Resizing.whole(scores.shape[1:], canonical_shape(image)), targets)
+    return annotation(from_canonical(labels, image), targets)
+
+
+def annotation(labels: np.ndarray, targets: Targets) -> Annotation:
+    if targets.scheme.kind == "instances":
+        return Annotation((labels > 0).view(np.uint8), labels)
+    return Annotation(labels)
+
+
+def label(scores: np.ndarray, resizing: Resizing, targets: Targets) -> np.ndarray:
+    """Class indices, objects numbered from 1, or a trailing 0/1 plane for each overlapping class."""
     if targets.scheme.kind == "overlapping":
-        planes = [decide(plane[None], shape) for plane in scores]
-        return Annotation(from_canonical(np.stack(planes, axis=-1), image))
-    classes = decide(class_planes(scores, targets), shape)
+        planes = np.empty((len(scores), *extent(resizing.box)), np.uint8)
+        for plane, out in zip(scores, planes, strict=True):
+            out[...] = decide(plane[None], resizing)
+        return np.moveaxis(planes, 0, -1)
+    classes = decide(class_planes(scores, targets), resizing)
     if targets.scheme.kind != "instances":
-        return Annotation(from_canonical(classes, image))
-    objects = _objects(classes.view(bool), scores[1] if targets.separation == "core" else None)
-    return Annotation(from_canonical(classes, image), from_canonical(objects, image))
-
-
-def within(found: Annotation, inside: np.ndarray) -> Annotation:
-    classes = found.classes * (inside[..., None] if found.classes.ndim > inside.ndim else inside)
-    return Annotation(classes, None if found.instances is None else _renumbered(found.instances * inside))
+        return classes
+    return _objects(classes.view(bool), scores[1] if targets.separation == "core" else None, resizing)
 
 
 def class_planes(scores: np.ndarray, targets: Targets) -> np.ndarray:
     return scores[: len(targets.scheme.names)]
 
 
-def decide(scores: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Enlarge slab by slab with a running argmax, so that classes × voxels is never held."""
-    classes = np.zeros(shape, np.uint8)
-    for rows, slab in slabs(scores, shape[0]):
-        size = (slab.shape[1], *shape[1:])
-        if len(slab) == 1:
-            classes[rows] = resize(slab[0], size) > 0.5
+def decide(scores: np.ndarray, resizing: Resizing) -> np.ndarray:
+    """Enlarge piece by piece with a running argmax, so that classes × voxels is never held."""
+    classes, held = np.zeros(extent(resizing.box), np.uint8), Crop(scores, resizing.source, resizing.old)
+    for piece in resizing.pieces(_DECIDED_VOXELS):
+        planes, out = held[piece.source], classes[inside(piece.box, resizing.box)]
+        if len(planes) == 1:
+            np.greater(piece(planes[0]), 0.5, out=out.view(bool))
             continue
-        # A winner holds at least an even share, and enlarging raises no value.
-        contenders = [index for index, plane in enumerate(slab) if plane.max() >= 1 / (len(slab) + 1)]
-        if not contenders:
-            continue
-        best = resize(1 - slab.sum(axis=0), size)
-        for index in contenders:
-            plane = resize(slab[index], size)
-            np.copyto(classes[rows], index + 1, where=plane > best)
+        background, best = 1 - planes.sum(axis=0), None
+        # Resizing takes weighted means, so a class that nowhere beats the background will not after it.
+        for index in (index for index, plane in enumerate(planes) if (plane > background).any()):
+            plane = piece(planes[index])
+            best = np.array(piece(background)) if best is None else best
+            np.maximum(out, (plane > best).view(np.uint8) * np.uint8(index + 1), out=out)
             np.maximum(best, plane, out=best)
     return classes
 
 
-def components(scores: np.ndarray, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
-    """The connected parts of the foreground, or of the cores, numbered from 1; and the size of each."""
-    from scipy import ndimage
-
+def marks(scores: np.ndarray, targets: Targets) -> list[Packed]:
+    """What a clean-up judges: the foreground, or the cores and then the foreground."""
     planes = class_planes(scores, targets)
-    if targets.separation:
-        parts = ndimage.label(
-            scores[1] > _CORE_THRESHOLD if targets.separation == "core" else scores[0] > 0.5
-        )[0]
-    else:
-        threshold = 0.5 if targets.independent or len(planes) == 1 else 1 - planes.sum(axis=0)
-        parts = ndimage.label(planes.max(axis=0) > threshold, np.ones((3,) * (scores.ndim - 1)))[0]
-    return parts, np.bincount(parts[parts > 0])[1:]
+    if targets.separation == "core":
+        return [Packed.of(scores[1] > _CORE_THRESHOLD), Packed.of(scores[0] > 0.5)]
+    if len(planes) == 1:
+        return [Packed.of(planes[0] > 0.5)]
+    return [Packed.of(planes.max(axis=0) > (0.5 if targets.independent else 1 - planes.sum(axis=0)))]
 
 
-def clean(scores: np.ndarray, targets: Targets, settings: CleanUp) -> np.ndarray:
+def unwanted(marked: Sequence[Mosaic], targets: Targets, settings: CleanUp) -> list[Mosaic]:
+    """What is to go of each of the `marks`."""
+    parts = Parts(marked[0], corners=not targets.separation)
+    sizes = parts.sizes()
+    small = sizes < max(settings.min_voxels, sizes.max(initial=0) if settings.largest_component else 0)
+    if targets.separation != "core":
+        return [parts.where(small)]
+    # A small core splits nothing off, and foreground that is left without a core goes.
+    bodies = Parts(marked[1], corners=False)
+    return [parts.where(small), bodies.where(bodies.sizes(within=parts.where(~small)) == 0)]
+
+
+def erase(scores: np.ndarray, masks: Sequence[np.ndarray], targets: Targets) -> None:
+    """`masks` are the `unwanted` ones."""
+    if targets.separation == "core":
+        np.copyto(scores[1], 0.5, where=masks[0])
+    np.copyto(class_planes(scores, targets), 0, where=masks[-1])
+
+
+def clean(scores: np.ndarray, targets: Targets, settings: CleanUp, in_place: bool = False) -> np.ndarray:
     """Erase the unwanted parts of the foreground."""
     if settings == CleanUp():
         return scores
-    parts, sizes = components(scores, targets)
-    least = max(settings.min_voxels, sizes.max(initial=0) if settings.largest_component else 0)
-    unwanted = np.r_[False, sizes < least][parts]
-    if targets.separation != "core":
-        return np.where(unwanted, np.float32(0), scores)
-    from scipy import ndimage
-
-    # A small core splits nothing off, and foreground that is left without a core goes.
-    bodies, count = ndimage.label(scores[0] > 0.5)
-    has_core = np.bincount(bodies[(parts > 0) & ~unwanted], minlength=count + 1) > 0
-    has_core[0] = True
-    return np.stack([scores[0] * has_core[bodies], np.where(unwanted, np.float32(0.5), scores[1])])
+    masks = [mask[whole(mask.shape)] for mask in unwanted(_whole_marks(scores, targets), targets, settings)]
+    scores = scores if in_place else scores.copy()
+    erase(scores, masks, targets)
+    return scores
 
 
-def uncertainty(scores: np.ndarray, targets: Targets) -> float:
-    """One less the Dice that the model itself expects of its mask, over the classes that it suspects."""
-    doubts = []
+def part_sizes(scores: np.ndarray, targets: Targets) -> np.ndarray:
+    """Of the connected parts of the foreground, or of the cores."""
+    return Parts(_whole_marks(scores, targets)[0], corners=not targets.separation).sizes()
+
+
+def _whole_marks(scores: np.ndarray, targets: Targets) -> list[Mosaic]:
+    shape = scores.shape[1:]
+    return [Mosaic(shape, [(whole(shape), packed)]) for packed in marks(scores, targets)]
+
+
+def tally(scores: np.ndarray, targets: Targets) -> np.ndarray:
+    """For each class, the overlap and the sizes that the model expects of its mask. Boxes' tallies add up."""
+    sums = []
     for plane in class_planes(scores, targets):
         # The faint haze over a large background would otherwise outweigh a small object.
         likely = plane[plane > 0.05]
-        if likely.size:
-            chosen = likely[likely > 0.5]
-            doubts.append(1 - 2 * chosen.sum() / (likely.sum() + chosen.size))
+        chosen = likely[likely > 0.5]
+        sums.append((chosen.sum(), likely.sum() + chosen.size))
+    return np.array(sums, np.float64)
+
+
+def uncertainty(tallied: np.ndarray) -> float:
+    """One less the Dice that the model itself expects of its mask, over the classes that it suspects."""
+    doubts = [1 - 2 * overlap / sizes for overlap, sizes in tallied if sizes]
     return float(np.mean(doubts)) if doubts else 0.0
 
 
-def probabilities(scores: np.ndarray, image: Image, targets: Targets) -> Image:
-    """On the image's own grid, with one channel for each foreground class."""
-    planes = resize(class_planes(scores, targets), canonical_shape(image))
-    return image.with_array(from_canonical(np.moveaxis(planes, 0, -1).clip(0, 1), image))
+def first_voxels(objects: np.ndarray, count: int, corner: Sequence[int], shape: Shape) -> np.ndarray:
+    """Where on the whole grid each of a box's objects begins, as a flat index; beyond it for absent ones."""
+    begins = objects > 0
+    begins[..., 1:] &= objects[..., 1:] != objects[..., :-1]
+    places = np.nonzero(begins)
+    flat = np.ravel_multi_index(tuple(axis + at for axis, at in zip(places, corner, strict=True)), shape)
+    first = np.full(count + 1, np.prod(shape, dtype=np.int64))
+    np.minimum.at(first, objects[places], flat)
+    return first[1:]
 
 
-def _objects(mask: np.ndarray, cores: np.ndarray | None) -> np.ndarray:
+def _objects(mask: np.ndarray, cores: np.ndarray | None, resizing: Resizing) -> np.ndarray:
     """Grow each core out to the mask's border. A part of the mask with no core is an object too."""
     from scipy import ndimage
-    from skimage.segmentation import watershed
 
     if cores is None:
         return ndimage.label(mask)[0]
+    from skimage.segmentation import watershed
+
     seeds, count = ndimage.label(cores > _CORE_THRESHOLD)
-    seeds = resize_nearest(seeds, mask.shape) * mask
-    objects = watershed(-resize(cores, mask.shape), seeds, mask=mask)
+    seeds = resizing.nearest(seeds) * mask
+    # Only seeds beside an unseeded voxel can grow, and flooding from the others would be most of the time.
+    open_ground = ndimage.binary_dilation(mask & (seeds == 0)) & mask
+    objects = np.maximum(seeds, watershed(-resizing(cores), seeds * open_ground, mask=open_ground))
     coreless = ndimage.label(mask & (objects == 0))[0]
     objects[coreless > 0] = coreless[coreless > 0] + count
     return _renumbered(objects)
 
 
 def _renumbered(objects: np.ndarray) -> np.ndarray:
-    present = np.bincount(objects.ravel(), minlength=1) > 0
-    present[0] = False
+    present = np.bincount(objects[objects > 0], minlength=1) > 0
     return np.cumsum(present, dtype=np.int32)[objects]

@@ -1,66 +1,75 @@
-"""From an image to class probabilities on its working grid: planes, slices, flips and ensembles."""
+"""From an image to class probabilities on its working grid: planes, slices, flips and folds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
-from unetkit.data.preprocess import Plane, Preprocessing, View, preprocess, slice_with_neighbours
-from unetkit.data.resample import resize
+from unetkit.data.preprocess import PLANE_AXES, Channels, Plane, View, slice_with_neighbours
+from unetkit.data.resample import Resizing
 from unetkit.errors import UnetkitError
 from unetkit.inference.model_file import Card
 from unetkit.inference.tiling import Runtime, Tiler
 from unetkit.io import Image
+from unetkit.io.boxes import Box, Crop, Shape, extent, flipped, grown, whole
+from unetkit.io.raster import Raster
 
 
 class Predictor:
+    """`share` is how much of the memory that the runtimes were given their calls may take."""
+
     def __init__(self, card: Card, runtimes: Sequence[Runtime], tta: bool = False) -> None:
         self.card = card
-        self._tilers = [Tiler(runtime, card.patch, card.prediction.window_step) for runtime in runtimes]
-        axes = [axis + 2 for axis in card.flip_axes] if tta else []
-        self._flips = [flip for count in range(len(axes) + 1) for flip in combinations(axes, count)]
+        self.planes = {plane: weight for plane, weight in card.prediction.planes.items() if weight}
+        self.tilers = [Tiler(runtime, card.patch, card.prediction.window_step) for runtime in runtimes]
+        axes = card.flip_axes if tta else ()
+        self.flips = [flip for count in range(len(axes) + 1) for flip in combinations(axes, count)]
+        self._in_use = threading.Lock()  # a network takes every core; other threads read and write meanwhile
 
     def scores(self, image: Image) -> np.ndarray:
         """Probabilities of the foreground planes, as (planes, *canonical axes of the working grid)."""
-        weights = {plane: weight for plane, weight in self.card.prediction.planes.items() if weight}
-        return fuse({plane: self.plane_scores(image, plane) for plane in weights}, weights)
+        return fuse({plane: self.plane_scores(image, plane) for plane in self.planes}, self.planes)
 
     def plane_scores(self, image: Image, plane: Plane) -> np.ndarray:
-        self._check(image)
-        settings = self.card.preprocessing
-        view = View.of(image, settings, plane)
-        channels = preprocess(view, settings)
-        if self.card.network.spatial_dims == image.spatial_dims:
-            scores = self._run(channels[None])[0]
+        self.check(image)
+        grid = self.grid(image)
+        return self.part(self.channels(image, Raster.of(image), plane), grid, whole(grid))
+
+    def grid(self, image: Image, plane: Plane = "axial") -> Shape:
+        return View.of(image, self.card.preprocessing, plane).shape
+
+    def channels(self, image: Image, raster: Raster, plane: Plane) -> Channels:
+        if self.card.files_per_case > 1 and image.channels != self.card.preprocessing.channels:
+            raise UnetkitError(
+                f"the case has {image.channels} channel(s), but the model takes "
+                f"{self.card.preprocessing.channels}, from {self.card.files_per_case} files. Add the rest."
+            )
+        return Channels(raster, self.card.preprocessing, plane, self.grid(image, plane))
+
+    def part(self, channels: Channels, grid: Shape, box: Box, share: float = 1.0) -> np.ndarray:
+        """One box of a canonical grid. For less than all of it, `channels` must have been measured."""
+        order = PLANE_AXES[channels.plane][: len(grid)]
+        back = np.argsort(order).tolist()
+        resizing = Resizing(tuple(channels.shape[axis] for axis in back), grid, box)
+        wanted = tuple(resizing.source[axis] for axis in order)
+        seen = grown(wanted, self.context(channels.shape), channels.shape)
+        values = Crop(channels[seen] if channels.scalings else channels.whole(), seen, channels.shape)
+        tilers = [replace(tiler, max_voxels=share * tiler.runtime.max_voxels) for tiler in self.tilers]
+        if self.card.network.spatial_dims == len(grid):
+            scores = self._run(tilers, replace(values, array=values.array[None]), wanted)[0]
         else:
-            scores = np.empty((self.card.targets.planes, *view.shape), np.float32)
-            for indices, batch in self._slice_batches(channels, settings):
-                scores[:, indices] = self._run(batch).swapaxes(0, 1)
-        return resize(view.turn_back(scores), View.of(image, settings).shape)
+            scores = self._slice_scores(tilers, values, wanted)
+        return resizing(scores.transpose(0, *(axis + 1 for axis in back)))
 
-    def _slice_batches(
-        self, volume: np.ndarray, settings: Preprocessing
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        size, depth = self._tilers[0].batch_size(volume.shape[2:]), volume.shape[1]
-        for first in range(0, depth, size):
-            indices = range(first, min(first + size, depth))
-            batch = np.stack([slice_with_neighbours(volume, i, settings.neighbour_slices) for i in indices])
-            yield slice(indices.start, indices.stop), batch
+    def context(self, shape: Shape) -> Shape:
+        """How far beyond a box the network looks."""
+        dims = self.card.network.spatial_dims
+        through = (self.card.preprocessing.neighbour_slices,) * (len(shape) - dims)
+        return through + self.tilers[0].context(shape[-dims:])
 
-    def _run(self, images: np.ndarray) -> np.ndarray:
-        passes = (
-            np.flip(tiler(np.ascontiguousarray(np.flip(images, flip))), flip)
-            for tiler in self._tilers
-            for flip in self._flips
-        )
-        total = next(passes)
-        for scores in passes:
-            total += scores
-        if (count := len(self._tilers) * len(self._flips)) > 1:
-            total /= count
-        return total
-
-    def _check(self, image: Image) -> None:
+    def check(self, image: Image) -> None:
         multi_plane = set(self.card.prediction.planes) != {"axial"}
         if image.spatial_dims > self.card.preprocessing.image_dims:
             raise UnetkitError(
@@ -70,22 +79,52 @@ class Predictor:
         if image.spatial_dims < self.card.preprocessing.image_dims:
             kind = "fuses planes through a volume" if multi_plane else "was trained on volumes"
             raise UnetkitError(f"this is a 2D picture, but the model {kind}. Give it the whole volume.")
-        if self.card.files_per_case > 1 and image.channels != self.card.preprocessing.channels:
-            raise UnetkitError(
-                f"the case has {image.channels} channel(s), but the model takes "
-                f"{self.card.preprocessing.channels}, from {self.card.files_per_case} files. Add the rest."
-            )
         if multi_plane and image.affine is None:
             raise UnetkitError(
                 "the volume states no orientation, so its axial and coronal planes cannot be found. "
                 "Give the original DICOM or NIfTI file, or an Image with an affine."
             )
 
+    def _slice_scores(self, tilers: list[Tiler], volume: Crop, box: Box) -> np.ndarray:
+        scores = np.empty((self.card.targets.planes, *extent(box)), np.float32)
+        size, neighbours = (
+            tilers[0].batch_size(extent(volume.box)[1:]),
+            self.card.preprocessing.neighbour_slices,
+        )
+        depth, origin = scores.shape[1], box[0].start - volume.box[0].start
+        for first in range(0, depth, size):
+            indices = range(origin + first, origin + min(first + size, depth))
+            batch = np.stack([slice_with_neighbours(volume.array, index, neighbours) for index in indices])
+            slices = Crop(batch, volume.box[1:], volume.shape[1:])
+            scores[:, first : first + size] = self._run(tilers, slices, box[1:]).swapaxes(0, 1)
+        return scores
+
+    def _run(self, tilers: list[Tiler], images: Crop, box: Box) -> np.ndarray:
+        def one_pass(tiler: Tiler, flip: tuple[int, ...]) -> np.ndarray:
+            with self._in_use:
+                scores = tiler.part(images.flipped(flip), flipped(box, flip, images.shape))
+            return np.flip(scores, [axis + 2 for axis in flip])
+
+        passes = [(tiler, flip) for tiler in tilers for flip in self.flips]
+        return weighted_mean((one_pass(*each) for each in passes), [1.0] * len(passes))
+
+
+def weighted_mean(scores: Iterable[np.ndarray], weights: Sequence[float]) -> np.ndarray:
+    """In place, and holding two of them at a time."""
+    remaining = iter(scores)
+    total = next(remaining)
+    if len(weights) > 1:
+        for weight in weights[1:]:
+            each = next(remaining)
+            if weight != weights[0]:
+                each *= weight / weights[0]
+            total += each
+            del each
+        total *= weights[0] / sum(weights)
+    return total
+
 
 def fuse(scores: Mapping[Plane, np.ndarray], weights: Mapping[Plane, float]) -> np.ndarray:
     """The weighted mean of the planes' probabilities."""
-    if len(weights) == 1:
-        return scores[next(iter(weights))]
-    total = sum(weights.values())
-    first, *others = (scores[plane] * np.float32(weight / total) for plane, weight in weights.items())
-    return sum(others, start=first)
+    used = {plane: weight for plane, weight in weights.items() if weight}
+    return weighted_mean((np.array(scores[plane], copy=len(used) > 1) for plane in used), list(used.values()))

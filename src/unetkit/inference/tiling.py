@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
-from math import ceil, prod
-from typing import Any, Protocol
+from math import ceil, inf, prod
+from typing import Protocol
 
 import numpy as np
 
-Box = tuple[Any, ...]  # an index of the trailing axes: an ellipsis, then a slice for each
+from unetkit.io.boxes import Box, Crop, Shape, blocks, extent, grown, inside, overlap, whole
+
 _WINDOW_STEP_SHARE = 0.7
 _LEAST_USEFUL_SHARE = 0.2  # of a tile; below it the halo costs more than blended windows do
+_LEAST_TOLERABLE_SHARE = 0.1  # where memory is short
 
 
 @dataclass(frozen=True)
@@ -37,46 +39,104 @@ class Runtime(Protocol):
         """Of a batch of slices or windows that keeps the device busy."""
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        """(batch, channels, ...) to the probabilities of the foreground planes."""
+        """(batch, channels, ...) to the foreground planes' probabilities, which the caller may keep."""
 
 
 @dataclass(frozen=True)
 class Tiler:
+    """How an image is cut depends on `max_voxels`. What comes out does not."""
+
     runtime: Runtime
-    patch: tuple[int, ...]
+    patch: Shape
     window_step: int | None = None
+    max_voxels: float = inf  # of one call, where memory is short of what the runtime was given
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        shape = images.shape[2:]
-        if core := self._core(shape):
-            return self._halo_tiles(images, core)
-        return self._blended_windows(images)
+        crop = Crop.whole(images, images.ndim - 2)
+        return self.part(crop, crop.box)
+
+    def part(self, images: Crop, box: Box) -> np.ndarray:
+        """That box of the whole image's result. `images` must reach `context` beyond it."""
+        return (self._blended_windows if self._blends(images.shape) else self._halo_tiles)(images, box)
+
+    def context(self, shape: Shape) -> Shape:
+        geometry = self.runtime.geometry
+        if self._blends(shape):
+            return self.patch
+        unpadded = np.add(geometry.margin, geometry.smallest_output) * any(geometry.margin)
+        return tuple((unpadded + self._reach() + 2 * np.array(geometry.stride)).tolist())
 
     def batch_size(self, shape: Sequence[int]) -> int:
-        return max(min(self.runtime.batch_voxels, self.runtime.max_voxels) // prod(shape), 1)
+        return max(int(min(self.runtime.batch_voxels, self._most_voxels)) // prod(shape), 1)
 
-    def _core(self, shape: tuple[int, ...]) -> tuple[int, ...] | None:
-        """The size of the parts that halo tiles label, or None where windows must be blended instead."""
-        geometry = self.runtime.geometry
-        if not any(geometry.margin):
-            if all(size <= side for size, side in zip(shape, self.patch, strict=True)):
-                return shape
-            if geometry.halo is None or self.window_step:
-                return None
-        counts, core = [1] * len(shape), shape
-        while self._tile_voxels(shape, core) > self.runtime.max_voxels:
-            axis = int(np.argmax(np.divide(core, geometry.stride)))
-            if core[axis] <= geometry.stride[axis]:
-                break
-            counts[axis] += 1
-            core = tuple(
-                size if count == 1 else _round_up(ceil(size / count), stride)
-                for size, count, stride in zip(shape, counts, geometry.stride, strict=True)
+    def smallest_call(self, shape: Shape) -> int:
+        """The voxels below which this image cannot be labelled in reasonable time."""
+        if self._blends(shape):
+            return prod(map(min, shape, self.patch))
+        if self._is_one_patch(shape):
+            return prod(shape)
+        tiles = [(prod(core), self._tile_voxels(shape, core)) for core in self._cores(shape)]
+        tolerable = [voxels for useful, voxels in tiles if useful >= _LEAST_TOLERABLE_SHARE * voxels]
+        return min(*tolerable, tiles[0][1], self._tile_voxels(shape, self._core(shape, shape, self._given)))
+
+    def largest_call(self, shape: Shape) -> int:
+        """Of one image or window. Smaller ones may be batched up to the runtime's `batch_voxels`."""
+        if self._blends(shape):
+            return self.smallest_call(shape)
+        return self._tile_voxels(shape, shape)
+
+    def work(self, shape: Shape, size: Shape) -> float:
+        """About how many voxels the network sees for each one that it labels, in parts of this size."""
+        if self._blends(shape):
+            beyond = self.patch
+        else:
+            beyond = tuple(
+                2 * (a + b) for a, b in zip(self._reach(), self.runtime.geometry.margin, strict=True)
             )
-        worthwhile = prod(core) >= _LEAST_USEFUL_SHARE * self._tile_voxels(shape, core)
-        return core if worthwhile or any(geometry.margin) else None
+        return prod(min(a + b, most) / a for a, b, most in zip(size, beyond, shape, strict=True))
 
-    def _tile_voxels(self, shape: tuple[int, ...], core: tuple[int, ...]) -> int:
+    @property
+    def _given(self) -> int:
+        return self.runtime.max_voxels
+
+    @property
+    def _most_voxels(self) -> float:
+        return min(self.max_voxels, self._given)
+
+    def _is_one_patch(self, shape: Shape) -> bool:
+        fits = all(size <= side for size, side in zip(shape, self.patch, strict=True))
+        return fits and not any(self.runtime.geometry.margin)
+
+    def _blends(self, shape: Shape) -> bool:
+        """Blended windows do not equal a single pass, so this choice must not depend on `max_voxels`."""
+        geometry = self.runtime.geometry
+        if any(geometry.margin):
+            return False
+        if geometry.halo is None or self.window_step:
+            return True
+        core = self._core(shape, shape, self._given)
+        return prod(core) < _LEAST_USEFUL_SHARE * self._tile_voxels(shape, core)
+
+    def _cores(self, size: Shape) -> Iterator[Shape]:
+        """Ever smaller parts that cut a box of this size evenly."""
+        stride, counts, core = self.runtime.geometry.stride, [1] * len(size), size
+        yield core
+        while core[axis := max(range(len(size)), key=lambda a: core[a] / stride[a])] > stride[axis]:
+            counts[axis] += 1 + counts[axis] // 16
+            core = tuple(
+                side if count == 1 else _round_up(ceil(side / count), step)
+                for side, count, step in zip(size, counts, stride, strict=True)
+            )
+            yield core
+
+    def _core(self, shape: Shape, size: Shape, max_voxels: float) -> Shape:
+        """The size of the parts that halo tiles label."""
+        for core in self._cores(size):
+            if self._is_one_patch(shape) or self._tile_voxels(shape, core) <= max_voxels:
+                break
+        return core
+
+    def _tile_voxels(self, shape: Shape, core: Shape) -> int:
         sides = zip(shape, core, self._reach(), self.runtime.geometry.margin, strict=True)
         return prod(min(side + 2 * reach, size) + 2 * margin for size, side, reach, margin in sides)
 
@@ -86,81 +146,97 @@ class Tiler:
             return [0] * len(geometry.stride)
         return [_round_up(halo, stride) for halo, stride in zip(geometry.halo, geometry.stride, strict=True)]
 
-    def _halo_tiles(self, images: np.ndarray, core: tuple[int, ...]) -> np.ndarray:
-        shape, reach = images.shape[2:], self._reach()
-        if core == shape:
-            return self._label(images, (..., *(slice(0, size) for size in shape)))
+    def _halo_tiles(self, images: Crop, box: Box) -> np.ndarray:
+        aligned = tuple(
+            slice(side.start // stride * stride, min(_round_up(side.stop, stride), size))
+            for side, stride, size in zip(box, self.runtime.geometry.stride, images.shape, strict=True)
+        )
+        core = self._core(images.shape, extent(aligned), self._most_voxels)
         result = None
-        for origin in product(*(range(0, size, side) for size, side in zip(shape, core, strict=True))):
-            low, high = np.array(origin), np.minimum(np.add(origin, core), shape)
-            start, stop = np.maximum(low - reach, 0), np.minimum(high + reach, shape)
-            scores = self._label(images, _box(start, stop))
+        for part in blocks(aligned, core):
+            if not (wanted := overlap(part, box)):
+                continue
+            tile = grown(part, self._reach(), images.shape)
+            scores = self._label(images, tile)[..., *inside(wanted, tile)]
+            if wanted == box:
+                return scores
             if result is None:
-                result = np.empty((*scores.shape[:2], *shape), np.float32)
-            result[_box(low, high)] = scores[_box(low - start, high - start)]
+                result = np.empty((*scores.shape[:2], *extent(box)), np.float32)
+            result[..., *inside(wanted, box)] = scores
+            del scores  # before the next tile's are made
         assert result is not None
         return result
 
-    def _label(self, images: np.ndarray, box: Box) -> np.ndarray:
+    def _label(self, images: Crop, box: Box) -> np.ndarray:
         geometry = self.runtime.geometry
         if not any(geometry.margin):
-            return self.runtime(images[box])
+            return self.runtime(np.ascontiguousarray(images[box]))
         # Overlap-tile: real pixels as far as the image goes, and its mirror image beyond.
-        low, high = np.array([(side.start, side.stop) for side in box[1:]]).T
-        least, stride = np.array(geometry.smallest_output), np.array(geometry.stride)
-        output = least + np.ceil(np.maximum(high - low - least, 0) / stride).astype(int) * stride
-        for axis, (start, size, margin) in enumerate(zip(low, output, geometry.margin, strict=True), start=2):
-            images = images.take(_mirrored(start - margin, start + size + margin, images.shape[axis]), axis)
-        return self.runtime(images)[_box(low * 0, high - low)]
+        indices = []
+        for axis, side in enumerate(box):
+            least, margin = geometry.smallest_output[axis], geometry.margin[axis]
+            output = least + _round_up(max(side.stop - side.start - least, 0), geometry.stride[axis])
+            mirrored = _mirrored(side.start - margin, side.start + output + margin, images.shape[axis])
+            indices.append(mirrored - images.box[axis].start)
+        return self.runtime(np.ascontiguousarray(images.array[..., *np.ix_(*indices)]))
 
-    def _blended_windows(self, images: np.ndarray) -> np.ndarray:
-        shape = images.shape[2:]
-        window = np.minimum(self.patch, shape)
-        weight = np.ones(window, np.float32) if self.window_step else _bell(window)
-        boxes = list(windows(shape, self.patch, self.window_step))
-        coverage = np.zeros(shape, np.float32)
-        for box in boxes:
-            coverage[box] += weight
-        jobs, size, total = list(product(range(len(images)), boxes)), self.batch_size(window.tolist()), None
+    def _blended_windows(self, images: Crop, box: Box) -> np.ndarray:
+        if self._is_one_patch(images.shape):
+            return self._label(images, whole(images.shape))[..., *box]
+        sides = [
+            _weighted_sides(size, window, self.window_step, wanted)
+            for size, window, wanted in zip(images.shape, self.patch, box, strict=True)
+        ]
+        jobs, total = list(product(range(len(images.array)), product(*sides))), None
+        size = self.batch_size(list(map(min, images.shape, self.patch)))
         for first in range(0, len(jobs), size):
-            batch = jobs[first : first + size]
-            scores = self.runtime(np.stack([images[index][box] for index, box in batch]))
+            batch = [(index, *zip(*window, strict=True)) for index, window in jobs[first : first + size]]
+            scores = self.runtime(np.stack([images[window][index] for index, window, _, _ in batch]))
             if total is None:
-                total = np.zeros((len(images), scores.shape[1], *shape), np.float32)
-            for (index, box), planes in zip(batch, scores, strict=True):
-                total[index][box] += planes * weight
+                total = np.zeros((len(images.array), scores.shape[1], *extent(box)), np.float32)
+            for (index, window, wanted, weights), planes in zip(batch, scores, strict=True):
+                weight = reduce(np.multiply.outer, weights)
+                total[index, :, *inside(wanted, box)] += planes[:, *inside(wanted, window)] * weight
         assert total is not None
-        total /= coverage
         return total
 
 
 def windows(shape: Sequence[int], patch: Sequence[int], step: int | None) -> Iterator[Box]:
     """Overlapping boxes that cover an image up to its far edges."""
-    sides = []
-    for size, side in zip(shape, np.minimum(patch, shape).tolist(), strict=True):
-        if step:
-            starts = [*range(0, size - side, min(step, side)), size - side]
-        else:
-            count = ceil((size - side) / (_WINDOW_STEP_SHARE * side)) + 1
-            starts = np.linspace(0, size - side, count).round().astype(int).tolist()
-        sides.append([slice(start, start + side) for start in starts])
-    return ((..., *box) for box in product(*sides))
+    return product(*(_sides(size, window, step) for size, window in zip(shape, patch, strict=True)))
 
 
-def _bell(window: np.ndarray) -> np.ndarray:
-    """A window's middle saw the most context, so it counts the most."""
-    sides = [np.exp(-4 * np.linspace(-1, 1, side, dtype=np.float32) ** 2) for side in window]
-    return reduce(np.multiply.outer, sides)
+def _sides(size: int, window: int, step: int | None) -> list[slice]:
+    window = min(window, size)
+    if step:
+        starts = [*range(0, size - window, min(step, window)), size - window]
+    else:
+        count = ceil((size - window) / (_WINDOW_STEP_SHARE * window)) + 1
+        starts = np.linspace(0, size - window, count).round().astype(int).tolist()
+    return [slice(start, start + window) for start in starts]
+
+
+def _weighted_sides(
+    size: int, window: int, step: int | None, wanted: slice
+) -> list[tuple[slice, slice, np.ndarray]]:
+    """Along one axis: each window that meets `wanted`, their common part, and its weights, which sum to 1."""
+    sides = _sides(size, window, step)
+    # A window's middle saw the most context, so it counts the most.
+    bell = np.exp((0 if step else -4) * np.linspace(-1, 1, min(window, size), dtype=np.float32) ** 2)
+    coverage = np.zeros(size, np.float32)
+    for side in sides:
+        coverage[side] += bell
+    return [
+        (side, common[0], bell[inside(common, (side,))] / coverage[common])
+        for side in sides
+        if (common := overlap((side,), (wanted,)))
+    ]
 
 
 def _mirrored(start: int, stop: int, size: int) -> np.ndarray:
     period = max(2 * size - 2, 1)
     indices = np.arange(start, stop) % period
     return np.minimum(indices, period - indices)
-
-
-def _box(low: np.ndarray, high: np.ndarray) -> Box:
-    return (..., *map(slice, low.tolist(), high.tolist()))
 
 
 def _round_up(value: int, step: int) -> int:

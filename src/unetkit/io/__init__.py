@@ -4,7 +4,7 @@ from unetkit.io.alignment import align
 from unetkit.io.image import Image
 from unetkit.io.names import is_image_file, stem
 from unetkit.io.orientation import canonical_spacing, from_canonical, to_canonical
-from unetkit.io.reading import read, read_channels, read_mask
+from unetkit.io.reading import read, read_channels, read_mask, read_outline
 from unetkit.io.series import Series, Source, find_series
 from unetkit.io.writing import mask_suffix, probabilities_suffix, write_mask, write_probabilities
 
@@ -22,6 +22,7 @@ __all__ = [
     "read",
     "read_channels",
     "read_mask",
+    "read_outline",
     "stem",
     "to_canonical",
     "write_mask",

@@ -21,6 +21,10 @@ class Header:
     """Where other programs put the same voxels (NIfTI's qform), so where their masks claim to lie."""
     slice_origins: np.ndarray | None = None
     """RAS+ mm of each slice's first pixel, where the gaps are uneven and the affine is only their mean."""
+    reading_copies: float = 1.0
+    """The peak memory of reading the file, in units of its array."""
+    is_tiled: bool = False
+    """Whether parts of it can be read on their own."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,6 +112,11 @@ class Image:
 
     def __repr__(self) -> str:
         return f"Image({size_text(self.array.shape)} {self.axes}, {self.array.dtype}, spacing={self.spacing})"
+
+
+def placeholder(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """The array of an outline: a size and a type, in no memory."""
+    return np.broadcast_to(np.zeros((), np.dtype(dtype).newbyteorder("=")), shape)
 
 
 def are_axes(letters: str) -> bool:

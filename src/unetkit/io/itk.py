@@ -11,7 +11,7 @@ import SimpleITK as sitk
 
 from unetkit.errors import UnetkitError
 from unetkit.io import limits
-from unetkit.io.image import LPS_TO_RAS, Header, Image, size_text, without_flat_axis
+from unetkit.io.image import LPS_TO_RAS, Header, Image, placeholder, size_text, without_flat_axis
 from unetkit.io.names import suffix
 from unetkit.io.orientation import reordered
 from unetkit.io.units import mm_per_unit
@@ -32,20 +32,23 @@ class ItkHeader(Header):
     unit: str
 
 
-def read_itk(path: Path) -> Image:
+def read_itk(path: Path, pixels: bool = True) -> Image:
     fields, header_bytes = _text_fields(path)
     reader = _reader(path)
     size, components = reader.GetSize(), reader.GetNumberOfComponents()
     if not 2 <= len(size) <= 4:
         raise UnetkitError(f"{path} is {size_text(size)}. Save it with two or three axes, and any channels.")
     limits.check_size(path, size[:3], components * math.prod(size[3:]))
-    array = _voxels(path, fields, header_bytes, reader)
     dims = min(len(size), 3)
-    if len(size) == 4:
-        array = np.moveaxis(array, 0, 3).reshape(*size[2::-1], -1)
+    if not pixels:
+        array = placeholder((*size[dims - 1 :: -1], components * math.prod(size[3:])), _dtype(reader))
+    else:
+        array = _voxels(path, fields, header_bytes, reader)
+        array = np.moveaxis(array, 0, 3).reshape(*size[2::-1], -1) if len(size) == 4 else array
     header = ItkHeader(
         path=path,
         mask_suffix=".nrrd" if _is_nrrd(path) else ".mha",
+        reading_copies=2.2,
         size=size[:dims],
         origin=reader.GetOrigin()[:dims],
         spacing=reader.GetSpacing()[:dims],
@@ -89,7 +92,7 @@ def _voxels(path: Path, fields: dict[str, str], offset: int, reader: sitk.ImageF
     data_file = fields.get("elementdatafile") or fields.get("data file") or "LOCAL"
     if data_file.upper() != "LOCAL":
         path, offset = path.parent / data_file, 0
-    dtype = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
+    dtype = _dtype(reader)
     shape = (*reader.GetSize()[::-1], reader.GetNumberOfComponents())
     size_bytes = math.prod(shape) * dtype.itemsize
     encoding = _encoding(fields) if path.is_file() else "several files"
@@ -102,6 +105,10 @@ def _voxels(path: Path, fields: dict[str, str], offset: int, reader: sitk.ImageF
     content = zlib.decompress(np.fromfile(path, np.uint8, offset=offset).data, _ZLIB_OR_GZIP, size_bytes)
     is_big = any(_is_true(fields, f"{part}byteordermsb") for part in ("binarydata", "element"))
     return np.frombuffer(content, dtype.newbyteorder(">" if is_big else "<")).reshape(shape).astype(dtype)
+
+
+def _dtype(reader: sitk.ImageFileReader) -> np.dtype:
+    return sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
 
 
 def _encoding(fields: dict[str, str]) -> str:

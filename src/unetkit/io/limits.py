@@ -9,6 +9,8 @@ from unetkit.errors import UnetkitError
 from unetkit.io.image import size_text
 
 MAX_VOXELS = 2**31
+MAX_TILED_VOXELS = 2**40
+"""Of an image that is read in parts."""
 MAX_CHANNELS = 1024
 MAX_VALUES = 2**35
 """Voxels times channels."""
@@ -18,18 +20,18 @@ DEFLATE_RATIO = 1032
 """No deflate stream (gzip, PNG) expands more than this."""
 
 
-def check_size(path: Path, spatial_shape: tuple[int, ...], channels: int = 1) -> None:
+def check_size(path: Path, spatial_shape: tuple[int, ...], channels: int = 1, most: int = MAX_VOXELS) -> None:
     voxels = math.prod(map(int, spatial_shape))
     claim = f"{path} claims {size_text(spatial_shape)} voxels"
     if min(*spatial_shape, channels) < 1:
         raise damaged(path, f"its header claims {size_text((*spatial_shape, channels))} values")
-    if voxels > MAX_VOXELS:
-        raise UnetkitError(f"{claim}; the limit is {MAX_VOXELS:,}. Crop it or cut it into parts.")
+    if voxels > most:
+        raise UnetkitError(f"{claim}; the limit is {most:,}. Crop it or cut it into parts.")
     if channels > MAX_CHANNELS:
         raise UnetkitError(
             f"{path} claims {channels:,} channels; the limit is {MAX_CHANNELS:,}. Keep those that you need."
         )
-    if voxels * channels > MAX_VALUES:
+    if most == MAX_VOXELS and voxels * channels > MAX_VALUES:
         raise UnetkitError(
             f"{claim} in {channels} channels; the limit is {MAX_VALUES:,} values. Crop it or drop channels."
         )

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+ZARR = ".ome.zarr"
 FORMATS = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".pnm"), "picture"),
     **dict.fromkeys((".ome.tif", ".ome.tiff", ".tif", ".tiff"), "tiff"),
     **dict.fromkeys((".nii.gz", ".nii"), "nifti"),
     **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
     **dict.fromkeys((".dcm", ".dicom", ".ima"), "dicom"),
+    **dict.fromkeys((ZARR, ".zarr"), "zarr"),
 }
 _DICOM_INDEXES = ("dicomdir", "dirfile")
 
@@ -38,10 +40,15 @@ def first_bytes(path: Path, count: int) -> bytes:
         return file.read(count)
 
 
+def is_folder(path: Path) -> bool:
+    """An OME-Zarr counts as a file."""
+    return FORMATS.get(suffix(path)) != "zarr" and path.is_dir()
+
+
 def is_image_file(path: Path | str) -> bool:
     """False for hidden files, folders, DICOM index files and anything in a format that we do not read."""
     path = Path(path)
-    if path.name.startswith(".") or path.name.lower() in _DICOM_INDEXES or path.is_dir():
+    if path.name.startswith(".") or path.name.lower() in _DICOM_INDEXES or is_folder(path):
         return False
     try:
         return file_format(path) is not None

@@ -13,12 +13,21 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from unetkit.errors import UnetkitError
 from unetkit.io import limits
-from unetkit.io.image import Header, Image, is_usable_affine, known_spacing, size_text, without_flat_axis
+from unetkit.io.image import (
+    Header,
+    Image,
+    is_usable_affine,
+    known_spacing,
+    placeholder,
+    size_text,
+    without_flat_axis,
+)
 from unetkit.io.names import first_bytes, suffix
 from unetkit.io.orientation import reordered
+from unetkit.io.spill import let_go
 
 _MM_PER_UNIT_CODE = {1: 1000.0, 3: 0.001}  # metres and microns; "unknown" is taken as mm, as viewers do
-_CHUNK_BYTES = 2**22
+_CHUNK_VALUES = 2**20
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,7 +36,7 @@ class NiftiHeader(Header):
     """nibabel's header, without extensions."""
 
 
-def read_nifti(path: Path) -> Image:
+def read_nifti(path: Path, pixels: bool = True) -> Image:
     zipped = first_bytes(path, 2) == b"\x1f\x8b"
     with gzip.open(path) if zipped else path.open("rb") as file:
         fields = _read_fields(path, file.read(540))
@@ -38,8 +47,7 @@ def read_nifti(path: Path) -> Image:
         size_bytes = math.prod(shape) * dtype.itemsize
         limits.check_complete(path, offset + size_bytes, limits.DEFLATE_RATIO if zipped else 1)
         file.seek(offset)
-        stored = _read_bytes(path, file, size_bytes).view(dtype).reshape(shape, order="F")
-    array = _real_values(stored, fields)
+        array = _read_values(path, file, fields, shape, pixels)
     sform, qform = _affines_mm(fields)
     affine = qform if sform is None else sform
     image = Image(array, "xyzc", affine, _spacing_mm(fields) if affine is None else None)
@@ -47,6 +55,7 @@ def read_nifti(path: Path) -> Image:
         path=path,
         mask_suffix=suffix(path),
         twin_affine=None if qform is None else without_flat_axis(replace(image, affine=qform)).affine,
+        reading_copies=2 if dtype.names else 1,
         fields=fields,
     )
     return without_flat_axis(replace(image, source=header))
@@ -70,27 +79,31 @@ def _shape_xyzc(path: Path, fields: Any) -> tuple[int, ...]:
     return (*(*shape, 1, 1)[:3], math.prod(shape[3:]))
 
 
-def _read_bytes(path: Path, file: BufferedIOBase, count: int) -> np.ndarray:
-    """In chunks, because gzip would otherwise hold a second copy."""
-    content = np.empty(count, np.uint8)
-    for start in range(0, count, _CHUNK_BYTES):
-        chunk = content[start : start + _CHUNK_BYTES]
-        if file.readinto(chunk.data) < len(chunk):
+def _read_values(
+    path: Path, file: BufferedIOBase, fields: Any, shape: tuple[int, ...], pixels: bool
+) -> np.ndarray:
+    """In chunks, because gzip, rescaling and swapping bytes would each hold a second copy."""
+    stored, (slope, intercept) = fields.get_data_dtype(), fields.get_slope_inter()
+    is_scaled = not stored.names and slope is not None and (slope, intercept) != (1, 0)
+    dtype = np.result_type(stored, np.float32) if is_scaled else stored.newbyteorder("=")
+    if not pixels:
+        return (
+            placeholder((*shape[:3], 3 * shape[3]), np.uint8) if stored.names else placeholder(shape, dtype)
+        )
+    values = np.empty(math.prod(shape), dtype)
+    for start in range(0, len(values), _CHUNK_VALUES):
+        chunk = values[start : start + _CHUNK_VALUES]
+        content = file.read(len(chunk) * stored.itemsize)
+        if len(content) < len(chunk) * stored.itemsize:
             raise limits.damaged(path, "its voxels end early")
+        chunk[:] = np.frombuffer(content, stored)
+        if is_scaled:
+            chunk *= slope
+            chunk += intercept
     file.read(1)  # gzip verifies its checksum only on reaching the end
-    return content
-
-
-def _real_values(stored: np.ndarray, fields: Any) -> np.ndarray:
-    if stored.dtype.names:  # RGB24 or RGBA32
-        return structured_to_unstructured(stored)[..., :3].reshape(*stored.shape[:3], -1)
-    slope, intercept = fields.get_slope_inter()
-    if slope is None or (slope, intercept) == (1, 0):
-        return stored
-    scaled = stored.astype(np.result_type(stored.dtype, np.float32))
-    scaled *= slope
-    scaled += intercept
-    return scaled
+    array = values.reshape(shape, order="F")
+    # RGB24 and RGBA32 have named fields.
+    return structured_to_unstructured(array)[..., :3].reshape(*shape[:3], -1) if stored.names else array
 
 
 def _mm_per_unit(fields: Any) -> float:
@@ -141,6 +154,7 @@ def write_nifti(path: Path, image: Image) -> None:
         fields.write_to(file)
         for index in np.ndindex(array.shape[:1:-1]):  # plane by plane, x fastest
             file.write(array.T[index].astype(fields.get_data_dtype()).tobytes())
+            let_go(array)
 
 
 def _zipped(file: BinaryIO) -> gzip.GzipFile:

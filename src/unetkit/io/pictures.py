@@ -10,7 +10,7 @@ from PIL.ImageFile import ImageFile
 
 from unetkit.errors import UnetkitError
 from unetkit.io import limits
-from unetkit.io.image import Header, Image, known_spacing
+from unetkit.io.image import Header, Image, known_spacing, placeholder
 from unetkit.io.names import first_bytes
 from unetkit.io.orientation import to_canonical
 
@@ -27,7 +27,7 @@ _SPACING_KEY = "unetkit spacing yx mm"  # a resolution tag will not do: most are
 ORIENTATION_TAG = 274
 
 
-def read_picture(path: Path, as_mask: bool) -> Image:
+def read_picture(path: Path, as_mask: bool, pixels: bool = True) -> Image:
     start = first_bytes(path, 26)
     opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
     if opener is None:
@@ -37,7 +37,17 @@ def read_picture(path: Path, as_mask: bool) -> Image:
         if getattr(picture, "is_animated", False):
             raise UnetkitError(f"{path} is an animation. Save one frame, or all of them as a TIFF stack.")
         palette = _palette(picture) if as_mask and picture.mode == "P" else None
-        if picture.format == "PNG":
+        if not pixels:
+            is_deep = (
+                picture.mode[0] in "IF"
+                or picture.format == "PPM"
+                or (picture.format, start[24:25]) == ("PNG", b"\x10")
+            )
+            is_grey = picture.mode[0] in "1LIF"
+            array = placeholder(
+                (picture.height, picture.width, 1 if is_grey else 3), "u2" if is_deep else "u1"
+            )
+        elif picture.format == "PNG":
             array = _png_values(path, picture, bits=start[24], keep_indices=as_mask)
         elif picture.format == "PPM" and picture.tile[0].codec_name == "ppm":
             array = _ppm_values(path, picture)
@@ -51,7 +61,7 @@ def read_picture(path: Path, as_mask: bool) -> Image:
         array,
         "yxc"[: array.ndim],
         spacing=known_spacing(spacing.split()) if spacing else None,
-        source=Header(path=path, mask_suffix=".png"),
+        source=Header(path=path, mask_suffix=".png", reading_copies=5),
         palette=palette,
     )
 
@@ -106,7 +116,8 @@ def as_viewed(array_yx: np.ndarray, orientation: int) -> np.ndarray:
     if orientation in (5, 6, 7, 8):
         array_yx = array_yx.swapaxes(0, 1)
     flipped = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
-    return np.ascontiguousarray(np.flip(array_yx, flipped))
+    is_placeholder = not any(array_yx.strides)
+    return array_yx if is_placeholder else np.ascontiguousarray(np.flip(array_yx, flipped))
 
 
 def write_png(path: Path, image: Image) -> None:

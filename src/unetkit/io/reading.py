@@ -9,8 +9,10 @@ import numpy as np
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.io import limits
 from unetkit.io.alignment import align
-from unetkit.io.image import Image
-from unetkit.io.names import FORMATS, file_format, first_bytes
+from unetkit.io.boxes import whole
+from unetkit.io.image import Image, placeholder
+from unetkit.io.names import FORMATS, ZARR, file_format, first_bytes, is_folder
+from unetkit.io.raster import Raster
 from unetkit.io.series import Series, Source, find_series
 
 
@@ -44,47 +46,95 @@ def read_channels(sources: Sequence[Source], axes: str | None = None) -> Image:
     return first.with_array(np.concatenate(arrays, axis=-1))
 
 
-def _read(source: Source | str, axes: str | None, as_mask: bool, like: Image | None) -> Image:
+def read_outline(sources: Sequence[Source], axes: str | None = None) -> Image:
+    """As `read_channels`, from the headers alone. Its array only tells about how large the real one is."""
+    images = [_without_lone_channel(_read(each, axes, False, None, pixels=False)) for each in sources]
+    first = images[0]
+    if len(images) == 1 or not first.source:
+        return first
+    shape = (*first.spatial_shape, sum(image.channels for image in images))
+    header = replace(first.source, reading_copies=max(first.source.reading_copies, 2), is_tiled=False)
+    array = placeholder(shape, np.result_type(*(image.array for image in images)))
+    return replace(first.with_array(array), source=header)
+
+
+def open_raster(path: Path, axes: str | None = None) -> tuple[Image, Raster]:
+    """The outline of a file that `is_tiled`, and its pixels, to be read box by box."""
+    with limits.decoding(path):
+        if file_format(path) == "zarr":
+            from unetkit.io.ome_zarr import open_zarr
+
+            return open_zarr(path)
+        from unetkit.io.tiled_tiff import open_tiff
+
+        return open_tiff(path, axes)
+
+
+def read_sample(source: Source, axes: str | None = None) -> Image:
+    """The image, or the middle of one that is meant to be read in parts."""
+    is_candidate = isinstance(source, Path) and file_format(source) in ("tiff", "zarr")
+    header = read_outline([source], axes).source if is_candidate else None
+    if not header or header.mask_suffix != ZARR:
+        return read(source, axes)
+    raster = open_raster(header.path, axes)[1]
+    reach = 1024 if len(raster.shape) == 2 else 64
+    array = raster.pixels[tuple(slice(max(n // 2 - reach, 0), min(n // 2 + reach, n)) for n in raster.shape)]
+    return Image(array, "zyxc"[3 - len(raster.shape) :][: array.ndim])
+
+
+def _read(
+    source: Source | str, axes: str | None, as_mask: bool, like: Image | None, pixels: bool = True
+) -> Image:
     path = source.path if isinstance(source, Series) else Path(source)
     with limits.decoding(path):
         if isinstance(source, Series):
-            image = _read_series(source, as_mask, like)
-        elif path.is_dir():
-            image = _read_series(_only_series(path, as_mask), as_mask, like)
+            image = _read_series(source, as_mask, like, pixels)
+        elif is_folder(path):
+            image = _read_series(_only_series(path, as_mask), as_mask, like, pixels)
         else:
-            image = _read_file(path, axes, as_mask, like)
+            image = _read_file(path, axes, as_mask, like, pixels)
     if image.array.dtype.kind not in "uif":
         raise UnetkitError(f"{path} holds {image.array.dtype} values. Save it with real numbers.")
     return image
 
 
-def _read_file(path: Path, axes: str | None, as_mask: bool, like: Image | None) -> Image:
+def _read_file(path: Path, axes: str | None, as_mask: bool, like: Image | None, pixels: bool) -> Image:
+    if file_format(path) == "zarr":
+        return _read_zarr(path, pixels)
     is_tiff = first_bytes(path, 4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
     match file_format(path):
         case "picture" | "tiff" if is_tiff:
             from unetkit.io.tiff import read_tiff
 
-            return read_tiff(path, axes, as_mask, like)
+            return read_tiff(path, axes, as_mask, like, pixels)
         case "picture" | "tiff":
             from unetkit.io.pictures import read_picture
 
-            return read_picture(path, as_mask)
+            return read_picture(path, as_mask, pixels)
         case "nifti":
             from unetkit.io.nifti import read_nifti
 
-            return read_nifti(path)
+            return read_nifti(path, pixels)
         case "itk":
             from unetkit.io.itk import read_itk
 
-            return read_itk(path)
+            return read_itk(path, pixels)
         case "dicom":
             from unetkit.io.dicom.grouping import lone_file
 
-            return _read_series(lone_file(path), as_mask, like)
+            return _read_series(lone_file(path), as_mask, like, pixels)
     raise UnetkitError(f"{path} is in no format that unetkit reads. Convert it to: {', '.join(FORMATS)}.")
 
 
-def _read_series(series: Series, as_mask: bool, like: Image | None) -> Image:
+def _read_zarr(path: Path, pixels: bool) -> Image:
+    image, raster = open_raster(path)
+    if not pixels:
+        return image
+    limits.check_size(path, raster.shape, image.channels)
+    return image.with_array(raster.pixels[whole(raster.shape)])
+
+
+def _read_series(series: Series, as_mask: bool, like: Image | None, pixels: bool) -> Image:
     raise_faults(series.faults)
     if series.is_segmentation:
         from unetkit.io.dicom.read_seg import read_seg
@@ -92,7 +142,7 @@ def _read_series(series: Series, as_mask: bool, like: Image | None) -> Image:
         return read_seg(series.headers[0], like)
     from unetkit.io.dicom.volume import read_volume
 
-    return read_volume(series, as_mask)
+    return read_volume(series, as_mask, pixels)
 
 
 def _only_series(folder: Path, as_mask: bool) -> Series:

@@ -13,11 +13,12 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT
 
 from unetkit.errors import UnetkitError
 from unetkit.io import limits
-from unetkit.io.image import Header, Image, are_axes, check_axes, known_spacing, size_text
-from unetkit.io.names import suffix
+from unetkit.io.image import Header, Image, are_axes, check_axes, known_spacing, placeholder, size_text
+from unetkit.io.names import ZARR, suffix
 from unetkit.io.pictures import ORIENTATION_TAG, as_viewed
 from unetkit.io.units import mm_per_unit
 
+_MOST_WHOLE_VOXELS = 2**28  # a tiled file with more is predicted in parts, and gets an OME-Zarr mask
 _MOST_UNNAMED_CHANNELS = 8  # an unnamed axis longer than this is taken for slices
 _COARSEST_TAG_SPACING_MM = 25.4 / 1200  # up to 1200 dpi, a resolution tag is a screen's or a printer's
 _BEST_RATIOS = {
@@ -27,20 +28,35 @@ _BEST_RATIOS = {
 }
 
 
-def read_tiff(path: Path, axes: str | None, as_mask: bool, like: Image | None) -> Image:
+def read_tiff(path: Path, axes: str | None, as_mask: bool, like: Image | None, pixels: bool = True) -> Image:
     with tifffile.TiffFile(path) as file:
         _check_pages(path, file)
-        series = _only_series(path, file)
-        stated, shape, given = _without_flat_axes(series, (axes or "").lower())
-        letters = _axes(path, stated, shape, given, like)
-        sizes = dict(zip(letters, shape, strict=True))
-        channels = sizes.pop("c", 1)
-        limits.check_size(path, tuple(sizes.values()), channels)
-        _check_pixels(path, series)
-        image = Image(series.asarray().reshape(shape), letters)
-        array, palette = _values(path, file, series.keyframe, image, as_mask)
-        spacing_mm = _spacing_mm(file, series.keyframe)
-        orientation = series.keyframe.tags.valueof(ORIENTATION_TAG, 1)
+        series = only_series(path, file)
+        stored = stored_axes(path, series, axes, like)
+        sizes = {letter: size for letter, size in zip(stored, series.shape, strict=True) if letter != "-"}
+        letters, shape, channels = "".join(sizes), tuple(sizes.values()), sizes.pop("c", 1)
+        page, voxels = series.keyframe, math.prod(sizes.values())
+        limits.check_size(
+            path, tuple(sizes.values()), channels, limits.MAX_VOXELS if pixels else limits.MAX_TILED_VOXELS
+        )
+        if pixels:
+            check_pixels(path, series)
+            image = Image(series.asarray().reshape(shape), letters)
+            array, palette = as_shown(path, file, page, image, as_mask)
+            array = array[..., :-1] if has_alpha(file, page, image) else array
+        else:
+            image = Image(placeholder(shape, np.result_type(series.dtype, np.uint8)), letters)
+            array, palette = image.array, None
+        spacing_mm = _spacing_mm(file, page)
+        orientation = page.tags.valueof(ORIENTATION_TAG, 1)
+        is_plain = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+        is_plain &= orientation == 1 and not page.extrasamples and "c" not in letters[:-1]
+        header = Header(
+            path=path,
+            mask_suffix=_mask_suffix(path, image, page.is_tiled and voxels > _MOST_WHOLE_VOXELS),
+            reading_copies=(1.5 if page.is_tiled or len(page.dataoffsets) > 1 else 2) if is_plain else 5,
+            is_tiled=True,
+        )
     if image.spatial_axes == "yx":
         array = as_viewed(array, orientation)
         if orientation in (5, 6, 7, 8):
@@ -49,12 +65,14 @@ def read_tiff(path: Path, axes: str | None, as_mask: bool, like: Image | None) -
         array,
         image.spatial_axes + "c" * (array.ndim > image.spatial_dims),
         spacing=known_spacing([spacing_mm.get(letter) for letter in image.spatial_axes]),
-        source=Header(path=path, mask_suffix=".png" if image.spatial_dims == 2 else _stack_suffix(path)),
+        source=header,
         palette=palette,
     )
 
 
-def _stack_suffix(path: Path) -> str:
+def _mask_suffix(path: Path, image: Image, is_huge: bool) -> str:
+    if is_huge or image.spatial_dims == 2:
+        return ZARR if is_huge else ".png"
     return suffix(path) if "tif" in suffix(path) else ".tif"
 
 
@@ -65,13 +83,16 @@ def _check_pages(path: Path, file: Any) -> None:
         raise limits.damaged(path, "its list of pages breaks off")
     first = file.pages.first
     limits.check_metadata(path, sum(tag.valuebytecount for tag in first.tags))
-    limits.check_size(path, (first.imagelength, first.imagewidth))
+    most = limits.MAX_TILED_VOXELS if first.is_tiled else limits.MAX_VOXELS
+    limits.check_size(path, (first.imagelength, first.imagewidth), most=most)
     for sizes in _ome_pixels(file) if file.is_ome else ():  # tifffile lists every plane that is claimed
         z, t, y, x, channels = (int(sizes.get(f"Size{letter}", 1)) for letter in "ZTYXC")
-        limits.check_size(path, (z * t, y, x), channels)
+        limits.check_size(
+            path, (z * t, y, x), channels, most if z * t * channels <= 2**20 else limits.MAX_VOXELS
+        )
 
 
-def _only_series(path: Path, file: Any) -> Any:
+def only_series(path: Path, file: Any) -> Any:
     """The largest image. Smaller ones are thumbnails, slide labels or levels of a pyramid."""
     largest = max(file.series, key=lambda series: series.size)
     equals = [series for series in file.series if series.size == largest.size]
@@ -87,7 +108,7 @@ def _only_series(path: Path, file: Any) -> Any:
     return largest
 
 
-def _check_pixels(path: Path, series: Any) -> None:
+def check_pixels(path: Path, series: Any) -> None:
     """tifffile fills what is missing with zeros."""
     if series.dataoffset is not None:
         limits.check_complete(path, series.dataoffset + series.nbytes)
@@ -130,15 +151,18 @@ def _axes(path: Path, stated: str, shape: tuple[int, ...], given: str, like: Ima
     raise UnetkitError(f"{path} is {size_text(shape)} and {found}. Name them in order: {examples}.")
 
 
-def _without_flat_axes(series: Any, given: str) -> tuple[str, tuple[int, ...], str]:
-    """The file's letters, its shape and the user's letters, for the axes that matter."""
+def stored_axes(path: Path, series: Any, axes: str | None, like: Image | None) -> str:
+    """A letter for each axis of the series, or "-" for one of length 1 that does not matter."""
     kept = [size > 1 or letter in "YX" for letter, size in zip(series.axes, series.shape, strict=True)]
+    given = (axes or "").lower()
     if len(given) == len(kept):
         given = "".join(compress(given, kept))
-    return "".join(compress(series.axes, kept)), tuple(compress(series.shape, kept)), given
+    stated, shape = "".join(compress(series.axes, kept)), tuple(compress(series.shape, kept))
+    letters = iter(_axes(path, stated, shape, given, like))
+    return "".join(next(letters) if is_kept else "-" for is_kept in kept)
 
 
-def _values(
+def as_shown(
     path: Path, file: Any, page: Any, image: Image, as_mask: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The values as a viewer shows them, or for a mask the stored ones and their palette."""
@@ -156,10 +180,10 @@ def _values(
         page.photometric == PHOTOMETRIC.YCBCR and not is_jpeg
     ):
         raise UnetkitError(f"{path} holds {page.photometric.name} colours. Save it as RGB or grey.")
-    return (array[..., :-1] if _has_alpha(file, page, image) else array), None
+    return array, None
 
 
-def _has_alpha(file: Any, page: Any, image: Image) -> bool:
+def has_alpha(file: Any, page: Any, image: Image) -> bool:
     if image.channels not in (2, 4) or image.channels != page.samplesperpixel:
         return False
     if page.extrasamples not in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)):

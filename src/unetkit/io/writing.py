@@ -10,7 +10,7 @@ import numpy as np
 from unetkit.atomic import atomic_path
 from unetkit.errors import UnetkitError
 from unetkit.io.image import Image, size_text
-from unetkit.io.names import FORMATS, suffix
+from unetkit.io.names import FORMATS, ZARR, suffix
 
 _log = logging.getLogger(__name__)
 
@@ -21,7 +21,9 @@ MASK_FORMATS = {
     "nrrd": ".nrrd",
     "mha": ".mha",
     "dicom-seg": ".dcm",
+    "ome-zarr": ZARR,
 }
+ZARR_CHUNKS = {2: 1024, 3: 64}  # their side, by dimensions
 
 
 def check_format(format: str | None) -> None:
@@ -45,19 +47,25 @@ def probabilities_suffix(image: Image) -> str:
     return {".png": ".tif", ".dcm": ".nii.gz"}.get(own, own)
 
 
+def writing_copies(suffix: str, classes: int) -> float:
+    """The memory that writing takes, in units of the array."""
+    kinds = {"nifti": 0, "tiff": 2, "picture": 3, "itk": 5, "dicom": 4 + classes / 4}
+    return kinds.get(FORMATS[suffix], 2)
+
+
 def write_mask(
     path: Path, mask: Image, class_names: Mapping[int, str] | None = None, background: int = 0
 ) -> None:
     """Write labels, RGB colours or one 0/1 channel for each class, in the format of the path's suffix.
 
-    Only DICOM SEG needs `class_names`, which maps label values (colours as 0xRRGGBB) to names, and
+    Only DICOM SEG and OME-Zarr use `class_names`, which maps label values (colours as 0xRRGGBB) to names, and
     `background`, the value that is no segment.
     """
     mask = replace(mask, array=_as_labels(path, mask.array))
     if suffix(path) != ".dcm":
         if mask.source is not None and mask.source.slice_origins is not None:
             _log.warning("%s: only DICOM SEG holds uneven gaps, so its slices lie at the mean gap.", path)
-        _write(path, mask)
+        _write(path, mask, class_names or {})
         return
     from unetkit.io.dicom.write_seg import write_seg
 
@@ -81,10 +89,15 @@ def _as_labels(path: Path, array: np.ndarray) -> np.ndarray:
     raise UnetkitError(f"Cannot write {path}: a mask holds whole numbers from 0 to {2**32 - 1:,}.")
 
 
-def _write(path: Path, image: Image) -> None:
+def _write(path: Path, image: Image, class_names: Mapping[int, str] | None = None) -> None:
     if image.axes.endswith("c") and image.channels == 1:
         image = image.with_array(image.array[..., 0])
     kind = suffix(path)
+    if FORMATS.get(kind) == "zarr":
+        from unetkit.io.ome_zarr import write_zarr
+
+        write_zarr(path, image, class_names)
+        return
     if kind == ".png":
         _check_fits_png(path, image)
         from unetkit.io.pictures import write_png as write

@@ -12,35 +12,46 @@ from unetkit.analysis.tables import write_csv
 from unetkit.atomic import write_bytes
 from unetkit.errors import UnetkitError
 from unetkit.inference.ledger import FOLDER
-from unetkit.inference.model import Result
+from unetkit.inference.pipeline import Findings
 from unetkit.report.overlay import Preview, preview
 from unetkit.report.pages import MOST_PREVIEWS, write_review_page
 
 _PREVIEWS = TypeAdapter(list[Preview], config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
 
 
+class Shortlist:
+    """Only the least certain cases get a picture."""
+
+    def __init__(self) -> None:
+        self._least_certain: list[float] = []
+        self._lock = threading.Lock()
+
+    def preview(self, name: str, findings: Findings) -> Preview | None:
+        with self._lock:
+            heapq.heappush(self._least_certain, findings.uncertainty)
+            is_full = len(self._least_certain) > MOST_PREVIEWS
+            if is_full and heapq.heappop(self._least_certain) == findings.uncertainty:
+                return None
+        return preview(name, findings.picture, findings.annotation, None)
+
+
 class Review:
-    """Only the least certain cases get a picture. Those are kept, so that a rerun can show them again."""
+    """The pictures that are shown are kept, so that a rerun can show them again."""
 
     def __init__(self, folder: Path, overwrite: bool) -> None:
         self._table, self._page = folder / "review.csv", folder / "previews" / "review.html"
         self._kept = folder / FOLDER / "previews.json"
         self._least_certain: list[tuple[float, str, Preview]] = []
         self._offered: set[str] = set()
-        self._lock = threading.Lock()
         for path in (self._table, self._page):
             if path.exists() and not overwrite and not self._kept.parent.exists():
                 raise UnetkitError(f"{path} is already there. Give --out another folder, or add --overwrite.")
 
-    def offer(self, name: str, uncertainty: float, result: Result) -> None:
-        with self._lock:
-            self._offered.add(name)
-            if len(self._least_certain) == MOST_PREVIEWS and uncertainty <= self._least_certain[0][0]:
-                return
-        entry = (uncertainty, name, preview(name, result.image, result.annotation, None))
-        with self._lock:
+    def add(self, name: str, uncertainty: float, picture: Preview | None) -> None:
+        self._offered.add(name)
+        if picture:
             push = heapq.heappushpop if len(self._least_certain) == MOST_PREVIEWS else heapq.heappush
-            push(self._least_certain, entry)
+            push(self._least_certain, (uncertainty, name, picture))
 
     def write(self, rows: Sequence[dict[str, Any]]) -> None:
         """`rows` are ranked already."""

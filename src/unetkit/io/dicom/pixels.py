@@ -85,5 +85,12 @@ def rescaled(stored: np.ndarray, frames: Sequence[Frame]) -> np.ndarray:
     return real
 
 
+def likely_dtype(header: DicomFile, frames: Sequence[Frame]) -> np.dtype:
+    """As wide as what `rescaled` will give, unless whole values overflow their stored width."""
+    stored = np.dtype(f"u{1 if header.bits_stored <= 8 else 2 if header.bits_stored <= 16 else 4}")
+    is_whole = all(frame.slope == 1 and frame.intercept.is_integer() for frame in frames)
+    return stored if is_whole else np.result_type(stored, np.float32)
+
+
 def _per_frame(values: np.ndarray, frames: np.ndarray) -> np.ndarray:
     return values.reshape(-1, *[1] * (frames.ndim - 1))

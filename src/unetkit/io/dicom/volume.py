@@ -9,8 +9,8 @@ from unetkit.errors import UnetkitError
 from unetkit.io import limits
 from unetkit.io.dicom import geometry
 from unetkit.io.dicom.headers import DicomFile, Frame
-from unetkit.io.dicom.pixels import read_frames, rescaled
-from unetkit.io.image import Header, Image, without_flat_axis
+from unetkit.io.dicom.pixels import likely_dtype, read_frames, rescaled
+from unetkit.io.image import Header, Image, placeholder, without_flat_axis
 from unetkit.io.series import Series
 
 
@@ -22,7 +22,7 @@ class DicomHeader(Header):
     series_uid: str
 
 
-def read_volume(series: Series, as_mask: bool) -> Image:
+def read_volume(series: Series, as_mask: bool, pixels: bool = True) -> Image:
     """Slices run along the normal. Frames of one file that share a position become channels."""
     first = series.headers[0]
     frames = [frame for header in series.headers for frame in header.frames]
@@ -32,8 +32,12 @@ def read_volume(series: Series, as_mask: bool) -> Image:
     shape = (int(depths.max()) + 1, *first.shape_yx)
     repeats = len(frames) // shape[0]
     limits.check_size(series.path, shape, repeats * first.samples)
-    array = rescaled(_stored(series, np.argsort(order), as_mask), [frames[index] for index in order])
-    array = np.moveaxis(array.reshape(shape[0], repeats, *shape[1:], -1), 1, 3).reshape(*shape, -1)
+    if pixels:
+        array = rescaled(_stored(series, np.argsort(order), as_mask), [frames[index] for index in order])
+        array = np.moveaxis(array.reshape(shape[0], repeats, *shape[1:], -1), 1, 3).reshape(*shape, -1)
+    else:
+        samples = 3 if first.photometric == "PALETTE COLOR" else first.samples
+        array = placeholder((*shape, repeats * samples), likely_dtype(first, frames))
     slices = tuple((files[index], frames[index].index) for index in order[::repeats])
     return on_dicom_grid(array, series.path, first, origins, slices)
 
@@ -51,6 +55,7 @@ def on_dicom_grid(
         path=path,
         mask_suffix=".png" if is_picture else ".nii.gz" if is_even else ".dcm",
         slice_origins=None if is_even else origins,
+        reading_copies=3 if len(header.frames) > 1 else 1.5 if array_zyxc.dtype.kind == "f" else 1,
         slices=slices,
         frame_of_reference_uid=header.frame_of_reference_uid,
         series_uid=header.series_uid,
