@@ -54,11 +54,17 @@ class Job:
     def __reduce__(self) -> tuple[type["Job"], tuple[Any, ...]]:
         return Job, tuple(getattr(self, each.name) for each in fields(self))
 
-    @property
-    def pipeline(self) -> Pipeline:
+    def pipeline(self, image: io.Image | None = None) -> Pipeline:
         first, *others = self.models
         with self._opening:
-            return first.pipeline(self.options.level, self.options.tta, others, self.memory, self.device)
+            return first.pipeline(
+                self.options.level,
+                self.options.tta,
+                others,
+                self.memory,
+                self.device,
+                image.array.nbytes if image else 0,
+            )
 
     def attempt(self, case: Input, large: bool = False, cluster: Cluster | None = None) -> Outcome | None:
         """Without `large`, None for a case that is labelled in parts: those take their turns one by one."""
@@ -77,7 +83,7 @@ class Job:
                 return self._in_parts(case, origin, paths, cluster)
             suffixes = tuple(path.name[len(case.name) :] for path in paths)
             outputs = Outputs(self.options.probabilities, True, bool(case.roi), suffixes, self.ledger.folder)
-            with self.pipeline.admitted(outline, outputs):
+            with self.pipeline(outline).admitted(outline, outputs):
                 return self._whole(case, origin, paths, outputs)
         except UnetkitError:
             raise
@@ -92,7 +98,7 @@ class Job:
             view = read_roi(case.roi, image, self.options.axes)
             inside = view.expand(view.values == 1)
         self.ledger.check(case.name, origin, paths)
-        result = self.pipeline.run(image, outputs, inside)
+        result = self.pipeline().run(image, outputs, inside)
         self.ledger.claim(case.name, origin, paths)
         labels = result.card.labels
         names = None if labels.kind == "instances" else labels.class_names
@@ -110,7 +116,9 @@ class Job:
             )
         image, raster = open_raster(path, self.options.axes)
         self.ledger.claim(case.name, origin, paths)
-        return self._settled(case, origin, paths, self.pipeline.write_large(image, raster, paths, cluster))
+        return self._settled(
+            case, origin, paths, self.pipeline(image).write_large(image, raster, paths, cluster)
+        )
 
     def _settled(self, case: Input, origin: Origin, paths: list[Path], findings: Findings) -> Outcome:
         warnings = "; ".join(findings.warnings)

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from unetkit.errors import UnetkitError
-from unetkit.inference.memory import RUNTIME_BYTES, Demand, Layout, bytes_text, parse_bytes
+from unetkit.inference.memory import Demand, Layout, bytes_text, parse_bytes
+from unetkit.inference.predictor import RUNTIME_BYTES
 
 DEFAULT_BYTES = 2 * 2**30
-# Python with the readers, SciPy and a runtime; and PyTorch, where it has been imported.
-_LIBRARY_BYTES, _TORCH_BYTES = 280 * 2**20, 260 * 2**20
+_BASE_MIB = 230  # Python, OpenVINO, SciPy and the lighter readers and writers
+_LIBRARY_MIB = {"torch": 520, "timm": 230, "SimpleITK": 90, "distributed": 50}  # where they are imported
 _WEIGHT_COPIES = 4
 
 
@@ -27,7 +28,8 @@ class Budget:
 
     @property
     def _resident(self) -> int:
-        return _LIBRARY_BYTES + _TORCH_BYTES * ("torch" in sys.modules) + _WEIGHT_COPIES * self._weight_bytes
+        libraries = sum(size for name, size in _LIBRARY_MIB.items() if name in sys.modules)
+        return (_BASE_MIB + libraries) * 2**20 + _WEIGHT_COPIES * self._weight_bytes
 
     def layout(self, demand: Demand, hint: str = "") -> Layout:
         if layout := demand.within(self._limit - self._resident):

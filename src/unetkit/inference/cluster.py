@@ -167,5 +167,5 @@ def _apply(_: Any, call: tuple[Callable[[Any], Any], Any]) -> Any:
 
 def _label(job: Any, order: tuple[Task, Layout]) -> Block:
     task, layout = order
-    with job.pipeline.budget.reserved(layout.task_bytes, layout.call_bytes):
-        return job.pipeline.label(task)
+    with job.pipeline().budget.reserved(layout.task_bytes, layout.call_bytes):
+        return job.pipeline().label(task)

@@ -4,23 +4,22 @@ Every figure here is an upper estimate, which `benchmarks/memory.py` and the tes
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil, prod
+from math import ceil, inf, prod
 
 from unetkit.data.preprocess import PLANE_AXES, Plane
 from unetkit.errors import UnetkitError
 from unetkit.inference.ensemble import Ensemble
 from unetkit.inference.labelling import margins
-from unetkit.inference.predictor import Predictor
+from unetkit.inference.predictor import Predictor, voxel_bytes
+from unetkit.inference.tiling import Tiler
 from unetkit.io.boxes import Shape
 from unetkit.io.image import Image
 from unetkit.io.raster import PIECE_VOXELS, Raster
 
-RUNTIME_BYTES = 2**30
-"""Runtimes are always opened with this much, since it decides between halo tiles and blended windows."""
-_CALL_SHARE = 0.3  # of the free memory, where the network could do with less
+_CALL_SHARE = 0.3  # of the free memory, where blocks want the rest
 _BLOCK_VOXELS = range(2**16, 2**24 + 1)  # that are worth a block of their own; more only where it saves work
 _MOST_WORK = 8.0  # times what the whole image would cost the network
 _SCRATCH_BYTES = 2**24
@@ -61,15 +60,8 @@ class Demand:
         return min(layout.total for layout in self._layouts(0))
 
     def _layouts(self, room: int) -> Iterator[Layout]:
-        least = max(
-            predictor.tilers[0].smallest_call(shape) / predictor.tilers[0].runtime.max_voxels
-            for predictor, shape in self._network_shapes
-        )
-        share = 1.0
-        while share > least and self._call_bytes(share) > _CALL_SHARE * (room - self.kept_bytes):
-            share *= 0.8
         for holds_scores in (True, False):
-            for each in dict.fromkeys((max(share, least), least)):
+            for each in self._shares(inf if holds_scores else _CALL_SHARE * (room - self.kept_bytes)):
                 call_bytes = self._call_bytes(each)
                 for block in self._blocks(holds_scores):
                     task_bytes = self._task_bytes(block, holds_scores)
@@ -79,18 +71,33 @@ class Demand:
                     case_bytes = max(self.kept_bytes + busy, self.file_bytes) + _SCRATCH_BYTES
                     yield Layout(block, holds_scores, each, call_bytes, task_bytes, case_bytes)
 
+    def _shares(self, most_bytes: float) -> Iterator[float]:
+        share = self._share_for(Tiler.ample_call)
+        if self._call_bytes(share) <= most_bytes:
+            yield share
+        least = self._share_for(Tiler.smallest_call)
+        while share > least:
+            share = max(0.7 * share, least)
+            if share > least and self._call_bytes(share) <= most_bytes:
+                yield share
+        yield least
+
+    def _share_for(self, voxels: Callable[[Tiler, Shape], int]) -> float:
+        tilers = ((predictor.tilers[0], shape) for predictor, shape in self._network_shapes)
+        return max((voxels(tiler, shape) + 0.5) / tiler.runtime.max_voxels for tiler, shape in tilers)
+
     def _blocks(self, holds_scores: bool) -> Iterator[Shape]:
         targets = self._lead.card.targets
         may_be_huge = self.chunk == 1 and (targets.scheme.kind == "instances" or not holds_scores)
         offered = False
-        for block in self._cuts():
+        for block in self._cuts(holds_scores):
             if offered and not holds_scores and self._work(block) > _MOST_WORK:
                 return
             if may_be_huge or prod(block) <= _BLOCK_VOXELS[-1]:
                 offered = True
                 yield block
 
-    def _cuts(self) -> Iterator[Shape]:
+    def _cuts(self, holds_scores: bool) -> Iterator[Shape]:
         """Ever smaller blocks, each cut where the network has to repeat the least."""
         block = shape = self.raster.shape
         yield block
@@ -101,11 +108,13 @@ class Demand:
                     even = ceil(size / ceil(1.25 * size / side))
                     shorter = max(min(even, side - 1) // self.chunk, 1) * self.chunk
                     options.append((*block[:axis], shorter, *block[axis + 1 :]))
-            work, voxels = self._work(block), prod(block)
-            block = min(
-                options,
-                key=lambda each: ((self._work(each) / work - 1) / (1 - prod(each) / voxels), max(each)),
-            )
+            if holds_scores:  # then nothing is repeated
+                block = min(options, key=max)
+            else:
+                work, voxels = self._work(block), prod(block)
+                block = min(
+                    options, key=lambda o: ((self._work(o) / work - 1) / (1 - prod(o) / voxels), max(o))
+                )
             yield block
 
     @cached_property
@@ -144,19 +153,14 @@ class Demand:
         return max(works)
 
     def _call_bytes(self, share: float) -> int:
-        """Each runtime keeps its own buffers, but only one at a time has inputs and outputs."""
-        kept: dict[Predictor, float] = {}
-        passing = 0.0
-        for predictor, shape in self._network_shapes:
-            tiler, network = predictor.tilers[0], predictor.card.network
-            voxels = min(
-                share * tiler.runtime.max_voxels, max(tiler.largest_call(shape), tiler.runtime.batch_voxels)
-            )
-            own, folds = RUNTIME_BYTES * voxels / tiler.runtime.max_voxels, len(predictor.tilers)
-            own += (folds - 1) * min(own, RUNTIME_BYTES / folds)  # folds give up larger buffers in turn
-            kept[predictor] = max(own, kept.get(predictor, 0))
-            passing = max(passing, voxels * (8 * network.in_channels + 10 * network.out_channels))
-        return int(sum(kept.values()) + passing)
+        """Each runtime keeps its own buffers, but folds give up large ones in turn."""
+        total = 0.0
+        for predictor in self.ensemble.predictors:
+            tiler, folds = predictor.tilers[0], len(predictor.tilers)
+            voxels = share * tiler.runtime.max_voxels
+            voxels += (folds - 1) * min(voxels, tiler.runtime.max_voxels / folds)
+            total += voxels * voxel_bytes(predictor.card, tiler.runtime)
+        return int(total)
 
     def _score_bytes(self, size: Shape) -> int:
         """With what a clean-up or a tally takes beside them."""
@@ -183,16 +187,14 @@ class Demand:
 
     @property
     def _reading_bytes(self) -> int:
-        voxel_bytes = self.image.channels * self.raster.dtype.itemsize * bool(self.raster.chunk_bytes)
-        return min(PIECE_VOXELS, prod(self.raster.shape)) * (10 + 2 * voxel_bytes) + self.raster.chunk_bytes
+        each = self.image.channels * self.raster.dtype.itemsize * bool(self.raster.chunk_bytes)
+        return min(PIECE_VOXELS, prod(self.raster.shape)) * (10 + 2 * each) + self.raster.chunk_bytes
 
     def _task_bytes(self, block: Shape, holds_scores: bool) -> int:
         targets, around = self._lead.card.targets, self._around(block)
-        voxel_bytes = {"classes": 2, "overlapping": 2 * targets.planes + 1, "instances": 12}[
-            targets.scheme.kind
-        ]
-        voxel_bytes += 52 * (targets.separation == "core") + 12 * targets.planes * self.with_probabilities
-        labelling = prod(around) * voxel_bytes
+        each = {"classes": 2, "overlapping": 2 * targets.planes + 1, "instances": 12}[targets.scheme.kind]
+        each += 52 * (targets.separation == "core") + 12 * targets.planes * self.with_probabilities
+        labelling = prod(around) * each
         if holds_scores:
             return labelling
         size = self._seen(around, self.raster.shape, "axial", self._grid)

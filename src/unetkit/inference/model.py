@@ -3,20 +3,20 @@
 import hashlib
 import logging
 import os
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from unetkit import io
 from unetkit.errors import UnetkitError
 from unetkit.inference.ensemble import Ensemble, check_agreement
-from unetkit.inference.memory import RUNTIME_BYTES
 from unetkit.inference.model_file import Card, read_model, write_model
 from unetkit.inference.pipeline import Outputs, Pipeline, Result
-from unetkit.inference.predictor import Predictor
+from unetkit.inference.predictor import RUNTIME_BYTES, Predictor
 from unetkit.inference.runtime import open_runtimes
 from unetkit.inference.tensor_file import Weights
 from unetkit.io import Image
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ImageSource = str | os.PathLike[str] | Image | np.ndarray
+_LARGE_IMAGE_BYTES = 2**27
 
 
 class Model:
@@ -60,8 +61,7 @@ class Model:
 
         The probabilities of the models in `ensemble` are averaged with this one's.
         """
-        pipeline = self.pipeline(level, tta, ensemble, memory, device)
-        result = self._result(source, pipeline, Outputs())
+        pipeline, result = self._run(source, Outputs(), level, tta, ensemble, memory, device)
         for departure in pipeline.departures(result.image):
             log.warning("%s: %s.", result.image.name, departure)
         return result.mask
@@ -77,8 +77,8 @@ class Model:
         device: str | None = None,
     ) -> Image:
         """As `predict`, but with one channel of probabilities for each foreground class."""
-        pipeline = self.pipeline(level, tta, ensemble, memory, device)
-        found = self._result(source, pipeline, Outputs(probabilities=True)).probabilities
+        outputs = Outputs(probabilities=True)
+        found = self._run(source, outputs, level, tta, ensemble, memory, device)[1].probabilities
         assert found is not None
         return found
 
@@ -92,11 +92,14 @@ class Model:
         ensemble: Sequence["Model"] = (),
         memory: str | int | None = None,
         device: str | None = None,
+        image_bytes: int = 0,
     ) -> Pipeline:
         """The last one is kept, with its networks ready to run."""
         key, models = (level, tta, tuple(ensemble), memory, device), [self, *ensemble]
         if self._pipeline is None or self._pipeline[0] != key:
             check_agreement([model.card for model in models])
+            if (memory is not None or image_bytes > _LARGE_IMAGE_BYTES) and "torch" not in sys.modules:
+                _compile_apart(models, level, device)
             weight_bytes = sum(a.nbytes for model in models for each in model.members for a in each.values())
 
             def open_ensemble() -> Ensemble:
@@ -142,14 +145,15 @@ class Model:
         rows = (f"<tr><th>{escape(label)}</th><td>{escape(text)}</td></tr>" for label, text in self.summary())
         return f"<table>{''.join(rows)}</table>"
 
-    def _result(self, source: ImageSource, pipeline: Pipeline, outputs: Outputs) -> Result:
-        axes = self.card.preprocessing.axes
+    def _run(self, source: ImageSource, outputs: Outputs, *options: Any) -> tuple[Pipeline, Result]:
+        axes, path = self.card.preprocessing.axes, None
         if isinstance(source, str | os.PathLike):
-            with pipeline.admitted(io.read_outline([Path(source)], axes), outputs):
-                return pipeline.run(io.read(Path(source), axes), outputs)
-        image = source if isinstance(source, Image) else self._wrapped(source)
+            image = io.read_outline([path := Path(source)], axes)
+        else:
+            image = source if isinstance(source, Image) else self._wrapped(source)
+        pipeline = self.pipeline(*options, image_bytes=image.array.nbytes)  # type: ignore[misc]
         with pipeline.admitted(image, outputs):
-            return pipeline.run(image, outputs)
+            return pipeline, pipeline.run(io.read(path, axes) if path else image, outputs)
 
     def _wrapped(self, source: np.ndarray) -> Image:
         settings = self.card.preprocessing
@@ -167,3 +171,18 @@ class Model:
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a run folder or a model file."""
     return Model(*read_model(Path(path)))
+
+
+def _compile_apart(models: Sequence[Model], level: int | None, device: str | None) -> None:
+    """Fill the cache from another process, or torch would take half a gigabyte of this one for good.
+
+    Whatever goes wrong there goes wrong again here, with its message.
+    """
+    import pickle
+    import subprocess
+
+    code = (
+        "import pickle, sys\nfor model, *options in pickle.load(sys.stdin.buffer): model.predictor(*options)"
+    )
+    orders = pickle.dumps([(model, level, False, device) for model in models])
+    subprocess.run([sys.executable, "-P", "-c", code], input=orders, capture_output=True, check=False)

@@ -137,7 +137,9 @@ class Parts:
 
     def where(self, chosen: np.ndarray) -> Mosaic:
         """The mask of the parts that are true in `chosen`."""
-        masks = ((box, np.r_[False, chosen[indices]][numbers]) for box, numbers, indices in self._blocks())
+        masks = (
+            (box, np.r_[False, chosen[indices]].take(numbers)) for box, numbers, indices in self._blocks()
+        )
         return Mosaic(self._mask.shape, ((box, Packed.of(mask)) for box, mask in masks))
 
     def _blocks(self) -> Iterator[tuple[Box, np.ndarray, np.ndarray]]:

@@ -19,6 +19,8 @@ _DECIDED_VOXELS = 2**19  # at once, which stays in the processor's cache
 
 def annotate(scores: np.ndarray, image: Image, targets: Targets) -> Annotation:
     labels = label(scores, Resizing.whole(scores.shape[1:], canonical_shape(image)), targets)
+    if targets.scheme.kind == "instances":
+        labels = np.cumsum(np.bincount(labels[labels > 0], minlength=1) > 0, dtype=np.int32)[labels]
     return annotation(from_canonical(labels, image), targets)
 
 
@@ -29,7 +31,7 @@ def annotation(labels: np.ndarray, targets: Targets) -> Annotation:
 
 
 def label(scores: np.ndarray, resizing: Resizing, targets: Targets) -> np.ndarray:
-    """Class indices, objects numbered from 1, or a trailing 0/1 plane for each overlapping class."""
+    """Class indices, objects' numbers (with gaps), or a trailing 0/1 plane for each overlapping class."""
     if targets.scheme.kind == "overlapping":
         planes = np.empty((len(scores), *extent(resizing.box)), np.uint8)
         for plane, out in zip(scores, planes, strict=True):
@@ -133,7 +135,7 @@ def first_voxels(objects: np.ndarray, count: int, corner: Sequence[int], shape: 
     """Where on the whole grid each of a box's objects begins, as a flat index; beyond it for absent ones."""
     begins = objects > 0
     begins[..., 1:] &= objects[..., 1:] != objects[..., :-1]
-    places = np.nonzero(begins)
+    places = np.unravel_index(np.flatnonzero(begins), begins.shape)
     flat = np.ravel_multi_index(tuple(axis + at for axis, at in zip(places, corner, strict=True)), shape)
     first = np.full(count + 1, np.prod(shape, dtype=np.int64))
     np.minimum.at(first, objects[places], flat)
@@ -151,13 +153,19 @@ def _objects(mask: np.ndarray, cores: np.ndarray | None, resizing: Resizing) -> 
     seeds, count = ndimage.label(cores > _CORE_THRESHOLD)
     seeds = resizing.nearest(seeds) * mask
     # Only seeds beside an unseeded voxel can grow, and flooding from the others would be most of the time.
-    open_ground = ndimage.binary_dilation(mask & (seeds == 0)) & mask
+    unseeded = mask & (seeds == 0)
+    open_ground = _with_neighbours(unseeded) & mask
     objects = np.maximum(seeds, watershed(-resizing(cores), seeds * open_ground, mask=open_ground))
-    coreless = ndimage.label(mask & (objects == 0))[0]
-    objects[coreless > 0] = coreless[coreless > 0] + count
-    return _renumbered(objects)
+    if (coreless := unseeded & (objects == 0)).any():
+        objects[coreless] = ndimage.label(coreless)[0][coreless] + count
+    return objects
 
 
-def _renumbered(objects: np.ndarray) -> np.ndarray:
-    present = np.bincount(objects[objects > 0], minlength=1) > 0
-    return np.cumsum(present, dtype=np.int32)[objects]
+def _with_neighbours(mask: np.ndarray) -> np.ndarray:
+    """As SciPy's dilation, which takes twenty times as long."""
+    wider = mask.copy()
+    for axis in range(mask.ndim):
+        source, target = mask.swapaxes(0, axis), wider.swapaxes(0, axis)
+        target[1:] |= source[:-1]
+        target[:-1] |= source[1:]
+    return wider

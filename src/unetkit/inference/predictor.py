@@ -16,14 +16,26 @@ from unetkit.io import Image
 from unetkit.io.boxes import Box, Crop, Shape, extent, flipped, grown, whole
 from unetkit.io.raster import Raster
 
+RUNTIME_BYTES = 2**30
+"""Runtimes are always opened with this much, and each call then gets a share of it."""
+_USUAL_CALL_BYTES = 0.75 * 2**30  # decides between halo tiles and blended windows; a long CT fits beside it
+
+
+def voxel_bytes(card: Card, runtime: Runtime) -> float:
+    """Of a call: the network's maps, and the copies of its input and its outputs."""
+    return RUNTIME_BYTES / runtime.max_voxels + 8 * card.network.in_channels + 16 * card.network.out_channels
+
 
 class Predictor:
-    """`share` is how much of the memory that the runtimes were given their calls may take."""
+    """`share` is how much of `RUNTIME_BYTES` the runtimes' calls may take."""
 
     def __init__(self, card: Card, runtimes: Sequence[Runtime], tta: bool = False) -> None:
         self.card = card
         self.planes = {plane: weight for plane, weight in card.prediction.planes.items() if weight}
-        self.tilers = [Tiler(runtime, card.patch, card.prediction.window_step) for runtime in runtimes]
+        self.tilers = [
+            Tiler(each, card.patch, card.prediction.window_step, _USUAL_CALL_BYTES / voxel_bytes(card, each))
+            for each in runtimes
+        ]
         axes = card.flip_axes if tta else ()
         self.flips = [flip for count in range(len(axes) + 1) for flip in combinations(axes, count)]
         self._in_use = threading.Lock()  # a network takes every core; other threads read and write meanwhile

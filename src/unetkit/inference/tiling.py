@@ -14,6 +14,7 @@ from unetkit.io.boxes import Box, Crop, Shape, blocks, extent, grown, inside, ov
 _WINDOW_STEP_SHARE = 0.7
 _LEAST_USEFUL_SHARE = 0.2  # of a tile; below it the halo costs more than blended windows do
 _LEAST_TOLERABLE_SHARE = 0.1  # where memory is short
+_AMPLE_SHARE = 0.9  # of the usual tile's useful share
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class Tiler:
     runtime: Runtime
     patch: Shape
     window_step: int | None = None
-    max_voxels: float = inf  # of one call, where memory is short of what the runtime was given
+    usual_voxels: float = inf  # of one call, where its outputs leave less room than the runtime has
+    max_voxels: float = inf  # likewise, where memory is short
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         crop = Crop.whole(images, images.ndim - 2)
@@ -69,21 +71,27 @@ class Tiler:
     def batch_size(self, shape: Sequence[int]) -> int:
         return max(int(min(self.runtime.batch_voxels, self._most_voxels)) // prod(shape), 1)
 
+    def ample_call(self, shape: Shape) -> int:
+        """The voxels beyond which a larger call saves little."""
+        usual = self._core(shape, shape, self._usual)
+        if self._blends(shape) or usual == shape:
+            return max(self._call_with(shape, 1), min(self.runtime.batch_voxels, self.runtime.max_voxels))
+        return self._call_with(shape, _AMPLE_SHARE * prod(usual) / self._tile_voxels(shape, usual))
+
     def smallest_call(self, shape: Shape) -> int:
         """The voxels below which this image cannot be labelled in reasonable time."""
+        return self._call_with(shape, _LEAST_TOLERABLE_SHARE)
+
+    def _call_with(self, shape: Shape, useful_share: float) -> int:
+        """The smallest call of which that much is no halo, or else the usual one."""
         if self._blends(shape):
             return prod(map(min, shape, self.patch))
-        if self._is_one_patch(shape):
-            return prod(shape)
-        tiles = [(prod(core), self._tile_voxels(shape, core)) for core in self._cores(shape)]
-        tolerable = [voxels for useful, voxels in tiles if useful >= _LEAST_TOLERABLE_SHARE * voxels]
-        return min(*tolerable, tiles[0][1], self._tile_voxels(shape, self._core(shape, shape, self._given)))
-
-    def largest_call(self, shape: Shape) -> int:
-        """Of one image or window. Smaller ones may be batched up to the runtime's `batch_voxels`."""
-        if self._blends(shape):
-            return self.smallest_call(shape)
-        return self._tile_voxels(shape, shape)
+        voxels = self._tile_voxels(shape, self._core(shape, shape, self._usual))
+        for core in () if self._is_one_patch(shape) or useful_share == 1 else self._cores(shape):
+            if prod(core) < useful_share * (tile := self._tile_voxels(shape, core)):
+                break
+            voxels = min(voxels, tile)
+        return voxels
 
     def work(self, shape: Shape, size: Shape) -> float:
         """About how many voxels the network sees for each one that it labels, in parts of this size."""
@@ -96,12 +104,12 @@ class Tiler:
         return prod(min(a + b, most) / a for a, b, most in zip(size, beyond, shape, strict=True))
 
     @property
-    def _given(self) -> int:
-        return self.runtime.max_voxels
+    def _usual(self) -> float:
+        return min(self.usual_voxels, self.runtime.max_voxels)
 
     @property
     def _most_voxels(self) -> float:
-        return min(self.max_voxels, self._given)
+        return min(self.max_voxels, self.runtime.max_voxels)
 
     def _is_one_patch(self, shape: Shape) -> bool:
         fits = all(size <= side for size, side in zip(shape, self.patch, strict=True))
@@ -114,7 +122,7 @@ class Tiler:
             return False
         if geometry.halo is None or self.window_step:
             return True
-        core = self._core(shape, shape, self._given)
+        core = self._core(shape, shape, self._usual)
         return prod(core) < _LEAST_USEFUL_SHARE * self._tile_voxels(shape, core)
 
     def _cores(self, size: Shape) -> Iterator[Shape]:
