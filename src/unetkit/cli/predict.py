@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -42,6 +43,9 @@ def predict(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace any file in the way.")] = False,
 ) -> None:
     """Write a mask for each image, on its own grid. A rerun does only what is missing or stale."""
+    # Starting NumPy's threads and searching every package for pydantic plugins take a tenth of a short run.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     from unetkit.api.predict import predict
 
     done = predict(

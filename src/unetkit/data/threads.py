@@ -1,10 +1,13 @@
 """Reading many files at once. Decoders release the interpreter's lock, so threads are enough."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any, TypeVar
 
 from unetkit import progress
 from unetkit.errors import UnetkitError, raise_faults
@@ -53,3 +56,31 @@ def ahead(work: Callable[[T], R], items: Iterable[T], threads: int, spare: int =
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _OneBlasThread:
+    """After each product, BLAS's threads spin on the cores that a network needs. Any thread may enter."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+
+    @cached_property
+    def _libraries(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController().select(internal_api="openblas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._limit.enter_context(self._libraries.limit(limits=1))
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.close()
+
+
+one_blas_thread = _OneBlasThread()

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from unetkit.data.threads import one_blas_thread
 from unetkit.errors import UnetkitError
 from unetkit.inference.memory import Demand, Layout, bytes_text, parse_bytes
 from unetkit.inference.predictor import RUNTIME_BYTES
@@ -73,7 +74,8 @@ class Budget:
             self._in_use += own_bytes
             self._kept_by_runtimes = max(call_bytes, self._kept_by_runtimes)
         try:
-            yield
+            with one_blas_thread:
+                yield
         finally:
             with self._turn:
                 self._in_use -= own_bytes

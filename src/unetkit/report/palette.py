@@ -63,8 +63,9 @@ def _painted(annotation: Annotation) -> np.ndarray:
         labels = annotation.instances
     elif labels.ndim == 3:
         labels = ((labels == 1) * np.arange(1, labels.shape[-1] + 1)).max(axis=-1)
-    colours = FIRST_CLASS + (labels.astype(np.int64) - 1) % len(CLASS_COLOURS)
-    return np.where(unscored, UNSCORED, colours * (labels != 0)).astype(np.uint8)
+    count = len(CLASS_COLOURS)
+    colours = (FIRST_CLASS + (labels % count + count - 1) % count).astype(np.uint8)
+    return np.where(unscored, np.uint8(UNSCORED), colours * (labels != 0))
 
 
 def _touching(labels: np.ndarray) -> np.ndarray:

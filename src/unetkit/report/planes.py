@@ -30,7 +30,7 @@ class Plane:
 
     def cut(self, array: np.ndarray) -> np.ndarray:
         """This plane of an array on the grid, as it is displayed."""
-        return to_canonical(array, self.grid)[self.slice_index][self.rows][:, self.columns]
+        return to_canonical(array, self.grid)[self.slice_index][self.rows].take(self.columns, axis=1)
 
 
 def planes_of(grid: Image, annotations: Sequence[Annotation]) -> list[Plane]:
@@ -60,14 +60,19 @@ def planes_of(grid: Image, annotations: Sequence[Annotation]) -> list[Plane]:
 def to_rgb(panels: Sequence[np.ndarray], image: Image) -> list[np.ndarray]:
     """8-bit colour, in one window for all panels. Of other than three colour channels, the first is shown."""
     coloured = image.channels == 3 and (image.spatial_dims == 2 or image.array.dtype == np.uint8)
-    panels = [np.atleast_3d(panel)[..., : 3 if coloured else 1].astype(np.float32) for panel in panels]
-    values = np.concatenate([panel[::2, ::2].ravel() for panel in panels])
+    panels = [np.atleast_3d(panel)[..., : 3 if coloured else 1] for panel in panels]
+    values = np.concatenate([panel[::3, ::3].ravel() for panel in panels]).astype(np.float32)
     values = values[np.isfinite(values)]
     low, high = np.percentile(values, [0.2, 99.8]).tolist() if values.size else (0, 1)
     if low <= AIR_HU and image.modality in ("CT", None):
         low, high = SOFT_TISSUE_HU
-    scaled = (np.nan_to_num(np.clip((panel - low) * (255 / (high - low or 1)), 0, 255)) for panel in panels)
-    return [np.broadcast_to(panel.astype(np.uint8), (*panel.shape[:2], 3)) for panel in scaled]
+
+    def scaled(array: np.ndarray) -> np.ndarray:
+        shifted = (array.astype(np.float32) - low) * (255 / (high - low or 1))
+        return np.nan_to_num(shifted.clip(0, 255)).astype(np.uint8)
+
+    shown = (scaled(np.arange(256)).take(each) if each.dtype == np.uint8 else scaled(each) for each in panels)
+    return [np.broadcast_to(panel, (*panel.shape[:2], 3)) for panel in shown]
 
 
 def _telling_slices(grid: Image, annotations: Sequence[Annotation], shape: tuple[int, ...]) -> list[int]:
