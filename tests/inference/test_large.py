@@ -162,7 +162,16 @@ def test_what_cannot_be_done_is_named(model, scan_run, scans, tmp_path):
     broken = write_zarr(tmp_path / "broken.zarr", models.blobs((99, 99)), "yx")
     next(path for path in (broken / "s0").iterdir() if path.name[0] != ".").write_bytes(b"cut")
     (tmp_path / "empty.zarr").mkdir()
-    for path, message in {film: "time point", broken: "damaged", tmp_path / "empty.zarr": "no OME"}.items():
+    pickled = write_zarr(tmp_path / "pickled.zarr", models.blobs((9, 9)), "yx")
+    fields = json.loads((pickled / "s0" / ".zarray").read_text()) | {"compressor": {"id": "pickle"}}
+    (pickled / "s0" / ".zarray").write_text(json.dumps(fields))
+    faults = {
+        film: "time point",
+        broken: "damaged",
+        tmp_path / "empty.zarr": "no OME",
+        pickled: "never opened",
+    }
+    for path, message in faults.items():
         with pytest.raises(UnetkitError, match=message):
             unetkit.predict(model, path, tmp_path / "out")
     with pytest.raises(UnetkitError, match="cannot hold this image's orientation"):

@@ -6,7 +6,6 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import islice
 from typing import Any
 
 from unetkit.data.threads import cores
@@ -52,18 +51,20 @@ class Cluster:
         work: Callable[[Any, Any], Any],
         items: Iterable[Any],
         name: Callable[[Any], str],
-        most: int | None = None,
+        depth: int = 16,
     ) -> Iterator[Any]:
-        """`work(job, item)` in order. In place of a result comes the `UnetkitError` that it ended with."""
-        threads = max(sum(self._client.nthreads().values()), 1)
-        futures = (
-            (self._client.submit(_on_worker, self._name, _Call(work, item), pure=False), name(item))
-            for item in items
-        )
-        waiting = deque(islice(futures, most or 16 * threads))
+        """`work(job, item)` in order. In place of a result comes the `UnetkitError` that it ended with.
+
+        Results wait on the workers until their turn, so only `depth` for each thread are asked for at once.
+        """
+        waiting: deque[tuple[Any, str]] = deque()
+        for item in items:
+            future = self._client.submit(_on_worker, self._name, _Call(work, item), pure=False)
+            waiting.append((future, name(item)))
+            while len(waiting) > depth * max(sum(self._client.nthreads().values()), 1):  # workers come and go
+                yield _outcome(*waiting.popleft())
         while waiting:
             yield _outcome(*waiting.popleft())
-            waiting.extend(islice(futures, 1))
 
     def spread(self, work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         return self._surely(_apply, ((work, item) for item in items))
@@ -72,10 +73,7 @@ class Cluster:
         return self._surely(_label, ((task, layout) for task in tasks))
 
     def _surely(self, work: Callable[[Any, Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        """Results wait on the workers until their turn, so few are asked for at once."""
-        for outcome in self.each(
-            work, items, lambda _: "a block", most=sum(self._client.nthreads().values()) + 1
-        ):
+        for outcome in self.each(work, items, lambda _: "a block", depth=1):
             if isinstance(outcome, UnetkitError):
                 raise outcome
             yield outcome
@@ -84,6 +82,7 @@ class Cluster:
 @contextmanager
 def joined(scheduler: str | None, workers: int | None, job: Any) -> Iterator[Cluster]:
     """The cluster at the address `scheduler`, or else a local one that lasts for the block."""
+    name = f"unetkit-{uuid.uuid4().hex}"
     with ExitStack() as stack:
         try:
             client = distributed.Client(
@@ -91,15 +90,14 @@ def joined(scheduler: str | None, workers: int | None, job: Any) -> Iterator[Clu
             )
             stack.enter_context(client)
             client.wait_for_workers(1, _WAIT_SECONDS)
-        except (OSError, ValueError, TimeoutError) as error:
+            if not scheduler:
+                client.register_plugin(_NoHttp())
+            client.register_plugin(_Resident(job), name)
+        except Exception as error:  # a worker's own error arrives as it was raised there
             raise UnetkitError(
                 f"Cannot use the Dask cluster{f' at {scheduler}' * bool(scheduler)}: {error}. "
-                "Check the address, and that it has workers."
+                "Check the address, and that it has workers with this version of unetkit."
             ) from error
-        if not scheduler:
-            client.register_plugin(_NoHttp())
-        name = f"unetkit-{uuid.uuid4().hex}"
-        client.register_plugin(_Resident(job), name)
         stack.callback(client.unregister_worker_plugin, name)
         yield Cluster(client, name)
 
@@ -153,12 +151,15 @@ def _outcome(future: Any, name: str) -> Any:
         )
     except UnetkitError as error:
         return error
+    except Exception as error:
+        return UnetkitError(f"The cluster could not finish {name}: {type(error).__name__}: {error}")
     finally:
         future.release()
 
 
 def _on_worker(name: str, call: "_Call") -> Any:
-    return call.work(distributed.get_worker().plugins[name].job, call.item)
+    resident: Any = distributed.get_worker().plugins[name]
+    return call.work(resident.job, call.item)
 
 
 def _apply(_: Any, call: tuple[Callable[[Any], Any], Any]) -> Any:

@@ -20,7 +20,7 @@ from unetkit.io.image import Image
 from unetkit.io.raster import PIECE_VOXELS, Raster
 
 _CALL_SHARE = 0.3  # of the free memory, where blocks want the rest
-_BLOCK_VOXELS = range(2**16, 2**24 + 1)  # that are worth a block of their own; more only where it saves work
+_LEAST_BLOCK_VOXELS, _USUAL_BLOCK_VOXELS = 2**16, 2**24  # a block is larger only where that saves work
 _MOST_WORK = 8.0  # times what the whole image would cost the network
 _SCRATCH_BYTES = 2**24
 
@@ -49,7 +49,7 @@ class Demand:
     kept_bytes: int  # the image and its outputs, while it is labelled
     file_bytes: int  # the peak while it is read or written
     with_probabilities: bool
-    chunk: int = 1  # blocks are multiples of it
+    chunk: int = 1  # of an output on disk; blocks are multiples of it
     blocks_at_once: int = 1
 
     def within(self, room: int) -> Layout | None:
@@ -60,7 +60,9 @@ class Demand:
         return min(layout.total for layout in self._layouts(0))
 
     def _layouts(self, room: int) -> Iterator[Layout]:
-        for holds_scores in (True, False):
+        # The blocks of an image on disk overlap reading with computing, and can go to a cluster.
+        may_hold = self.chunk == 1 or prod(self._grid) <= _USUAL_BLOCK_VOXELS
+        for holds_scores in (True, False) if may_hold else (False,):
             for each in self._shares(inf if holds_scores else _CALL_SHARE * (room - self.kept_bytes)):
                 call_bytes = self._call_bytes(each)
                 for block in self._blocks(holds_scores):
@@ -93,7 +95,7 @@ class Demand:
         for block in self._cuts(holds_scores):
             if offered and not holds_scores and self._work(block) > _MOST_WORK:
                 return
-            if may_be_huge or prod(block) <= _BLOCK_VOXELS[-1]:
+            if may_be_huge or prod(block) <= _USUAL_BLOCK_VOXELS:
                 offered = True
                 yield block
 
@@ -101,7 +103,7 @@ class Demand:
         """Ever smaller blocks, each cut where the network has to repeat the least."""
         block = shape = self.raster.shape
         yield block
-        while prod(block) > _BLOCK_VOXELS[0] and max(block) > self.chunk:
+        while prod(block) > _LEAST_BLOCK_VOXELS and max(block) > self.chunk:
             options = []
             for axis, (side, size) in enumerate(zip(block, shape, strict=True)):
                 if side > self.chunk:

@@ -124,7 +124,7 @@ class Parts:
     def __init__(self, mask: Mosaic, corners: bool) -> None:
         self._mask = mask
         self._structure = np.ones((3,) * len(mask.shape)) if corners else None
-        self._last: tuple[Box, np.ndarray, int] | None = None
+        self._last: dict[Shape, tuple[np.ndarray, int]] = {}
         self._indices, self._count = join([Faces.of(*self._numbered(box), box) for box in mask.boxes])
 
     def sizes(self, within: Mosaic | None = None) -> np.ndarray:
@@ -149,9 +149,10 @@ class Parts:
     def _numbered(self, box: Box) -> tuple[np.ndarray, int]:
         from scipy import ndimage
 
-        if self._last is None or self._last[0] != box:  # most masks are one block
-            self._last = box, *ndimage.label(self._mask[with_seams(box, self._mask.shape)], self._structure)
-        return self._last[1:]
+        if _corner(box) not in self._last:  # most masks are one block
+            mask = self._mask[with_seams(box, self._mask.shape)]
+            self._last = {_corner(box): ndimage.label(mask, self._structure)}
+        return self._last[_corner(box)]
 
 
 def _corner(box: Box) -> Shape:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import prod
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -35,7 +35,7 @@ _ROI_BYTES, _PREVIEW_BYTES = 10, 10  # for each voxel, while a field of view is 
 
 
 class Cluster(Protocol):
-    spread: Spread
+    def spread(self, work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]: ...
 
     def label(self, tasks: Iterable[Task], layout: Layout) -> Iterator[Block]: ...
 
@@ -109,7 +109,9 @@ class Pipeline:
             job = _Job(self, image, Raster.of(image), layout, map, partial(map, self.label))
             inside = None if field_of_view is None else io.to_canonical(field_of_view, image)
             review = job.run(labels, planes, outputs.review, inside)
-        return Result(self.card, image, labels.array, planes and image.with_array(planes.array), review)
+        return Result(
+            self.card, image, labels.array, image.with_array(planes.array) if planes else None, review
+        )
 
     def write_large(
         self, image: Image, raster: Raster, paths: list[Path], cluster: Cluster | None

@@ -115,7 +115,7 @@ class Predictor:
         def one_pass(tiler: Tiler, flip: tuple[int, ...]) -> np.ndarray:
             with self._in_use:
                 scores = tiler.part(images.flipped(flip), flipped(box, flip, images.shape))
-            return np.flip(scores, [axis + 2 for axis in flip])
+            return np.flip(scores, tuple(axis + 2 for axis in flip))
 
         passes = [(tiler, flip) for tiler in tilers for flip in self.flips]
         return weighted_mean((one_pass(*each) for each in passes), [1.0] * len(passes))

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 Shape = tuple[int, ...]
-Box = tuple[slice, ...]  # one slice an axis, each with its start and its stop
+Box = tuple[Any, ...]  # a slice an axis, with its start and stop; NumPy's types refuse `[..., *slices]`
 
 
 def whole(shape: Sequence[int]) -> Box:
@@ -68,5 +68,5 @@ class Crop:
         return self.array[..., *inside(box, self.box)]
 
     def flipped(self, axes: Sequence[int]) -> "Crop":
-        array = np.flip(self.array, [axis - len(self.shape) for axis in axes])
+        array = np.flip(self.array, tuple(axis - len(self.shape) for axis in axes))
         return Crop(array, flipped(self.box, axes, self.shape), self.shape)

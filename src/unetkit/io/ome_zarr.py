@@ -1,5 +1,6 @@
 """OME-Zarr 0.4 and 0.5 in local folders: images in, and label images with a pyramid out."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from unetkit.io.writing import ZARR_CHUNKS
 with needing_extra("OME-Zarr", "scale"):
     import numcodecs
     import zarr
+    from zarr.codecs import BloscCodec
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ def open_zarr(path: Path) -> tuple[Image, Raster]:
     limits.check_size(path, shape[:dims], math.prod(shape[dims:]), limits.MAX_TILED_VOXELS)
     if array.dtype.kind not in "uif":
         raise UnetkitError(f"{path} holds {array.dtype} values. Save it with real numbers.")
+    if '"pickle"' in json.dumps(array.metadata.to_dict(), default=repr).replace("numcodecs.", ""):
+        raise UnetkitError(f"{path} holds pickles, which are never opened. Save it with Blosc or Zstandard.")
     axes = tuple(_axis(multiscale, dataset, place) for place in places[:dims])
     version = "0.5" if group.metadata.zarr_format == 3 else "0.4"
     image = Image(
@@ -213,7 +217,7 @@ def _new_level(
     first = (planes,) if planes else ()
     if group.metadata.zarr_format == 3:
         options = {
-            "compressors": zarr.codecs.BloscCodec(cname="zstd", clevel=1),
+            "compressors": BloscCodec(cname="zstd", clevel=1),
             "dimension_names": tuple(letters),
         }
     else:
