@@ -169,7 +169,7 @@ def test_what_cannot_be_done_is_named(model, scan_run, scans, tmp_path):
         film: "time point",
         broken: "damaged",
         tmp_path / "empty.zarr": "no OME",
-        pickled: "never opened",
+        pickled: "'pickle'",
     }
     for path, message in faults.items():
         with pytest.raises(UnetkitError, match=message):

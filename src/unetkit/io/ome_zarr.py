@@ -1,6 +1,5 @@
 """OME-Zarr 0.4 and 0.5 in local folders: images in, and label images with a pyramid out."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -72,8 +71,6 @@ def open_zarr(path: Path) -> tuple[Image, Raster]:
     limits.check_size(path, shape[:dims], math.prod(shape[dims:]), limits.MAX_TILED_VOXELS)
     if array.dtype.kind not in "uif":
         raise UnetkitError(f"{path} holds {array.dtype} values. Save it with real numbers.")
-    if '"pickle"' in json.dumps(array.metadata.to_dict(), default=repr).replace("numcodecs.", ""):
-        raise UnetkitError(f"{path} holds pickles, which are never opened. Save it with Blosc or Zstandard.")
     axes = tuple(_axis(multiscale, dataset, place) for place in places[:dims])
     version = "0.5" if group.metadata.zarr_format == 3 else "0.4"
     image = Image(
