@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from unetkit.api.compare import compare
     from unetkit.api.demo import demo
     from unetkit.api.evaluate import evaluate
+    from unetkit.api.export import export
     from unetkit.api.measure import measure
+    from unetkit.api.optimize import optimize
     from unetkit.api.predict import predict
     from unetkit.api.train import train
     from unetkit.data.source import DataSource
@@ -26,10 +28,12 @@ __all__ = [
     "compare",
     "demo",
     "evaluate",
+    "export",
     "load",
     "losses",
     "measure",
     "networks",
+    "optimize",
     "predict",
     "read",
     "train",

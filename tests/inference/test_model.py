@@ -105,7 +105,7 @@ def test_foreign_files_are_refused_and_never_run(picture_run, tmp_path):
 
     model = unetkit.load(picture_run)
     weights = {"0.w": np.zeros(1, np.float32)}
-    newer = json.dumps(model.card.model_dump(mode="json") | {"format": 2})
+    newer = json.dumps(model.card.model_dump(mode="json") | {"format": 99})
     files = {
         "not a unetkit model": [
             pickle.dumps(Trap()),

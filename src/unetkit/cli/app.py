@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from unetkit.cli import check, compare, demo, evaluate, info, measure, predict, train
+from unetkit.cli import check, compare, demo, evaluate, export, info, measure, optimize, predict, train
 from unetkit.cli.console import err, out
 from unetkit.cli.display import shown
 from unetkit.errors import UnetkitError
@@ -21,6 +21,8 @@ for command in (
     evaluate.evaluate,
     measure.measure,
     compare.compare,
+    optimize.optimize,
+    export.export,
     info.info,
 ):
     app.command()(command)

@@ -4,7 +4,7 @@ import numpy as np
 
 from unetkit.inference.tensor_file import Weights
 
-_SCALE, _RANGE = ".weight_scale", ".input_range"
+INT8_EXTRAS = _SCALE, _RANGE = ".weight_scale", ".input_range"
 
 
 def rounded(weight: np.ndarray, axis: int, largest: int) -> tuple[np.ndarray, np.ndarray]:
@@ -21,19 +21,25 @@ def rounded(weight: np.ndarray, axis: int, largest: int) -> tuple[np.ndarray, np
     return (lower + raised).clip(-largest, largest).astype(np.int8).reshape(weight.shape), scale
 
 
-def int8_layer(layer: str, weight: np.ndarray, axis: int, input_range: np.ndarray) -> Weights:
+def int8_layer(layer: str, weight: np.ndarray, axis: int, input_range: np.ndarray | None) -> Weights:
+    """Without a range, the layer is only stored in 8 bits."""
     values, scale = rounded(weight, axis, 127)
-    return {f"{layer}.weight": values, layer + _SCALE: scale, layer + _RANGE: input_range}
+    stored = {f"{layer}.weight": values, layer + _SCALE: scale}
+    return stored if input_range is None else stored | {layer + _RANGE: input_range}
 
 
 def input_ranges(weights: Weights) -> Weights:
-    """By layer, for those that are int8."""
+    """By layer, for those that run in int8."""
     return {name.removesuffix(_RANGE): array for name, array in weights.items() if name.endswith(_RANGE)}
 
 
 def float_weights(weights: Weights) -> Weights:
-    """What the plain network loads."""
-    plain = {name: array for name, array in weights.items() if not name.endswith((_SCALE, _RANGE))}
-    for layer in input_ranges(weights):
-        plain[f"{layer}.weight"] = plain[f"{layer}.weight"] * weights[layer + _SCALE]
+    """What the plain network loads. Raises KeyError or ValueError where the parts do not fit together."""
+    plain = {name: array for name, array in weights.items() if not name.endswith(INT8_EXTRAS)}
+    for name, array in plain.items():
+        if array.dtype == np.int8:
+            plain[name] = array * weights[name.removesuffix(".weight") + _SCALE]
+    for layer, limits in input_ranges(weights).items():
+        if limits.shape not in [(2, channels) for channels in plain[f"{layer}.weight"].shape[:2]]:
+            raise ValueError(f"the range of {layer} does not fit it")
     return plain

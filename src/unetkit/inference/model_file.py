@@ -24,7 +24,7 @@ from unetkit.networks.spec import NetworkSpec
 from unetkit.planning.plan import Prediction
 from unetkit.settings import Settings
 
-FORMAT = 1
+INT8_FORMAT = 2  # the newest. Other models stay at 1, which older releases open
 MODEL_FILE = "model.safetensors"
 _KEY = "unetkit"
 
@@ -32,7 +32,7 @@ _KEY = "unetkit"
 class Card(Settings):
     """Everything but the weights. It holds no path and no patient or case name."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     model: str
     network: NetworkSpec
     preprocessing: Preprocessing
@@ -85,9 +85,9 @@ def read_model(path: Path) -> tuple[Card, list[Weights]]:
 
 
 def _card(path: Path, values: dict[str, object]) -> Card:
-    if isinstance(version := values["format"], int) and version > FORMAT:
+    if isinstance(version := values["format"], int) and version > INT8_FORMAT:
         raise UnetkitError(
-            f"{path} has format {version}, and this unetkit reads up to {FORMAT}. Upgrade unetkit."
+            f"{path} has format {version}, and this unetkit reads up to {INT8_FORMAT}. Upgrade unetkit."
         )
     try:
         return Card.model_validate(values)

@@ -10,13 +10,11 @@ from unetkit.inference.model_file import Card
 
 
 class OpenVinoRuntime:
-    def __init__(self, card: Card, program: Program, memory_bytes: int, members: int = 1) -> None:
-        """An ensemble's `members` run in turn, and share `memory_bytes`."""
+    def __init__(self, card: Card, program: Program, memory_bytes: int) -> None:
         self.geometry = program.footprint.geometry(card.network)
         self.max_voxels = program.footprint.voxels_within(memory_bytes, 2 if precision() == "bf16" else 4)
         self.batch_voxels = CPU_BATCH_VOXELS
-        self._kept_voxels = self.max_voxels // members if members > 1 else np.inf
-        self._spec, self._compiled = card.network, program.compiled
+        self._spec = card.network
         self._request = program.compiled.create_infer_request()
         self._in_use = threading.Lock()
 
@@ -26,10 +24,7 @@ class OpenVinoRuntime:
         wanted = (slice(side - 2 * margin) for side, margin in zip(size, self._spec.margin, strict=True))
         with self._in_use:
             (scores,) = self._request.infer(padded, share_inputs=True, share_outputs=True).values()
-            scores = scores[..., *wanted].copy()
-            if padded[:, 0].size > self._kept_voxels:
-                self._compiled.release_memory()
-        return scores
+            return scores[..., *wanted].copy()
 
     def _padded(self, images: np.ndarray) -> np.ndarray:
         """As the network pads its own input."""

@@ -16,16 +16,21 @@ _GPU_DRIVERS = ("nvcuda.dll",) if sys.platform == "win32" else ("libcuda.so.1", 
 
 
 def open_runtimes(
-    card: Card, members: list[Weights], device: str | None, memory_bytes: int, compiled: bool = True
+    card: Card,
+    members: list[Weights],
+    device: str | None,
+    memory_bytes: int,
+    compiled: bool = True,
+    cached: bool = True,
 ) -> list[Runtime]:
-    """One for each member. Weights that run only once are not worth being `compiled` and cached."""
+    """One for each member. Weights that run only once are not worth being `compiled`, or `cached`."""
     if compiled and _is_cpu(device):
-        from unetkit.inference.compiling import cached_program
+        from unetkit.inference.compiling import cached_program, fresh_program
         from unetkit.inference.openvino_runtime import OpenVinoRuntime
 
         try:
-            programs = [cached_program(card, each) for each in members]
-            return [OpenVinoRuntime(card, each, memory_bytes, len(members)) for each in programs]
+            program = cached_program if cached else fresh_program
+            return [OpenVinoRuntime(card, program(card, each), memory_bytes) for each in members]
         except Untranslatable as reason:
             log.warning("This network runs in PyTorch, which is slower, because %s.", reason)
 

@@ -1,6 +1,7 @@
 """A model in a few lines of words."""
 
 from unetkit.data.preprocess import Preprocessing, Window
+from unetkit.inference.int8_weights import INT8_EXTRAS, input_ranges
 from unetkit.inference.model_file import Card
 from unetkit.inference.tensor_file import Weights
 from unetkit.io.image import size_text
@@ -8,7 +9,7 @@ from unetkit.planning.plan import Prediction
 
 
 def summary(card: Card, members: list[Weights]) -> list[tuple[str, str]]:
-    statistics = ("running_mean", "running_var", "num_batches_tracked")
+    statistics = ("running_mean", "running_var", "num_batches_tracked", *INT8_EXTRAS)
     parameters = sum(array.size for name, array in members[0].items() if not name.endswith(statistics))
     settings, network = card.preprocessing, card.network
     name = card.model if card.model != "auto" else f"auto ({network.architecture})"
@@ -19,6 +20,7 @@ def summary(card: Card, members: list[Weights]) -> list[tuple[str, str]]:
     return [
         ("Model", name if len(members) == 1 else f"{name}, an ensemble of {len(members)}"),
         ("Network", f"{network_text(card)}, {parameters:,} parameters"),
+        ("Weights", _precision_text(members[0])),
         ("Input", f"{settings.image_dims}D, {settings.channels} channel(s)"),
         ("Resolution", grid_text(settings)),
         ("Intensities", normalisation_text(settings)),
@@ -31,6 +33,11 @@ def summary(card: Card, members: list[Weights]) -> list[tuple[str, str]]:
         ("Validation Dice", dice or "not measured"),
         ("File format", str(card.format)),
     ]
+
+
+def _precision_text(weights: Weights) -> str:
+    stored = sum(array.dtype == "int8" for array in weights.values())
+    return f"8 bits; {len(input_ranges(weights))} of {stored} layers run in int8" if stored else "float32"
 
 
 def network_text(card: Card) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import reduce
 from itertools import product
 from math import ceil, inf, prod
@@ -11,7 +12,8 @@ import numpy as np
 
 from unetkit.io.boxes import Box, Crop, Shape, blocks, extent, grown, inside, overlap, whole
 
-_WINDOW_STEP_SHARE = 0.7
+WINDOW_STEP_SHARE = Fraction(7, 10)  # exact, so that an exported graph places the same windows
+BELL_SHARPNESS = 4
 _LEAST_USEFUL_SHARE = 0.2  # of a tile; below it the halo costs more than blended windows do
 _LEAST_TOLERABLE_SHARE = 0.1  # where memory is short
 _AMPLE_SHARE = 0.9  # of the usual tile's useful share
@@ -25,6 +27,9 @@ class Geometry:
     halo: tuple[int, ...] | None  # how far an output looks; None if it looks at the whole input
     margin: tuple[int, ...]  # what an unpadded network loses on each side
     smallest_output: tuple[int, ...]  # of an unpadded network; the other legal sizes are whole strides more
+
+    def needs_windows(self, window_step: int | None) -> bool:
+        return not any(self.margin) and (self.halo is None or bool(window_step))
 
 
 class Runtime(Protocol):
@@ -118,10 +123,10 @@ class Tiler:
     def _blends(self, shape: Shape) -> bool:
         """Blended windows do not equal a single pass, so this choice must not depend on `max_voxels`."""
         geometry = self.runtime.geometry
+        if geometry.needs_windows(self.window_step):
+            return True
         if any(geometry.margin):
             return False
-        if geometry.halo is None or self.window_step:
-            return True
         core = self._core(shape, shape, self._usual)
         return prod(core) < _LEAST_USEFUL_SHARE * self._tile_voxels(shape, core)
 
@@ -219,8 +224,8 @@ def _sides(size: int, window: int, step: int | None) -> list[slice]:
     if step:
         starts = [*range(0, size - window, min(step, window)), size - window]
     else:
-        count = ceil((size - window) / (_WINDOW_STEP_SHARE * window)) + 1
-        starts = np.linspace(0, size - window, count).round().astype(int).tolist()
+        gaps = ceil((size - window) / (WINDOW_STEP_SHARE * window))
+        starts = [round(index * (size - window) / max(gaps, 1)) for index in range(gaps + 1)]
     return [slice(start, start + window) for start in starts]
 
 
@@ -230,7 +235,7 @@ def _weighted_sides(
     """Along one axis: each window that meets `wanted`, their common part, and its weights, which sum to 1."""
     sides = _sides(size, window, step)
     # A window's middle saw the most context, so it counts the most.
-    bell = np.exp((0 if step else -4) * np.linspace(-1, 1, min(window, size), dtype=np.float32) ** 2)
+    bell = np.exp((0 if step else -BELL_SHARPNESS) * np.linspace(-1, 1, min(window, size), dtype=np.float32) ** 2)
     coverage = np.zeros(size, np.float32)
     for side in sides:
         coverage[side] += bell

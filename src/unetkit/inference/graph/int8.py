@@ -13,18 +13,25 @@ import numpy as np
 from unetkit.inference.graph.nodes import Node, in_order, op, with_sources
 from unetkit.inference.int8_weights import rounded
 
-CONVOLUTIONS = ("Conv", "ConvTranspose")
 # Without VNNI, an x86 processor adds two products in 16 bits, which weights of seven bits cannot overflow.
 _LARGEST_WEIGHT = 63
-_MOVES = ("Concat", "MaxPool", "Pad")
 
 Ranges = Mapping[str, np.ndarray]
 """For each layer that is to be int8: the least and the greatest input, as (2, channels)."""
 
 
+def has_int8_form(node: Node) -> bool:
+    return node.op in ("Conv", "ConvTranspose") and node.attributes.get("group", 1) == 1
+
+
+def output_axis(conv: Node) -> int:
+    """Of its weights."""
+    return int(conv.op == "ConvTranspose")
+
+
 def quantised(output: Node, ranges: Ranges) -> Node:
     nodes = in_order(output)
-    limits = {node: ranges[node.layer] for node in nodes if node.op in CONVOLUTIONS and node.layer in ranges}
+    limits = {node: ranges[node.layer] for node in nodes if node.layer in ranges and has_int8_form(node)}
     peaks, signed = _peaks_and_signs(limits)
     real: dict[Node, Node] = {}
     whole: dict[Node, Node] = {}
@@ -44,7 +51,7 @@ def quantised(output: Node, ranges: Ranges) -> Node:
             steps[node] = np.full(node.channels, step)
             # With no reader left for the exact map, the rounding fuses into its layer.
             real[node] = op("Mul", whole[node], step)
-        elif node.op in _MOVES and all(source in whole for source in node.sources):
+        elif _only_moves(node) and all(source in whole for source in node.sources):
             whole[node] = with_sources(node, whole)
             steps[node] = np.concatenate([steps[source] for source in node.sources])
     return real[output]
@@ -65,8 +72,13 @@ def _peaks_and_signs(limits: Mapping[Node, np.ndarray]) -> tuple[dict[Node, floa
     return dict(peaks), signed
 
 
+def _only_moves(node: Node) -> bool:
+    pads_with_own_values = node.op == "Pad" and len(node.inputs) == 2
+    return node.op in ("Concat", "MaxPool") or pads_with_own_values
+
+
 def _origins(node: Node, limits: np.ndarray) -> Iterator[tuple[Node, np.ndarray]]:
-    if node.op not in _MOVES or len(node.inputs) == 3 != len(node.sources):  # the latter pads with a value
+    if not _only_moves(node):
         yield node, limits
         return
     ends = np.cumsum([source.channels for source in node.sources])
@@ -80,7 +92,7 @@ def _whole_numbers(node: Node, step: np.float32, signed: bool) -> Node:
 
 
 def _integer_conv(conv: Node, source: Node, steps: np.ndarray) -> Node:
-    outputs = int(conv.op == "ConvTranspose")  # the axis of the weights that they lie along
+    outputs = output_axis(conv)
     weight = np.moveaxis(np.moveaxis(conv.weight, 1 - outputs, -1) * steps, -1, 1 - outputs)
     values, scale = rounded(weight, outputs, _LARGEST_WEIGHT)
     kernel = op("DequantizeLinear", values, scale.ravel(), np.zeros(scale.size, np.int8), axis=outputs)

@@ -19,7 +19,7 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     channels: int = 0
     layer: str = ""  # of a convolution: the name of its module in the network
-    grain: int = 1  # of a convolution: what divides every side of its result, whatever the image's size
+    grain: int = 1  # of a convolution: a power of two that divides each side, whatever the image's size
 
     @property
     def source(self) -> "Node":

@@ -123,7 +123,7 @@ def _pad(x: Map, pad, mode="constant", value=None) -> Map:
     require(mode != "circular" and min(pad) >= 0)
     before, after = ([0] * (x.rank - len(pad) // 2) + list(pad[side::2])[::-1] for side in (0, 1))
     require(not before[1] and not after[1])
-    fill = [float(value)] * bool(value)
+    fill = [float(value)] if value else []
     return replace(
         x, node=op("Pad", x.upright, before + after, *fill, mode=mode.replace("replicate", "edge"))
     )

@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unetkit.cli import options
+from unetkit.cli.console import out as console
+from unetkit.cli.export import Overwrite
+from unetkit.cli.info import ModelPath
+from unetkit.cli.tables import show_rows
+
+
+def optimize(
+    model: ModelPath,
+    out: Annotated[Path, typer.Option(help="The model file to write.", show_default=False)],
+    data: options.Data = None,
+    tolerance: Annotated[float, typer.Option(help="The most Dice that any class may lose.")] = 0.002,
+    overwrite: Overwrite = False,
+    images: options.Images = None,
+    labels: options.Labels = None,
+    roi: options.Roi = None,
+    group: options.Group = None,
+    axes: options.Axes = None,
+    label_kind: options.LabelKind = None,
+    ignore: options.Ignore = None,
+    sparse: options.Sparse = False,
+) -> None:
+    """Prune a model and turn it to int8, as far as its Dice on unseen cases allows."""
+    from unetkit.api.optimize import optimize
+
+    source = options.data_source(data, images, labels, roi, group, axes, label_kind, ignore, sparse)
+    done = optimize(model, source, out, tolerance=tolerance, overwrite=overwrite)
+    show_rows(done.trial_rows(), "Candidates")
+    show_rows(done.class_rows(), f"On {len(done.chosen.scores.cases)} unseen case(s)")
+    if done.chosen is done.original:
+        outcome = "the model as it was, since nothing within the tolerance was faster or smaller"
+    else:
+        smaller = done.original.weight_bytes / done.chosen.weight_bytes
+        outcome = (
+            f"{done.chosen.name}. Its network is {done.speed_up:.1f}× as fast and {smaller:.1f}× smaller"
+        )
+    console.print(f"Wrote {out}: {outcome}.", soft_wrap=True)
