@@ -155,14 +155,9 @@ class Demand:
         return max(works)
 
     def _call_bytes(self, share: float) -> int:
-        """Each runtime keeps its own buffers, but folds give up large ones in turn."""
-        total = 0.0
-        for predictor in self.ensemble.predictors:
-            tiler, folds = predictor.tilers[0], len(predictor.tilers)
-            voxels = share * tiler.runtime.max_voxels
-            voxels += (folds - 1) * min(voxels, tiler.runtime.max_voxels / folds)
-            total += voxels * voxel_bytes(predictor.card, tiler.runtime)
-        return int(total)
+        """Each fold of each model keeps its own buffers."""
+        runtimes = [(each.card, tiler.runtime) for each in self.ensemble.predictors for tiler in each.tilers]
+        return int(sum(share * runtime.max_voxels * voxel_bytes(card, runtime) for card, runtime in runtimes))
 
     def _score_bytes(self, size: Shape) -> int:
         """With what a clean-up or a tally takes beside them."""
