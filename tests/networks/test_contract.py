@@ -19,6 +19,11 @@ CASES = {
     **{f"{name} resnet": (name, {"encoder": "resnet18.a1_in1k", **SMALL}) for name in GENERAL},
     "efficientnet": ("unet", {"encoder": "efficientnet_b0.ra_in1k", **SMALL}),
     "mobilenet": ("unet++", {"encoder": "mobilenetv3_large_100.ra_in1k", "widths": (4,) * 5}),
+    "lean": ("auto", SMALL),
+    "lean 3D": ("auto", {"up": "bilinear", "deep_supervision": True, "norm": "none", **VOLUME}),
+    "lean resnet": ("auto", {"encoder": "resnet18.a1_in1k", **SMALL}),
+    "lean coarse": ("auto", {"output_level": 1, **SMALL}),
+    "lean convnext": ("auto", {"encoder": "convnext_atto", "output_level": 2, "widths": (4,) * 4}),
     "blurred resnet": ("unet", {"encoder": "resnetblur18", **SMALL}),
     "bilinear": ("unet", {"up": "bilinear", "deep_supervision": True, **SMALL}),
     "stride 3": ("unet", {"up": "bilinear", "widths": (4, 6), "strides": ((3, 4),)}),
@@ -30,6 +35,7 @@ CASES = {
 }
 POOL_GLOBALLY = {"instance", "efficientnet", "mobilenet", "dra bilinear", "dra-unet", "dra-unet 3D"}
 POOL_GLOBALLY |= {"unet3+", "unet3+ 3D", "unet3+ resnet"}  # through their classifier
+POOL_GLOBALLY |= {"lean convnext"}  # it does not, but the reach of its layers is not followed
 
 
 @pytest.fixture(params=CASES)

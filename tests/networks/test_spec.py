@@ -13,7 +13,8 @@ from unetkit.networks.cost import cost
 @pytest.mark.parametrize(
     ("name", "settings", "reason"),
     [
-        ("auto", {}, "no network called 'auto'"),
+        ("segnet", {}, "no network called 'segnet'"),
+        ("auto", {"preset": "paper"}, "no paper"),
         ("unet", {"preset": "huge"}, "no preset"),
         ("unet", {"widht": 3}, "widht"),
         ("unet", {"widths": (4, 0)}, "widths.1"),

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -79,8 +80,31 @@ def test_thin_structures_keep_their_resolution_and_large_ones_do_not(flat):
     assert vessels.preprocessing.scale == (1, 1)
     assert not vessels.training.pretrained
     lesions = plan(sized(flat, (1000, 1000), thickness=90, finest_thickness=90))
-    assert lesions.preprocessing.size == (160, 160)
-    assert lesions.training.pretrained
+    assert (lesions.preprocessing.size, lesions.network.output_level) == ((224, 224), 2)
+    assert lesions.training.pretrained and lesions.training.frozen
+
+
+def test_the_decoder_keeps_its_finest_levels_for_a_fine_class_or_a_given_encoder(flat):
+    for made in (
+        plan(sized(flat, (1000, 1000), thickness=90, finest_thickness=8)),
+        plan(sized(flat, (1000, 1000), thickness=3), config={"network": {"encoder": "resnet34.a1_in1k"}}),
+    ):
+        assert made.training.pretrained
+        assert made.network.output_level == 0
+
+
+def test_hours_on_a_gpu_buy_the_resolution_and_capacity_of_nnunet(ct):
+    liver = sized(ct, (430, 512, 512), (1, 0.77, 0.77), thickness=12, finest_thickness=4)
+    made = plan(liver, growth=15_000)
+    assert made.preprocessing.spacing_mm == (1, 0.77, 0.77)
+    assert (made.network.architecture, made.network.widths) == ("unet", (32, 64, 128, 256, 320, 320))
+    assert np.prod(made.training.patch) >= 128**3
+
+
+def test_a_plan_that_names_the_plain_unet_keeps_it_under_auto(flat):
+    assert plan(flat).network.architecture == "lean-unet"
+    for network in ({"architecture": "unet"}, {"padding": "valid"}):
+        assert plan(flat, config={"network": network}).network.architecture == "unet"
 
 
 def test_offline_it_says_so_and_plans_without_weights(flat, caplog):
@@ -111,10 +135,9 @@ def test_any_volume_gets_a_legal_plan(ct, shape, gap, thickness, growth):
     assert made.network.valid_input(made.training.patch) == made.training.patch
 
 
-@pytest.mark.parametrize("preset", [None, "paper"])
-@pytest.mark.parametrize("model", MODEL_NAMES)
+@pytest.mark.parametrize(("model", "preset"), [("auto", None), *product(MODEL_NAMES, [None, "paper"])])
 def test_a_written_plan_comes_back_unchanged(flat, ct, tmp_path, model, preset):
-    for data in (flat, ct):
+    for data in (flat, ct, sized(flat, (600, 600), thickness=60, finest_thickness=60)):
         first = plan(data, model, preset)
         write_plan(tmp_path / "plan.yaml", first)
         again = plan(data, model, preset, read_plan(tmp_path / "plan.yaml"), growth=500)
@@ -146,6 +169,8 @@ def test_paper_presets_hold_the_published_numbers(ct):
         ("last at 1", "unet", {"training": {"stages": [{"until": 0.5, "parts": ["heads"]}]}}),
         ("one a head", "unet++", {"training": {"head_weights": [1] * 9}}),
         ("needs a network.encoder", "unet", {"training": {"pretrained": True}}),
+        ("random weights", "unet", {"training": {"frozen": ["*"]}}),
+        ("belongs to lean-unet", "unet", {"network": {"output_level": 1}}),
         ("instance labels", "unet", {"training": {"separation": "gap"}}),
     ],
 )

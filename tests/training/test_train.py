@@ -55,7 +55,7 @@ def test_a_runs_own_plan_gives_the_same_model(picture_run, pictures, tmp_path):
     assert again.digest() == unetkit.load(picture_run).digest()
 
 
-@pytest.mark.parametrize("model", MODEL_NAMES)
+@pytest.mark.parametrize("model", ["auto", *MODEL_NAMES])
 def test_every_model_learns(tmp_path, model):
     skip_without_weights(model)
     data = samples.write_pictures(tmp_path / "data", radius=12)  # FCN-8s draws nothing finer than 8 pixels

@@ -20,7 +20,7 @@ from unetkit.inference.summary import grid_text
 from unetkit.io.image import size_text
 from unetkit.planning.budget import Budget, Clock
 from unetkit.planning.machine import Machine
-from unetkit.planning.plan_file import plan_values, read_plan
+from unetkit.planning.plan_file import is_edited, read_plan
 from unetkit.report.overlay import Preview
 from unetkit.report.training import previews, write_report
 from unetkit.training import setup
@@ -135,7 +135,7 @@ def _checkpoint(
         )
     checkpoint = Checkpoint.read(folder.checkpoint)
     setup.check_resumable(checkpoint, found, order, init)
-    if folder.plan.exists() and read_plan(folder.plan) != plan_values(checkpoint.state.plan):
+    if is_edited(folder.plan, checkpoint.state.plan):
         raise UnetkitError(
             f"{folder.plan} was edited, but a run keeps the plan that it began with. "
             "Undo the edit, or start a new run with --config."

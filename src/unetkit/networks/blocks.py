@@ -30,11 +30,13 @@ def conv(spec: NetworkSpec, inputs: int, outputs: int, kernel: Any = 1, **option
     return (nn.Conv2d if spec.spatial_dims == 2 else nn.Conv3d)(inputs, outputs, kernel, **options)
 
 
-def padded_conv(spec: NetworkSpec, inputs: int, outputs: int, kernel: int = 3) -> nn.Module:
+def padded_conv(
+    spec: NetworkSpec, inputs: int, outputs: int, kernel: int = 3, bias: bool = True
+) -> nn.Module:
     """A convolution padded as the spec says."""
     if kernel == 1 or spec.padding == "valid":
-        return conv(spec, inputs, outputs, kernel)
-    return conv(spec, inputs, outputs, kernel, padding=kernel // 2, padding_mode=spec.padding)
+        return conv(spec, inputs, outputs, kernel, bias=bias)
+    return conv(spec, inputs, outputs, kernel, padding=kernel // 2, padding_mode=spec.padding, bias=bias)
 
 
 def norm(spec: NetworkSpec, width: int) -> nn.Module:
@@ -73,12 +75,14 @@ def block(spec: NetworkSpec, inputs: int, width: int, outputs: int | None = None
 class Up(nn.Module):
     """From `level + 1` to `level`. Bilinear enlargement has no weights, so it keeps the input's width."""
 
-    def __init__(self, spec: NetworkSpec, level: int, inputs: int, outputs: int) -> None:
+    def __init__(self, spec: NetworkSpec, level: int, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__()
         self.factor = spec.strides[level]
         self.width = outputs if spec.up == "transposed" else inputs
         layer: Any = nn.ConvTranspose2d if spec.spatial_dims == 2 else nn.ConvTranspose3d
-        self.conv = layer(inputs, outputs, self.factor, self.factor) if spec.up == "transposed" else None
+        self.conv = (
+            layer(inputs, outputs, self.factor, self.factor, bias=bias) if spec.up == "transposed" else None
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return enlarge(x, self.factor) if self.conv is None else self.conv(x)

@@ -44,7 +44,7 @@ class Encoder(nn.Module):
         units = [blocks.conv_unit(spec, *pair) for pair in pairwise([spec.in_channels, *stem_widths])]
         self.spec = spec
         self.widths = (*stem_widths, *widths)
-        self.stem = Stages(units, spec.strides)
+        self.stem = Stages(units if spec.output_level < stem_levels else [], spec.strides)
         self.backbone = backbone.requires_grad_(not spec.freeze_encoder)
         self.train()
 

@@ -8,6 +8,7 @@ from unetkit.networks.spec import ON_ANY_ENCODER, ON_VGG, VGG16, VGG16_WIDTHS, N
 
 # What makes each method itself, at any size.
 _METHODS: dict[str, dict[str, Any]] = {
+    "auto": {"architecture": "lean-unet"},
     "unet": {"architecture": "unet"},
     "unet-original": {"architecture": "unet", "padding": "valid"},
     "wide-unet": {"architecture": "unet"},
@@ -20,7 +21,6 @@ _METHODS: dict[str, dict[str, Any]] = {
     "dra-unet": {"architecture": "dra-unet"},
     "u3+gan": {"architecture": "unet3+", "up": "bilinear", "coarse_head": True},
 }
-MODEL_NAMES = tuple(_METHODS)
 
 
 def _doubling(base: int, levels: int = 5) -> tuple[int, ...]:
@@ -46,6 +46,7 @@ _PAPERS: dict[str, dict[str, Any]] = {
     "dra-unet": {"widths": _doubling(32, levels=6)},
     "u3+gan": {"widths": _doubling(64)},
 }
+MODEL_NAMES = tuple(_PAPERS)
 
 
 def _method(name: str) -> dict[str, Any]:
@@ -70,6 +71,8 @@ def usual_encoder(name: str) -> str | None:
 
 def paper_spec(name: str, in_channels: int, out_channels: int, spatial_dims: int) -> NetworkSpec:
     """The method as published."""
+    if name == "auto":
+        raise UnetkitError(f"auto has no paper. Choose from {', '.join(MODEL_NAMES)}.")
     settings = _method(name) | _PAPERS[name]
     return NetworkSpec.checked(
         in_channels=in_channels,

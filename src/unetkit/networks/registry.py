@@ -5,6 +5,7 @@ from collections.abc import Callable
 from unetkit.networks.attention import AttentionUNet
 from unetkit.networks.base import Network
 from unetkit.networks.dra import DraUNet
+from unetkit.networks.lean import LeanUNet
 from unetkit.networks.spec import Architecture, NetworkSpec
 from unetkit.networks.unet import UNet
 from unetkit.networks.unet3p import UNet3Plus
@@ -14,6 +15,7 @@ from unetkit.networks.vnet import VNet
 
 ARCHITECTURES: dict[Architecture, Callable[[NetworkSpec], Network]] = {
     "unet": UNet,
+    "lean-unet": LeanUNet,
     "unet++": UNetPlusPlus,
     "unet3+": UNet3Plus,
     "attention-unet": AttentionUNet,

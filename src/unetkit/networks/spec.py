@@ -10,14 +10,16 @@ from pydantic import Field, ValidationError, model_validator
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.settings import Settings
 
-Architecture = Literal["unet", "unet++", "unet3+", "attention-unet", "dra-unet", "vnet", "vgg-unet", "fcn8s"]
+Architecture = Literal[
+    "unet", "lean-unet", "unet++", "unet3+", "attention-unet", "dra-unet", "vnet", "vgg-unet", "fcn8s"
+]
 Channels = Annotated[int, Field(ge=1, le=8192)]
 Stride = Annotated[int, Field(ge=1, le=4)]
 
 VGG16 = "vgg16.tv_in1k"
 VGG16_WIDTHS = (64, 128, 256, 512, 512)
 ON_VGG = ("vgg-unet", "fcn8s")
-ON_ANY_ENCODER = ("unet", "unet++", "unet3+", "attention-unet")
+ON_ANY_ENCODER = ("unet", "lean-unet", "unet++", "unet3+", "attention-unet")
 # No colon or slash: timm would read "hf-hub:x/y" or "local-dir:x" as a place to load from.
 _TIMM_NAME = re.compile(r"\w+(\.[\w-]+)?", re.ASCII)
 
@@ -41,6 +43,7 @@ class NetworkSpec(Settings):
     encoder: str | None = None
     freeze_encoder: bool = False
     deep_supervision: bool = False
+    output_level: int = Field(0, ge=0)  # where lean-unet's decoder stops; its logits are enlarged from there
     mean_of_heads: bool = False  # UNet++'s accurate mode
     # A pruned UNet++ pads as the whole one did, so that its head agrees up to the image's far edges.
     pruned_strides: tuple[tuple[Stride, ...], ...] = Field((), max_length=7)
@@ -131,6 +134,10 @@ class NetworkSpec(Settings):
             (
                 self.padding == "valid" and not plain,
                 "Valid padding is for a plain unet: transposed up, no encoder, no deep supervision.",
+            ),
+            (
+                self.output_level > (self.levels - 2 if name == "lean-unet" else 0),
+                "output_level belongs to lean-unet, and must lie above its deepest level. Set it to 0.",
             ),
             (bool(self.pruned_strides) and name != "unet++", f"Only unet++ can be pruned, not {name}."),
             (name == "fcn8s" and self.deep_supervision, "fcn8s has one head, so no deep_supervision."),

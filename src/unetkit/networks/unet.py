@@ -11,7 +11,7 @@ from unetkit.networks.spec import NetworkSpec
 
 
 class UShaped(Network):
-    """`steps[level](skip, deeper map)` gives that level's map, which has `widths[level]` channels."""
+    """`steps[i](skip, deeper map)` gives a map of `widths[i]` channels, at level `spec.output_level + i`."""
 
     def __init__(
         self,
@@ -33,10 +33,11 @@ class UShaped(Network):
         skips = self._features(x)
         x = self.decoder[-1](skips.pop())
         heads = []
-        for level in reversed(range(len(skips))):
-            x = self.decoder[level](skips.pop(), x)  # popping frees each skip as soon as it is used
-            if level < (len(self.heads) if side_heads else 1):
-                heads.append(blocks.enlarge(self.heads[level](x), self.spec.scale(level)))
+        for index in reversed(range(len(self.decoder) - 1)):
+            x = self.decoder[index](skips.pop(), x)  # popping frees each skip as soon as it is used
+            if index < (len(self.heads) if side_heads else 1):
+                scale = self.spec.scale(self.spec.output_level + index)
+                heads.append(blocks.enlarge(self.heads[index](x), scale))
         return Outputs(heads)
 
     def _features(self, x: Tensor) -> list[Tensor]:

@@ -10,6 +10,7 @@ from unetkit.planning.fingerprint import Fingerprint
 _THICKNESS_VOXELS = {2: 5.0, 3: 3.0}
 _FINEST_THICKNESS_VOXELS = 0.8
 _WHOLE_SIDE_PX = 160
+_LIGHT_SIDE_PX = 216  # where the decoder leaves out the finest levels
 _SMALLEST_VOXELS = {2: 128**2, 3: 48**3}
 _MOST_ANISOTROPY = 4
 _FEWEST_SLICES = 12
@@ -20,6 +21,14 @@ def has_large_objects(data: Fingerprint) -> bool:
     shrink = _WHOLE_SIDE_PX / _mean(data.extent)
     finest_survives = data.finest_thickness * shrink >= _FINEST_THICKNESS_VOXELS
     return data.dims == 2 and data.thickness * shrink >= 6 and finest_survives
+
+
+def has_only_large_objects(data: Fingerprint) -> bool:
+    return (
+        has_large_objects(data)
+        and not data.spacing_mm
+        and data.finest_thickness * _WHOLE_SIDE_PX / _mean(data.extent) >= 3
+    )
 
 
 def choose_dims(data: Fingerprint, growth: float) -> tuple[int, str]:
@@ -33,14 +42,17 @@ def choose_dims(data: Fingerprint, growth: float) -> tuple[int, str]:
     return 3, "The slices lie close enough for 3D context to help."
 
 
-def choose_grid(choices: Choices, data: Fingerprint, growth: float, dims: int, keep_slices: bool) -> None:
+def choose_grid(
+    choices: Choices, data: Fingerprint, growth: float, dims: int, keep_slices: bool, light: bool
+) -> None:
     """Set one of size, spacing_mm and scale, unless the user has."""
     if data.spacing_mm:
         choices.choose("assumed_spacing_mm", data.spacing_mm, "The median of the training files.")
     if any(choices.given.get(key) for key in ("size", "spacing_mm", "scale")):
         return
     if has_large_objects(data) and not data.spacing_mm:
-        side = min(_WHOLE_SIDE_PX * max(growth / 2, 1) ** 0.2, _mean(data.extent))
+        side = _LIGHT_SIDE_PX * growth**0.12 if light else _WHOLE_SIDE_PX * max(growth / 2, 1) ** 0.2
+        side = min(side, _mean(data.extent))
         size = tuple(max(round(length * side / _mean(data.extent) / 32), 1) * 32 for length in data.extent)
         reason = "The objects fill much of each picture, so the network sees it whole and small."
         choices.choose("size", size, reason)

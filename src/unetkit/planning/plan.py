@@ -64,6 +64,7 @@ class Training(Settings):
     adversarial: Adversarial | None = None
     optimiser: Optimiser = Optimiser()
     stages: tuple[Stage, ...] = ()
+    frozen: tuple[str, ...] = ()  # patterns for the names of the encoder's parameters that never learn
     keep: Literal["last", "best"] = "last"
     validation_share: Annotated[float, Field(ge=0, lt=1)]
 

@@ -20,8 +20,13 @@ _HEADER = """\
 _DERIVED = {"reasons": True, "network": {"in_channels", "out_channels", "overlapping", "pruned_strides"}}
 
 
-def plan_values(plan: Plan) -> dict[str, Any]:
-    return plan.model_dump(mode="json", exclude=_DERIVED)  # type: ignore[arg-type]
+def plan_values(plan: Plan, only_stored: bool = False) -> dict[str, Any]:
+    return plan.model_dump(mode="json", exclude=_DERIVED, exclude_unset=only_stored)  # type: ignore[arg-type]
+
+
+def is_edited(path: Path, plan: Plan) -> bool:
+    """A run from an earlier release lacks the settings that came later, in its file and its checkpoint."""
+    return path.exists() and read_plan(path) not in (plan_values(plan), plan_values(plan, only_stored=True))
 
 
 def write_plan(path: Path, plan: Plan) -> None:

@@ -26,6 +26,9 @@ log = logging.getLogger(__name__)
 
 _SLICE_WISE = ("dra-unet", "u3+gan", "vgg-unet", "unet-original")
 _PAPER_GROWTH = 60.0  # papers work near full resolution, whatever the budget
+_FULL_GROWTH = 100.0
+# The second serves a machine that is offline and has only that one.
+_AUTO_ENCODERS = ("convnext_tiny.in12k_ft_in1k", "resnet18.a1_in1k")
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Planner:
         layers = list(self.request.layers)
         if self.request.preset:
             layers.insert(0, Layer(paper_config(self.request.model, self.data), "As in the paper."))
-        self.method = "unet" if self.request.model == "auto" else self.request.model
+        self.method = self.request.model
         self.preprocessing = Choices("preprocessing", Preprocessing, layers, self.reasons)
         self.network = Choices("network", NetworkSpec, layers, self.reasons)
         self.training = Choices("training", Training, layers, self.reasons)
@@ -59,8 +62,9 @@ class Planner:
     def plan(self) -> Plan:
         dims = self.network.choose("spatial_dims", *self._dims())
         planes = self._planes(dims)
-        preprocessing = self._preprocessing(dims, planes)
-        network, pretrained = self._network_and_step(preprocessing, dims)
+        encoder, pretrained = self._encoder()
+        preprocessing = self._preprocessing(dims, planes, encoder)
+        network = self._network_and_step(preprocessing, dims, encoder)
         choose_recipe(
             self.training, self.data, network, pretrained, self.request.fine_tuning, self.effort.growth
         )
@@ -119,7 +123,7 @@ class Planner:
             )
         return planes
 
-    def _preprocessing(self, dims: int, planes: dict[Plane, float]) -> Preprocessing:
+    def _preprocessing(self, dims: int, planes: dict[Plane, float], encoder: str | None) -> Preprocessing:
         choices = self.preprocessing
         choices.choose("image_dims", self.data.dims, "As in the files.")
         choices.choose("normalisation", *grid.choose_normalisation(self.data))
@@ -130,7 +134,8 @@ class Planner:
         if self.request.axes:
             choices.choose("axes", self.request.axes, "As given with --axes.")
         growth = max(self.effort.growth, _PAPER_GROWTH) if self.request.preset else self.effort.growth
-        grid.choose_grid(choices, self.data, growth, dims, keep_slices=not neighbours and len(planes) == 1)
+        keep_slices = not neighbours and len(planes) == 1
+        grid.choose_grid(choices, self.data, growth, dims, keep_slices, self._is_light(encoder))
         settings = choices.settle(Preprocessing)
         if (settings.image_dims, settings.channels) != (self.data.dims, len(self.data.intensities)):
             raise UnetkitError(
@@ -142,26 +147,45 @@ class Planner:
     def _encoder(self) -> tuple[str | None, bool]:
         """The encoder, and whether it starts from ImageNet weights."""
         needed = self.method == "vgg-unet" or (self.method == "fcn8s" and self.request.preset)
-        helpful = self.request.model == "auto" and grid.has_large_objects(self.data)
-        encoder = networks.usual_encoder(self.method) if needed or helpful else None
-        if encoder:
+        wanted: Sequence[str | None] = [networks.usual_encoder(self.method)] if needed else [None]
+        reason = "A small network learns this from scratch in less time than a large encoder takes to run."
+        if self.method == "auto" and grid.has_large_objects(self.data):
+            wanted = _AUTO_ENCODERS
+        if wanted[0]:
             reason = "Large objects are told by their looks, which ImageNet weights already know."
-        else:
-            reason = (
-                "A small network learns this from scratch in less time than a large encoder takes to run."
-            )
-        encoder = self.network.choose("encoder", encoder, reason)
-        if not encoder or self.request.fine_tuning or self.training.given_value("pretrained") is False:
-            return encoder, False
-        if self.weights_available(encoder):
-            return encoder, self.training.choose(
-                "pretrained", True, "The encoder starts from ImageNet weights."
-            )
-        missing = f"The ImageNet weights of {encoder} are not cached and cannot be downloaded"
-        if needed or "encoder" in self.network.given:
-            raise UnetkitError(f"{missing}. Go online once, or choose a model with no pretrained encoder.")
-        log.warning("%s, so the plan does without them.", missing)
+        for candidate in wanted:
+            encoder = self.network.choose("encoder", candidate, reason)
+            if not encoder or self.request.fine_tuning or self.training.given_value("pretrained") is False:
+                return encoder, False
+            if self.weights_available(encoder):
+                return encoder, self.training.choose(
+                    "pretrained", True, "The encoder starts from ImageNet weights."
+                )
+            missing = f"The ImageNet weights of {encoder} are not cached and cannot be downloaded"
+            if needed or "encoder" in self.network.given:
+                raise UnetkitError(
+                    f"{missing}. Go online once, or choose a model with no pretrained encoder."
+                )
+            log.warning("%s, so the plan does without them.", missing)
         return self.network.choose("encoder", None, f"{missing}."), False
+
+    def _is_light(self, encoder: str | None) -> bool:
+        """Whether the decoder may stop at a quarter of the resolution, which pays for larger pictures."""
+        own_choice = (
+            bool(encoder) and not {"encoder", "architecture", "widths", "strides"} & self.network.given.keys()
+        )
+        return self.method == "auto" and own_choice and grid.has_only_large_objects(self.data)
+
+    def _family(self, encoder: str | None) -> str:
+        """The name of the network that is sized."""
+        if self.method != "auto":
+            return self.method
+        architecture, reason = "lean-unet", "Half of a U-Net's work, so twice the steps."
+        if self.network.given.get("padding") == "valid":
+            architecture, reason = "unet", "Valid padding needs the plain U-Net."
+        elif self.effort.growth >= _FULL_GROWTH and not encoder:
+            architecture, reason = "unet", "There is time enough for a full U-Net."
+        return "unet" if self.network.choose("architecture", architecture, reason) == "unet" else "auto"
 
     def _targets(self) -> Targets:
         separation: Separation | None = None
@@ -172,8 +196,7 @@ class Planner:
             raise UnetkitError("training.separation needs instance labels. See --label-kind.")
         return Targets(self.data.scheme, separation)
 
-    def _network_and_step(self, preprocessing: Preprocessing, dims: int) -> tuple[NetworkSpec, bool]:
-        encoder, pretrained = self._encoder()
+    def _network_and_step(self, preprocessing: Preprocessing, dims: int, encoder: str | None) -> NetworkSpec:
         shape = np.median(grid.working_shapes(self.data, preprocessing), axis=0)[-dims:]
         pitch = self.data.extent[-dims:] / shape
         given_patch = self.training.given_value("patch")
@@ -200,7 +223,7 @@ class Planner:
             )
         self.training.choose("patch", size.patch, "Room for an object and its surroundings.")
         self.training.choose("batch", size.batch, f"Sized to {budget}")
-        return size.network, pretrained
+        return size.network
 
     def _strides(
         self, patch: Sequence[int], pitch: np.ndarray, encoder: str | None, whole: bool
@@ -211,10 +234,18 @@ class Planner:
             strides = sizing.choose_strides(patch, pitch, 1, len(widths) - 1)
             return (*strides, *networks.halvings(len(widths) - 1 - len(strides), len(patch)))
         if encoder:
-            return networks.halvings(int(np.clip(np.log2(min(patch) / 8), 2, 5)), len(patch))
+            return networks.halvings(
+                int(
+                    np.clip(
+                        np.log2(min(patch) / 8), 2, 4 if self.method == "auto" and max(patch) < 384 else 5
+                    )
+                ),
+                len(patch),
+            )
         if self.method == "unet-original":  # each level doubles the margin that the network throws away
             return networks.halvings(3 if self.effort.growth < 16 else 4, len(patch))
-        return sizing.choose_strides(patch, pitch, 5 if whole or len(patch) == 3 else 10, 5)
+        smallest = 4 if self.effort.growth >= _FULL_GROWTH else 5 if whole or len(patch) == 3 else 10
+        return sizing.choose_strides(patch, pitch, smallest, 5)
 
     def _maker(
         self, preprocessing: Preprocessing, dims: int, encoder: str | None, strides: sizing.Strides
@@ -233,7 +264,10 @@ class Planner:
         if self.method == "unet3+" and not self.data.has_empty_cases and dims == self.data.dims:
             reason = "No training image is empty, so there is nothing to classify."
             changes["classifier"] = self.network.choose("classifier", False, reason)
-        common = (self.method, changes["in_channels"], outputs, dims)
+        if self._is_light(encoder):
+            reason = "The objects' outlines are smooth at this size, so the finest levels are left out."
+            changes["output_level"] = self.network.choose("output_level", min(2, len(strides) - 1), reason)
+        common = (self._family(encoder), changes["in_channels"], outputs, dims)
 
         def make(width: int) -> NetworkSpec:
             if self.request.preset:

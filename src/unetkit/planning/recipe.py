@@ -1,6 +1,7 @@
 """Choosing how a network learns: losses, optimiser and augmentation."""
 
 from unetkit.data.augment import Augmentation
+from unetkit.errors import UnetkitError
 from unetkit.networks.spec import NetworkSpec
 from unetkit.planning.choices import Choices
 from unetkit.planning.fingerprint import Fingerprint
@@ -34,7 +35,13 @@ def choose_recipe(
             "adversarial", terms, "Light terms beside the supervised loss, so that a short run is stable."
         )
     choices.choose("losses", losses, reason)
-    choices.choose("optimiser", *_optimiser(pretrained, fine_tuning))
+    choices.choose("optimiser", *_optimiser(network, pretrained, fine_tuning))
+    if pretrained or fine_tuning:
+        _freeze(choices, network)
+    elif choices.given.get("frozen"):
+        raise UnetkitError(
+            "training.frozen would keep random weights. Delete it, or set training.pretrained."
+        )
     choices.choose(
         "foreground_share", 0.33, "A third of the patches hold foreground, each class equally often."
     )
@@ -48,13 +55,26 @@ def choose_recipe(
     )
 
 
-def _optimiser(pretrained: bool, fine_tuning: bool) -> tuple[Optimiser, str]:
+def _is_convnext(network: NetworkSpec) -> bool:
+    return (network.encoder or "").startswith("convnext")
+
+
+def _optimiser(network: NetworkSpec, pretrained: bool, fine_tuning: bool) -> tuple[Optimiser, str]:
+    # With no batch norm to absorb them, large steps wipe out what a ConvNeXt knows.
+    gentle = _is_convnext(network)
     if fine_tuning:
-        return Optimiser(
-            rate=0.002, muon_rate=0.005, encoder_rate=3e-4
-        ), "Low rates keep what the model knows."
+        settings = Optimiser(rate=0.002, muon_rate=0.005, encoder_rate=5e-5 if gentle else 3e-4)
+        return settings, "Low rates keep what the model knows."
     reason = "Muon needs fewer steps than Adam or SGD. The rates fall to zero as the budget runs out."
+    if pretrained and gentle:
+        return Optimiser(encoder_rate=1e-4, warm_up=0.1), reason
     return Optimiser(encoder_rate=0.001 if pretrained else None), reason
+
+
+def _freeze(choices: Choices, network: NetworkSpec) -> None:
+    if _is_convnext(network) and network.output_level:
+        reason = "The early stages and depthwise kernels cost the most to train, and need it the least."
+        choices.choose("frozen", ("stem*", "stages_[01].*", "*.conv_dw.*"), reason)
 
 
 def _augmentation(data: Fingerprint, dims: int, pretrained: bool, growth: float) -> tuple[Augmentation, str]:

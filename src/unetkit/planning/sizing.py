@@ -74,7 +74,7 @@ def fit_step(
         network = make(width)
         patch = patch_for(network)
         found, least = cost(network, patch), _LEAST_BATCH[network.spatial_dims]
-        if step_seconds(found, least) <= 5 * effort.step_seconds:
+        if network.output_level or step_seconds(found, least) <= 5 * effort.step_seconds:
             break
     spare = effort.step_seconds - step_seconds(found, 0)
     batch = round(spare / (step_seconds(found, 1) - step_seconds(found, 0)))

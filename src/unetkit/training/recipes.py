@@ -1,6 +1,7 @@
 """What one training step does. The loop is the same for every recipe."""
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 import torch
 import torch.nn.functional as F
@@ -32,6 +33,9 @@ class Supervised:
         self.modules = nn.ModuleDict({"network": network})
         if machine == Machine(torch.device("cpu"), torch.bfloat16):
             keep_small_maps_in_float32(network)
+        for name, parameter in network.encoder.backbone.named_parameters():
+            if any(fnmatchcase(name, pattern) for pattern in settings.frozen):
+                parameter.requires_grad_(False)
         self.optimisers = make_optimisers(network, settings.optimiser, machine.dtype)
         self._network_optimisers = list(self.optimisers)
         self._scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.dtype == torch.float16)

@@ -80,7 +80,6 @@ class Session:
     def prepare(self) -> None:
         if self.ranks.leads:
             self.folder.write_split(self.splits)
-        if self.ranks.leads and not self.state.steps:
             write_plan(self.folder.plan, self.plan)
         self.store.fill(self.survey, self.plan.training.planes)
         self.ranks.wait_for_all()
