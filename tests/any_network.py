@@ -12,6 +12,8 @@ SMALL = {"widths": (4, 6, 8)}
 # Each is a name, its dimensions, its classes and its settings.
 NETWORKS = {
     "unet": ("unet", 2, 1, SMALL),
+    "auto": ("auto", 2, 1, SMALL),
+    "auto-3d": ("auto", 3, 2, SMALL),
     "unet-original": ("unet-original", 2, 2, SMALL),
     "unet-3d": ("unet", 3, 2, {"widths": (4, 6, 8), "strides": ((1, 2, 2), (2, 2, 2))}),
     "unet-reflect": ("unet", 2, 1, SMALL | {"norm": "instance", "padding": "reflect", "up": "bilinear"}),
@@ -29,7 +31,7 @@ NETWORKS = {
     "resnet": ("unet", 2, 1, {"widths": (4, 4, 4), "encoder": "resnet18.a1_in1k"}),
     "efficientnet": ("unet", 2, 1, {"widths": (4, 4, 4), "encoder": "efficientnet_b0.ra_in1k"}),
     "mobilenet": ("unet++", 2, 1, {"widths": (4, 4, 4, 4), "encoder": "mobilenetv3_large_100.ra_in1k"}),
-    "convnext": ("unet", 2, 1, {"widths": (4, 4, 4), "encoder": "convnextv2_atto"}),
+    "convnext": ("auto", 2, 1, {"widths": (4,) * 4, "encoder": "convnextv2_atto", "output_level": 2}),
 }
 
 

@@ -25,8 +25,8 @@ from unetkit.inference.tensor_file import Weights
 if TYPE_CHECKING:
     import onnx
 
-# OpenVINO makes a kernel for each layer and input size. Its own limit lets them grow to gigabytes.
-_KEPT_KERNELS = 500
+# OpenVINO makes a kernel for each layer and input size. Its own limit lets them take hundreds of megabytes.
+_KEPT_KERNELS = 100
 # What a program is made by, within the package.
 _SOURCES = ("networks/*.py", "inference/graph/*.py", "inference/compiling.py", "inference/footprint.py")
 
@@ -74,7 +74,7 @@ def compile_onnx(model: "onnx.ModelProto", exact: bool = False) -> Any:
 
 def precision() -> str:
     """Left alone, OpenVINO would take float16 on ARM, whose range is too narrow to trust."""
-    return "bf16" if "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "f32"
+    return "bf16" if _core().get_property("CPU", "INFERENCE_PRECISION_HINT").to_string() == "bf16" else "f32"
 
 
 def has_fast_int8() -> bool:

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 # A call of this many voxels keeps a CPU busy; a larger one only falls out of its caches.
 CPU_BATCH_VOXELS = 2**18
-# Of all that a forward pass writes, about this share is alive at once.
-_LIVE_SHARE = 0.4
+# Of all that a forward pass writes, at most this share is held at once.
+_LIVE_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,11 @@ class Footprint:
     def of(cls, network: "Network", patch: tuple[int, ...]) -> Self:
         from unetkit.networks.cost import cost
 
-        return cls(network.halo, cost(network.spec, patch).activations / prod(patch))
+        # An unpadded network shrinks the maps of a small input much more than those of a large one.
+        size = network.valid_input(
+            [side + 16 * margin for side, margin in zip(patch, network.margin, strict=True)]
+        )
+        return cls(network.halo, cost(network.spec, size).activations / prod(size))
 
     def geometry(self, spec: NetworkSpec) -> Geometry:
         smallest = spec.valid_input((1,) * spec.spatial_dims)

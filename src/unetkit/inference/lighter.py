@@ -9,7 +9,6 @@ from unetkit.inference.calibration import Calibration
 from unetkit.inference.compiling import has_fast_int8
 from unetkit.inference.graph import Untranslatable
 from unetkit.inference.model import Model
-from unetkit.inference.model_file import INT8_FORMAT
 from unetkit.inference.torch_runtime import build_network, weights_of
 from unetkit.planning.plan import levels
 
@@ -35,7 +34,7 @@ def int8_forms(model: Model, patches: Sequence[np.ndarray]) -> Iterator[tuple[st
     """Fastest first. The last one is only smaller."""
     if level := model.card.prediction.level:
         model = _at_level(model, level, model.card.prediction.mean_of_levels)
-    card = model.card.model_copy(update={"format": INT8_FORMAT})
+    card = model.card
     try:
         members = [Calibration(card, weights, patches) for weights in model.members]
     except Untranslatable as reason:

@@ -24,7 +24,7 @@ from unetkit.networks.spec import NetworkSpec
 from unetkit.planning.plan import Prediction
 from unetkit.settings import Settings
 
-INT8_FORMAT = 2  # the newest. Other models stay at 1, which older releases open
+FORMAT = 2
 MODEL_FILE = "model.safetensors"
 _KEY = "unetkit"
 
@@ -32,7 +32,7 @@ _KEY = "unetkit"
 class Card(Settings):
     """Everything but the weights. It holds no path and no patient or case name."""
 
-    format: Literal[1, 2] = 1
+    format: Literal[1, 2] = 2
     model: str
     network: NetworkSpec
     preprocessing: Preprocessing
@@ -60,7 +60,8 @@ class Card(Settings):
 
 def write_model(path: Path, card: Card, members: list[Weights]) -> None:
     """`members` are the networks of an ensemble; most models have one."""
-    write_groups(path, numbered(members), _KEY, card.model_dump_json())
+    # Even a model that was read as an earlier format now has settings that earlier releases do not know.
+    write_groups(path, numbered(members), _KEY, card.model_copy(update={"format": FORMAT}).model_dump_json())
 
 
 def read_model(path: Path) -> tuple[Card, list[Weights]]:
@@ -85,9 +86,9 @@ def read_model(path: Path) -> tuple[Card, list[Weights]]:
 
 
 def _card(path: Path, values: dict[str, object]) -> Card:
-    if isinstance(version := values["format"], int) and version > INT8_FORMAT:
+    if isinstance(version := values["format"], int) and version > FORMAT:
         raise UnetkitError(
-            f"{path} has format {version}, and this unetkit reads up to {INT8_FORMAT}. Upgrade unetkit."
+            f"{path} has format {version}, and this unetkit reads up to {FORMAT}. Upgrade unetkit."
         )
     try:
         return Card.model_validate(values)

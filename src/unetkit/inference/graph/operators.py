@@ -66,7 +66,8 @@ def _conv(x: Map, weight, bias=None, stride=1, padding=0, dilation=1, groups=1) 
 
 
 def _transposed(x: Map, weight, bias, stride, padding, output_padding, groups, dilation) -> Map:
-    require(not any((*padding, *output_padding)) and groups == max(dilation) == 1 and bias is not None)
+    require(not any((*padding, *output_padding)) and groups == max(dilation) == 1)
+    bias = np.zeros(weight.shape[1], np.float32) if bias is None else bias
     return replace(x, node=op("ConvTranspose", x.upright, weight, bias, channels=len(bias), strides=stride))
 
 
