@@ -74,11 +74,7 @@ class Calibration:
         self._weights, self._samples = weights, samples
         self._image = op("Input", channels=card.network.in_channels)
         self._scores = translate.probabilities(build_network(card, weights), self._image, card.softmax)
-        self._layers = {
-            node.layer: node
-            for node in nodes.in_order(self._scores)
-            if node.layer and weights[f"{node.layer}.weight"].ndim > 2
-        }
+        self._layers = {node.layer: node for node in nodes.in_order(self._scores) if node.layer}
         self._ranges = self._measured_ranges()
 
     @property
@@ -116,6 +112,7 @@ class Calibration:
         return {
             name: np.stack([low.min(0), high.max(0)])
             for name, low, high in zip(layers, found[::2], found[1::2], strict=True)
+            if (low < high).any()  # not a gate on channel means, which has one pixel and costs nothing
         }
 
     def _run(self, outputs: Sequence[Node], samples: Sequence[np.ndarray]) -> list[np.ndarray]:
