@@ -3,6 +3,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import unetkit
 from unetkit.inference import cache, compiling, runtime, torch_runtime
 from unetkit.inference.graph import nodes, operators, rewrites, translate
 from unetkit.inference.runtime import open_runtimes
+from unetkit.inference.telemetry import import_openvino
 from unetkit.planning.machine import Machine
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
@@ -72,6 +74,19 @@ def test_default_masks_are_those_of_float32(picture_run):
     model, picture = unetkit.load(picture_run), samples.discs(np.random.default_rng(1), (200, 210), 40)[0]
     exact = plain_probabilities(model, np.float32((picture - picture.mean()) / picture.std())[None, None])
     assert np.mean((np.asarray(model.predict(picture)) > 0) != (exact[0, 0] > 0.5)) < 0.001
+
+
+def test_a_network_with_layer_norms_stays_in_float32_also_from_the_cache():
+    model, images = model_of(*NETWORKS["convnext"]), noise(1, 1, 32, 32)
+    for _ in ("cold", "warm"):
+        np.testing.assert_allclose(opened(model)(images), plain_probabilities(model, images), atol=2e-4)
+
+
+@pytest.mark.parametrize(("own_choice", "ours"), [("f16", "f32"), ("f32", "f32"), ("bf16", "bf16")])
+def test_float16_is_never_chosen(own_choice, ours, monkeypatch):
+    default = getattr(import_openvino().Type, own_choice)
+    monkeypatch.setattr(compiling, "_core", lambda: SimpleNamespace(get_property=lambda *_: default))
+    assert compiling.precision() == ours
 
 
 def test_threads_may_share_a_runtime():

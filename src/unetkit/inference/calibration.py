@@ -118,6 +118,6 @@ class Calibration:
     def _run(self, outputs: Sequence[Node], samples: Sequence[np.ndarray]) -> list[np.ndarray]:
         axes = [1, *samples[0].shape]
         named = {f"output_{index}": (node, [None] * len(axes)) for index, node in enumerate(outputs)}
-        compiled = compile_onnx(nodes.to_onnx(self._image, axes, named), exact=True)
+        compiled = compile_onnx(nodes.to_onnx(self._image, axes, named))
         results = [compiled(sample[None]) for sample in samples]
         return [np.concatenate([result[name] for result in results]) for name in named]

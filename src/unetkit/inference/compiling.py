@@ -5,8 +5,7 @@ import io
 import json
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -28,31 +27,33 @@ if TYPE_CHECKING:
 # OpenVINO makes a kernel for each layer and input size. Its own limit lets them take hundreds of megabytes.
 _KEPT_KERNELS = 100
 # What a program is made by, within the package.
-_SOURCES = ("networks/*.py", "inference/graph/*.py", "inference/compiling.py", "inference/footprint.py")
+_SOURCES = ("networks/*.py", "inference/graph/*.py", "inference/*.py")
 
 
 @dataclass(frozen=True)
 class Program:
     compiled: Any  # for any batch, and any size that the network takes without padding
     footprint: Footprint
+    precision: str  # of what is not int8
 
 
 def cached_program(card: Card, weights: Weights) -> Program:
     key = _key(card, weights)
     if entry := disk.read(key):
-        facts, _, blob = entry.partition(b"\n")
+        line, _, blob = entry.partition(b"\n")
+        footprint, own = json.loads(line)
         with suppress(RuntimeError):  # OpenVINO has checks of its own, and a refused entry is made again
-            return Program(_core().import_model(blob, "CPU", _settings()), Footprint(**json.loads(facts)))
+            return Program(_core().import_model(blob, "CPU", _settings(own)), Footprint(**footprint), own)
     program = fresh_program(card, weights)
     with suppress(RuntimeError):
-        blob = program.compiled.export_model().getvalue()
-        disk.write(key, json.dumps(asdict(program.footprint)).encode() + b"\n" + blob)
+        facts = json.dumps([asdict(program.footprint), program.precision])
+        disk.write(key, f"{facts}\n".encode() + program.compiled.export_model().getvalue())
     return program
 
 
 def fresh_program(card: Card, weights: Weights) -> Program:
     from unetkit.inference.graph import int8, nodes, rewrites, translate
-    from unetkit.inference.torch_runtime import build_network, pruned
+    from unetkit.inference.torch_runtime import build_network, minds_rounding, pruned
 
     network = pruned(card, build_network(card, weights))
     ranges = input_ranges(weights) if has_fast_int8() else {}
@@ -60,16 +61,16 @@ def fresh_program(card: Card, weights: Weights) -> Program:
     scores = rewrites.faster(translate.probabilities(network, image, card.softmax), int8=bool(ranges))
     outputs = {"scores": (int8.quantised(scores, ranges), [None, card.targets.planes, *free])}
     model = nodes.to_onnx(image, [None, image.channels, *free], outputs)
-    return Program(compile_onnx(model), Footprint.of(network, card.patch))
+    own = "f32" if minds_rounding(network) and not ranges else precision()
+    return Program(compile_onnx(model, own), Footprint.of(network, card.patch), own)
 
 
-def compile_onnx(model: "onnx.ModelProto", exact: bool = False) -> Any:
-    """`exact` keeps to float32."""
-    settings = _settings() | ({"INFERENCE_PRECISION_HINT": "f32"} if exact else {})
-    with _refusals():
-        return _core().compile_model(
-            _core().read_model(io.BytesIO(model.SerializeToString())), "CPU", settings
-        )
+def compile_onnx(model: "onnx.ModelProto", precision: str = "f32") -> Any:
+    try:
+        graph = _core().read_model(io.BytesIO(model.SerializeToString()))
+        return _core().compile_model(graph, "CPU", _settings(precision))
+    except RuntimeError as error:
+        raise Untranslatable(f"OpenVINO refused it ({str(error).strip().splitlines()[-1]})") from error
 
 
 def precision() -> str:
@@ -86,22 +87,14 @@ def _core() -> Any:
     return import_openvino().Core()
 
 
-def _settings() -> dict[str, Any]:
+def _settings(precision: str) -> dict[str, Any]:
     threads = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return {
-        "INFERENCE_PRECISION_HINT": precision(),
+        "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": int(threads) if threads.isdecimal() else 0,  # 0: the cores that it may use
         "ENABLE_CPU_PINNING": False,  # two processes would pin themselves to the same cores
         "CPU_RUNTIME_CACHE_CAPACITY": str(_KEPT_KERNELS),
     }
-
-
-@contextmanager
-def _refusals() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        raise Untranslatable(f"OpenVINO refused it ({str(error).strip().splitlines()[-1]})") from error
 
 
 def _key(card: Card, weights: Weights) -> str:

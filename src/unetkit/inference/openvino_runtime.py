@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from unetkit.inference.compiling import Program, precision
+from unetkit.inference.compiling import Program
 from unetkit.inference.footprint import CPU_BATCH_VOXELS
 from unetkit.inference.model_file import Card
 
@@ -12,7 +12,9 @@ from unetkit.inference.model_file import Card
 class OpenVinoRuntime:
     def __init__(self, card: Card, program: Program, memory_bytes: int) -> None:
         self.geometry = program.footprint.geometry(card.network)
-        self.max_voxels = program.footprint.voxels_within(memory_bytes, 2 if precision() == "bf16" else 4)
+        self.max_voxels = program.footprint.voxels_within(
+            memory_bytes, 2 if program.precision == "bf16" else 4
+        )
         self.batch_voxels = CPU_BATCH_VOXELS
         self._spec = card.network
         self._request = program.compiled.create_infer_request()

@@ -42,16 +42,24 @@ def pruned(card: Card, network: Network) -> Network:
     return network.at_level(level, card.prediction.mean_of_levels) if level else network
 
 
+def minds_rounding(network: Network) -> bool:
+    """With its layer norms and long sums in bf16, a ConvNeXt changes more than 0.1% of a mask."""
+    return any(isinstance(module, torch.nn.LayerNorm) for module in network.modules())
+
+
 class TorchRuntime:
     def __init__(self, card: Card, network: Network, machine: Machine, memory_bytes: int) -> None:
         network = pruned(card, network)
         self._softmax, self._machine = card.softmax, machine
         self._format = machine.memory_format(card.network.spatial_dims)
-        self._network = fold_batch_norm(network).to(machine.device, machine.dtype, memory_format=self._format)  # type: ignore[call-overload]
+        # Autocast keeps norms and sums in float32. A CPU's kernels do that inside, without the copies.
+        self._mixed = machine.device.type == "cuda" or minds_rounding(network)
+        self._dtype = torch.float32 if self._mixed else machine.dtype
+        self._network = fold_batch_norm(network).to(machine.device, self._dtype, memory_format=self._format)  # type: ignore[call-overload]
         footprint = Footprint.of(network, card.patch)
         self.geometry = footprint.geometry(card.network)
         self.batch_voxels = CPU_BATCH_VOXELS if machine.device.type == "cpu" else _GPU_BATCH_VOXELS
-        self.max_voxels = footprint.voxels_within(memory_bytes, machine.dtype.itemsize)
+        self.max_voxels = footprint.voxels_within(memory_bytes, self._dtype.itemsize)
         if machine.device.type == "cuda":
             # The maps lie on the device. The host holds a call's input, its result and a copy of each.
             on_host = memory_bytes // (8 * (card.network.in_channels + card.targets.planes))
@@ -71,9 +79,8 @@ class TorchRuntime:
     @torch.inference_mode()
     def _scores(self, images: np.ndarray) -> np.ndarray:
         machine = self._machine
-        batch = torch.from_numpy(images).to(machine.device).to(machine.dtype, memory_format=self._format)
-        # On a GPU, norms and sums go up to float32. A CPU's kernels do that inside, without the copies.
-        with machine.autocast() if machine.device.type == "cuda" else nullcontext():
+        batch = torch.from_numpy(images).to(machine.device).to(self._dtype, memory_format=self._format)
+        with machine.autocast() if self._mixed else nullcontext():
             logits = self._network(batch).to(torch.float32, memory_format=torch.contiguous_format)
         return (logits.softmax(1)[:, 1:] if self._softmax else logits.sigmoid_()).cpu().numpy()
 
