@@ -179,13 +179,13 @@ class Demand:
             if view != tuple(self._grid[axis] for axis in PLANE_AXES[plane][: len(view)]):
                 voxels = max(voxels, prod(own) + 3 * prod(map(max, sorted(own), sorted(size))))
             values = 4 * predictor.card.preprocessing.channels * context
-            peaks.append(values + max(plane_bytes * voxels, self._reading_bytes))
+            reading = self._reading_bytes(context * prod(self.raster.shape) // prod(view))
+            peaks.append(values + max(plane_bytes * voxels, reading))
         return max(peaks) + plane_bytes * prod(size) * (len(peaks) > 1)
 
-    @property
-    def _reading_bytes(self) -> int:
+    def _reading_bytes(self, voxels: int) -> int:
         each = self.image.channels * self.raster.dtype.itemsize * bool(self.raster.chunk_bytes)
-        return min(PIECE_VOXELS, prod(self.raster.shape)) * (10 + 2 * each) + self.raster.chunk_bytes
+        return min(PIECE_VOXELS, voxels) * (10 + 2 * each) + self.raster.chunk_bytes
 
     def _task_bytes(self, block: Shape, holds_scores: bool) -> int:
         targets, around = self._lead.card.targets, self._around(block)
