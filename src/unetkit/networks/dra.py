@@ -18,7 +18,7 @@ class SqueezeExcite(nn.Module):
         self.gate = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width), nn.Sigmoid())
 
     def forward(self, x: Tensor) -> Tensor:
-        means = x.movedim(1, -1).flatten(1, -2).mean(1)  # in this order, the gradient stays channels-last
+        means = x.movedim(1, x.ndim - 1).flatten(1, -2).mean(1)  # so the gradient stays channels-last
         return x * self.gate(means).view(*x.shape[:2], *[1] * (x.ndim - 2))
 
 
@@ -46,8 +46,9 @@ class DualAttention(nn.Module):
         self.excite = SqueezeExcite(width)
 
     def forward(self, skip: Tensor, x: Tensor) -> Tensor:
-        channels_last = skip.movedim(1, -1)
-        summary = torch.stack([channels_last.max(-1).values, channels_last.mean(-1)], dim=-1).movedim(-1, 1)
+        last = skip.ndim - 1  # torch.onnx.export writes an invalid graph for -1
+        channels_last = skip.movedim(1, last)
+        summary = torch.stack([channels_last.max(-1).values, channels_last.mean(-1)], dim=-1).movedim(last, 1)
         return torch.cat([x * self.spatial(summary).sigmoid(), self.excite(skip) * x.sigmoid()], dim=1)
 
 
