@@ -235,7 +235,9 @@ def _weighted_sides(
     """Along one axis: each window that meets `wanted`, their common part, and its weights, which sum to 1."""
     sides = _sides(size, window, step)
     # A window's middle saw the most context, so it counts the most.
-    bell = np.exp((0 if step else -BELL_SHARPNESS) * np.linspace(-1, 1, min(window, size), dtype=np.float32) ** 2)
+    bell = np.exp(
+        (0 if step else -BELL_SHARPNESS) * np.linspace(-1, 1, min(window, size), dtype=np.float32) ** 2
+    )
     coverage = np.zeros(size, np.float32)
     for side in sides:
         coverage[side] += bell
