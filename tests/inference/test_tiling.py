@@ -46,6 +46,12 @@ def test_blended_windows_weigh_every_pixel_to_one(height, width, step):
     np.testing.assert_allclose(Tiler(Blur(0, None, 10**6), (16, 24), step)(images), images, atol=1e-5)
 
 
+def test_an_image_that_just_misses_one_call_takes_two():
+    runtime = Blur(3, (12, 12), 40 * 32)
+    Tiler(runtime, (16, 16))(noise(1, 1, 40, 40))
+    assert runtime.calls == [40 * 32] * 2
+
+
 def test_paper_windows_are_drives_grid_plus_the_edges():
     assert len(list(windows((584, 565), (128, 128), 32))) == (15 + 1) * (14 + 1)
 

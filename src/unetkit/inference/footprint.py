@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 # A call of this many voxels keeps a CPU busy; a larger one only falls out of its caches.
 CPU_BATCH_VOXELS = 2**18
-# Of all that a forward pass writes, at most this share is held at once.
-_LIVE_SHARE = 0.5
+# Of all that a forward pass writes, a runtime holds 0.25 to 0.4 at once.
+_LIVE_SHARE = 0.4
 
 
 @dataclass(frozen=True)

@@ -145,13 +145,17 @@ class Tiler:
     def _core(self, shape: Shape, size: Shape, max_voxels: float) -> Shape:
         """The size of the parts that halo tiles label."""
         for core in self._cores(size):
-            if self._is_one_patch(shape) or self._tile_voxels(shape, core) <= max_voxels:
+            if self._is_one_patch(shape) or self._tile_voxels(shape, core, size) <= max_voxels:
                 break
         return core
 
-    def _tile_voxels(self, shape: Shape, core: Shape) -> int:
-        sides = zip(shape, core, self._reach(), self.runtime.geometry.margin, strict=True)
-        return prod(min(side + 2 * reach, size) + 2 * margin for size, side, reach, margin in sides)
+    def _tile_voxels(self, shape: Shape, core: Shape, box: Shape | None = None) -> int:
+        """Of the largest tile in a box of this size. Half of a whole axis has a halo on one side only."""
+        sides = zip(shape, box or shape, core, self._reach(), self.runtime.geometry.margin, strict=True)
+        return prod(
+            min(side + reach * (1 if size == cut <= 2 * side else 2), size) + 2 * margin
+            for size, cut, side, reach, margin in sides
+        )
 
     def _reach(self) -> list[int]:
         geometry = self.runtime.geometry
