@@ -225,6 +225,6 @@ def _check_unseen(model: Model, cases: Sequence[CaseInfo]) -> None:
     present = np.any([case.class_voxels[1:] for case in cases], axis=0)
     if absent := [name for name, found in zip(model.card.labels.names, present, strict=True) if not found]:
         raise UnetkitError(
-            f"The {len(cases)} case(s) that the model never learned from hold no {', '.join(absent)}, so a loss "
-            "there would go unseen. Add labelled cases that do."
+            f"The {len(cases)} case(s) that the model never learned from hold no {', '.join(absent)}, so a "
+            "loss there would go unseen. Add labelled cases that do."
         )

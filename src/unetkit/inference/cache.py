@@ -1,4 +1,4 @@
-"""Compiled networks, kept between runs in a folder that only the user can open. Losing them costs only time."""
+"""Compiled networks, kept between runs in a folder that only the user can open."""
 
 import hashlib
 import logging

@@ -56,7 +56,7 @@ def to_onnx(model: Model) -> onnx.ModelProto:
 
 
 def largest_difference(model: Model, graph: onnx.ModelProto) -> float:
-    """From the PyTorch pipeline in float32, at sizes that the graph was not made at. Refuses a wrong graph."""
+    """From the PyTorch pipeline in float32, at other sizes than the traced ones. Refuses a wrong graph."""
     card, compiled = _on_any_grid(model.card), compile_onnx(graph)
     machine = Machine(torch.device("cpu"), torch.float32)
     runtimes = [TorchRuntime(card, build_network(card, each), machine, 2**40) for each in model.members]

@@ -22,7 +22,7 @@ def is_int8(model: Model) -> bool:
 
 
 def pruned_forms(model: Model) -> Iterator[tuple[str, Model]]:
-    """A UNet++ cut down to each level below its own: with that level's head, and with the mean of the heads."""
+    """A UNet++ cut down to each lower level: with that level's head, and with the mean of the heads."""
     own = model.card.prediction.level or model.card.network.levels - 1
     for level in levels(model.card.network)[: own - 1]:
         yield f"level {level}", _at_level(model, level, mean=False)

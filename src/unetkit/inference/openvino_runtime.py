@@ -33,4 +33,4 @@ class OpenVinoRuntime:
         extra = np.subtract(self._spec.valid_input(images.shape[2:]), images.shape[2:])
         if extra.any():
             images = np.pad(images, [(0, 0), (0, 0), *((0, more) for more in extra)], "edge")
-        return np.require(images, np.float32, "CW")
+        return np.require(images, np.float32, ["C", "W"])

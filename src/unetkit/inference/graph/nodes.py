@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+FAR_END = 2**31 - 1  # of a slice, whatever the size
 OPSET = 17
 _IR_VERSION = 8  # the oldest that has this opset, so that older runtimes open the file
 
@@ -46,6 +47,16 @@ def op(name: str, /, *inputs: Any, channels: int | None = None, layer: str = "",
     return Node(name, values, attributes, channels, layer)
 
 
+def joined(nodes: Sequence[Node]) -> Node:
+    channels = sum(node.channels for node in nodes)
+    return op("Concat", *nodes, axis=1, channels=channels) if len(nodes) > 1 else nodes[0]
+
+
+def enlarged(node: Node, factors: Sequence[int]) -> Node:
+    scales = np.array([1, 1, *factors], np.float32)
+    return op("Resize", node, None, scales, mode="linear", coordinate_transformation_mode="half_pixel")
+
+
 def _constant(value: Any) -> np.ndarray:
     array = np.asarray(value)
     return array.astype(np.float32) if array.dtype == np.float64 else array
@@ -69,7 +80,7 @@ def with_sources(node: Node, new: Mapping[Node, Node]) -> Node:
 
 
 def rewritten(output: Node, rule: Callable[[Node], Node | None]) -> Node:
-    """A copy in which `rule` has had each node, with its inputs already rewritten, and may have replaced it."""
+    """A copy in which `rule` may replace each node. It sees them with their inputs already rewritten."""
     new: dict[Node, Node] = {}
     for node in in_order(output):
         copy = with_sources(node, new)

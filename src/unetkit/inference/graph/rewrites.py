@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from unetkit.inference.graph.nodes import Node, op, rewritten
-from unetkit.inference.graph.operators import enlarged, joined
+from unetkit.inference.graph.nodes import Node, enlarged, joined, op, rewritten
 
 _LANES = 16  # a convolution computes this many output channels at once, however few it has
 
@@ -42,7 +41,7 @@ def _merged_up(conv: Node) -> Node | None:
     *skips, up = conv.source.sources
     if up.op != "ConvTranspose" or up.weight.shape[2:] != (2, 2, 2) or conv.weight.shape[2:] != (3, 3, 3):
         return None
-    # Zero padding comes after the first bias, so that bias travels in channels of ones: two, as bf16 pairs up.
+    # Zero padding comes after the first bias, so that travels in channels of ones: two, as bf16 pairs up.
     ones = _conv(
         conv, up.source, np.zeros((2, up.source.channels, 1, 1, 1), np.float32), np.ones(2, np.float32)
     )
@@ -51,8 +50,8 @@ def _merged_up(conv: Node) -> Node | None:
     )
     second = np.flip(conv.weight[:, -up.channels :], (2, 3, 4))
     weight = np.zeros((len(first), conv.channels, 4, 4, 4), np.float32)
-    for phase in np.ndindex(2, 2, 2):
-        weight[..., *(slice(at, at + 3) for at in phase)] += np.tensordot(first[..., *phase], second, (1, 1))
+    for z, y, x in np.ndindex(2, 2, 2):
+        weight[..., z : z + 3, y : y + 3, x : x + 3] += np.tensordot(first[..., z, y, x], second, (1, 1))
     source = joined([up.source, ones])
     merged = op("ConvTranspose", source, weight, channels=conv.channels, strides=[2] * 3, pads=[1] * 6)
     return op("Add", _conv(conv, joined(skips), conv.weight[:, : -up.channels], conv.bias), merged)

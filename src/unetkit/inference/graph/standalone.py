@@ -7,13 +7,11 @@ import numpy as np
 from onnx import TensorProto
 
 from unetkit.data.preprocess import Normalisation, Window
-from unetkit.inference.graph.nodes import Node, op
-from unetkit.inference.graph.operators import joined
+from unetkit.inference.graph.nodes import FAR_END, Node, joined, op
 from unetkit.inference.tiling import BELL_SHARPNESS, WINDOW_STEP_SHARE, Geometry
 
 Labeller = Callable[[Node], Node]
 """From a batch of images to their probabilities, at the same size."""
-_FAR_END = 2**31 - 1
 
 
 def normalised(image: Node, normalisations: Sequence[Normalisation], dims: int) -> Node:
@@ -42,7 +40,7 @@ def slice_by_slice(volume: Node, neighbours: int, label: Labeller) -> Node:
             "Slice",
             padded,
             [channel, first],
-            [channel + 1, first - 2 * neighbours or _FAR_END],
+            [channel + 1, first - 2 * neighbours or FAR_END],
             [1, 2],
             channels=1,
         )

@@ -11,8 +11,9 @@ import numpy as np
 from torch import Tensor
 
 from unetkit.inference.graph import Untranslatable
+from unetkit.inference.graph.maps import Map
 from unetkit.inference.graph.nodes import Node, in_order, op
-from unetkit.inference.graph.operators import OPERATORS, Map
+from unetkit.inference.graph.operators import OPERATORS
 from unetkit.networks.base import Network
 from unetkit.networks.enlarged import use_plain_form
 from unetkit.networks.fold import fold_batch_norm
@@ -23,13 +24,9 @@ def probabilities(network: Network, image: Node, softmax: bool) -> Node:
     """Of the foreground planes, for an `image` of a size that the network takes without padding."""
     network = fold_batch_norm(network)
     use_plain_form(network)
-    # Of a padded network's maps, a power of two that divides these sizes divides them all.
-    small, large = (
-        _probabilities(
-            network, image, softmax, np.multiply(network.stride, odd) + 2 * np.array(network.margin)
-        )
-        for odd in (3, 5)
-    )
+    # Odd multiples of the stride, so that a power of two that divides a map here does so at every size.
+    sizes = [np.multiply(network.stride, odd) + np.multiply(network.margin, 2) for odd in (3, 5)]
+    small, large = (_probabilities(network, image, softmax, size) for size in sizes)
     if not _alike(small, large):
         raise Untranslatable("its operations depend on the input's size")
     return small
@@ -48,18 +45,18 @@ def _probabilities(network: Network, image: Node, softmax: bool, size: np.ndarra
     for _, group in groupby(calls, key=lambda call: id(call.args)):  # a call for each result of an operation
         parts = list(group)
         # Where there is one map too few, the indices of a maximum are left without one.
-        for call, found in zip(parts, _translated(parts[0], maps, layers), strict=False):
+        for call, found in zip(parts, _translated(parts[0], maps), strict=False):
+            if call.name.startswith(("conv", "linear")):
+                found = replace(found, node=_as_layer(found.node, call, layers, any(network.margin)))
             maps[id(call.output)] = replace(found, shape=tuple(call.output.shape))
     heads = [maps[id(head)].upright for head in outputs.heads]
     scores = mean([_foreground(head) if softmax else op("Sigmoid", head) for head in heads])
-    return (
-        scores
-        if outputs.presence is None
-        else op("Mul", scores, _is_present(maps[id(outputs.presence)].node))
-    )
+    if outputs.presence is None:
+        return scores
+    return op("Mul", scores, _is_present(maps[id(outputs.presence)].node))
 
 
-def _translated(call: Call, maps: dict[int, Map], layers: dict[int, str]) -> list[Map]:
+def _translated(call: Call, maps: dict[int, Map]) -> list[Map]:
     derived = {id(each) for each in call.inputs}
 
     def converted(value: Any) -> Any:
@@ -70,18 +67,16 @@ def _translated(call: Call, maps: dict[int, Map], layers: dict[int, str]) -> lis
     name = call.name.strip("_")
     try:
         found = OPERATORS[name](*converted(call.args), **{k: converted(v) for k, v in call.kwargs.items()})
-    except (KeyError, TypeError, Untranslatable) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, Untranslatable) as error:
         raise Untranslatable(f"it uses {name}{' in an unusual way' * (name in OPERATORS)}") from error
-    if isinstance(found, Map) and (name.startswith("conv") or name == "linear"):
-        if not isinstance(found.node.inputs[1], np.ndarray):
-            raise Untranslatable("it computes a kernel from its input")
-        sides = math.gcd(*call.output.shape[2:]) if name != "linear" else 1
-        return [
-            replace(
-                found, node=replace(found.node, layer=layers.get(id(call.args[1]), ""), grain=sides & -sides)
-            )
-        ]
     return [found] if isinstance(found, Map) else found
+
+
+def _as_layer(node: Node, call: Call, names: dict[int, str], unpadded: bool) -> Node:
+    if not isinstance(node.inputs[1], np.ndarray):
+        raise Untranslatable("it computes a kernel from its input")
+    sides = 1 if unpadded or call.name == "linear" else math.gcd(*call.output.shape[2:])
+    return replace(node, layer=names.get(id(call.args[1]), ""), grain=sides & -sides)
 
 
 def _channels(node: Node, start: int, stop: int) -> Node:
@@ -97,14 +92,8 @@ def _is_present(logits: Node) -> Node:
 
 
 def _alike(first: Node, second: Node) -> bool:
-    def facts(output: Node) -> list[object]:
-        return [
-            (
-                node.op,
-                node.attributes,
-                [x.tolist() for x in node.inputs if isinstance(x, np.ndarray) and x.size < 16],
-            )
-            for node in in_order(output)
-        ]
+    def facts(node: Node) -> object:
+        settings = [each.tolist() for each in node.inputs if isinstance(each, np.ndarray) and each.size < 16]
+        return node.op, node.attributes, settings
 
-    return facts(first) == facts(second)
+    return list(map(facts, in_order(first))) == list(map(facts, in_order(second)))
