@@ -3,11 +3,9 @@
 python benchmarks/check_scale.py     needs Linux and 1 GB of temporary space
 """
 
-import multiprocessing
 import resource
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -72,11 +70,6 @@ def measure(root: Path, settings: Preprocessing, memory_bytes: int) -> dict:
     }
 
 
-def in_fresh_process(job, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(job, *arguments).result()
-
-
 def main() -> None:
     rows = []
     jobs = [
@@ -85,9 +78,9 @@ def main() -> None:
     jobs += [(f"a DICOM series of 512×512×{count}", write_scan, count, CT) for count in (100, 1000)]
     for name, write, count, settings in jobs:
         with tempfile.TemporaryDirectory() as folder:
-            in_fresh_process(write, Path(folder), count)
+            runs.in_fresh_process(write, Path(folder), count)
             for kept, memory_bytes in {"in memory": 2**31, "on disk": 0}.items():
-                found = in_fresh_process(measure, Path(folder), settings, memory_bytes)
+                found = runs.in_fresh_process(measure, Path(folder), settings, memory_bytes)
                 rows.append({"Data": name, "Kept": kept} | found)
     runs.table("Reading, checking and preprocessing", rows)
 

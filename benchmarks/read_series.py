@@ -12,12 +12,11 @@ import tempfile
 import time
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+from runs import in_fresh_process
 
 SIDE = 512
 
@@ -81,11 +80,6 @@ def measure(name: str, folder: Path) -> tuple[float, float, int]:
     return seconds, megabytes, zlib.crc32(array.astype(np.int16))
 
 
-def in_fresh_process(name: str, folder: Path) -> tuple[float, float, int]:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(measure, name, folder).result()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--slices", type=int, nargs="+", default=[100, 1000])
@@ -96,7 +90,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             write_series(Path(folder), count)
             rounds = [
-                [in_fresh_process(name, Path(folder)) for name in READERS] for _ in range(options.repeats)
+                [in_fresh_process(measure, name, Path(folder)) for name in READERS]
+                for _ in range(options.repeats)
             ]
         if len({checksum for results in rounds for _, _, checksum in results}) > 1:
             raise SystemExit("The readers disagree about the voxels.")

@@ -1,10 +1,12 @@
-"""What the training benchmarks share: the installed command, the data sets' layout and Markdown tables."""
+"""What the benchmarks share: the installed command, the data sets' layout and Markdown tables."""
 
 import argparse
 import json
+import multiprocessing
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import yaml
@@ -21,6 +23,11 @@ def arguments(description: str | None, choices: list[str]) -> argparse.Namespace
 def command(*words: object) -> str:
     call = [sys.executable, "-m", "unetkit", *map(str, words)]
     return subprocess.run(call, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def in_fresh_process(job, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(job, *arguments).result()
 
 
 def train(data: Path, run: Path, *options: object, plan: dict | None = None) -> float:

@@ -9,6 +9,7 @@ import nibabel
 import numpy as np
 import PIL.Image
 import pytest
+import tifffile
 from typer.testing import CliRunner
 
 from unetkit.api.evaluate import evaluate
@@ -201,3 +202,20 @@ def test_a_tilted_series_with_uneven_gaps(shared_data, tmp_path, caplog):
     assert measure(tmp_path / "a.dcm").classes[0]["volume_ml"] == pytest.approx(expected_ml, rel=1e-3)
     evaluate(tmp_path / "a.dcm", tmp_path / "a.dcm")
     assert "mean gap" in caplog.text
+
+
+def test_axes_name_those_of_thin_plain_stacks(tmp_path):
+    stacks = {name: np.zeros((5, 30, 40), np.uint8) for name in ("predicted", "truth", "images")}
+    stacks["predicted"][1:3, :10, :10], stacks["truth"][1:4, :10, :10] = 1, 1
+    stacks["images"][:] = np.arange(5)[:, None, None] * 10
+    for name, stack in stacks.items():
+        (tmp_path / name).mkdir()
+        tifffile.imwrite(tmp_path / name / "a.tif", stack, photometric="minisblack", metadata=None)
+    predicted, truth, images = (tmp_path / name for name in stacks)
+    with pytest.raises(UnetkitError, match="--axes"):
+        evaluate(predicted, truth)
+    options = ("--images", images, "--axes", "zyx", "--json")
+    scores = json.loads(run("evaluate", predicted, truth, "--out", tmp_path / "scores", *options))
+    assert scores["mean"]["dice"] == pytest.approx(0.8)
+    [row] = json.loads(run("measure", truth, *options))["classes"]
+    assert (row["volume_voxels"], row["mean_intensity"]) == (300, 20)

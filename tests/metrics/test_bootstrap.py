@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from unetkit.metrics.bootstrap import interval, paired_difference
+from unetkit.metrics.bootstrap import paired_difference
 
 VALUES = np.random.default_rng(0).normal(0.8, 0.1, 40)
 NAMES = [f"p{index}" for index in range(40)]
+
+
+def interval(values, groups):
+    return paired_difference(values, np.zeros(len(groups)), groups)
 
 
 def test_agrees_with_scipy():

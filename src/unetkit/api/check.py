@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from unetkit.api.out_folder import unused_name
 from unetkit.data.cases import CaseInfo
 from unetkit.data.source import DataSource, as_source
 from unetkit.data.survey import Survey, survey
@@ -114,8 +114,7 @@ def _write_sheet(found: Survey, folder: Path) -> Path:
     for case in _examples(found.cases):
         image, annotation = found.load(case)
         previews.append(preview(case.name, image, None, annotation))
-    names = (f"contact-sheet{f'-{number}' * (number > 1)}.png" for number in count(1))
-    path = next(folder / name for name in names if not (folder / name).exists())
+    path = unused_name(folder / "contact-sheet.png")
     write_contact_sheet(path, previews)
     return path
 

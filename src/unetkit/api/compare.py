@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unetkit.analysis.comparison import Comparison, Entry
-from unetkit.analysis.out_folder import require_empty
 from unetkit.analysis.tables import to_json, write_csv
 from unetkit.api import train
+from unetkit.api.out_folder import require_empty
 from unetkit.atomic import write_text
 from unetkit.data.source import DataSource, as_source
 from unetkit.data.survey import Survey, survey

@@ -3,15 +3,14 @@
 import logging
 import os
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from unetkit import io
-from unetkit.analysis.out_folder import require_empty
 from unetkit.analysis.scores import Scores
 from unetkit.api.evaluate import evaluate
+from unetkit.api.out_folder import require_empty, unused_name
 from unetkit.api.predict import predict
 from unetkit.api.train import train
 from unetkit.data.labels import Annotation
@@ -29,8 +28,7 @@ class Demo:
 
 def demo(out: str | os.PathLike[str] | None = None, time: str | float = "30s") -> Demo:
     """Generate phantoms, train, predict and score. Without `out`, in a new folder called unetkit-demo."""
-    unused = (Path("unetkit-demo" + f"-{number}" * (number > 1)) for number in count(1))
-    folder = next(path for path in unused if not path.exists()) if out is None else Path(out)
+    folder = unused_name(Path("unetkit-demo")) if out is None else Path(out)
     require_empty(folder)
     log.info("The demo's pictures are synthetic phantoms, so its scores say nothing about real images.")
     rng, test = np.random.default_rng(0), folder / "data" / "test"

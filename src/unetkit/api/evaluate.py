@@ -8,9 +8,9 @@ import numpy as np
 
 from unetkit.analysis import geometry
 from unetkit.analysis.merging import MergedScheme, Merges
-from unetkit.analysis.out_folder import refuse_to_overwrite
 from unetkit.analysis.scores import CaseScore, Scores, score_case
 from unetkit.analysis.tables import write_csv
+from unetkit.api.out_folder import refuse_to_overwrite
 from unetkit.data.labels import LabelKind
 from unetkit.data.masks import MaskSurvey, survey_masks
 from unetkit.data.pairing import MaskPair, pair_masks
@@ -37,6 +37,7 @@ def evaluate(
     centreline: bool | None = None,
     spacing: float | tuple[float, ...] | None = None,
     group: str | None = None,
+    axes: str | None = None,
     label_kind: LabelKind | None = None,
     ignore: int | None = None,
     sparse: bool = False,
@@ -57,8 +58,9 @@ def evaluate(
         images=None if images is None else Path(images),
         probabilities=_probabilities_beside(Path(predictions)),
         label_kind=label_kind,
+        axes=axes,
     )
-    masks = survey_masks(pairs, label_kind, ignore, group, sparse)
+    masks = survey_masks(pairs, label_kind, ignore, group, sparse, axes)
     scheme = MergedScheme(masks.scheme, merge)
 
     def score(pair: MaskPair) -> CaseScore:
@@ -81,7 +83,7 @@ def evaluate(
 
     scores = Scores(for_each(score, pairs, "Scoring"))
     if out is not None:
-        _write(Path(out), scores, pairs, masks, scheme)
+        _write(Path(out), scores, pairs, masks, scheme, axes)
     return scores
 
 
@@ -105,10 +107,17 @@ def _read_probabilities(pair: MaskPair, grid: Image, scheme: MergedScheme) -> np
     return scheme.apply_to_probabilities(image.array.reshape(*grid.spatial_shape, classes))
 
 
-def _write(out: Path, scores: Scores, pairs: list[MaskPair], masks: MaskSurvey, scheme: MergedScheme) -> None:
+def _write(
+    out: Path,
+    scores: Scores,
+    pairs: list[MaskPair],
+    masks: MaskSurvey,
+    scheme: MergedScheme,
+    axes: str | None,
+) -> None:
     def draw(pair: MaskPair) -> Preview:
         predicted, true, grid = masks.load(pair)
-        image = read(pair.image) if pair.image else None
+        image = read(pair.image, axes) if pair.image else None
         return preview(pair.name, image, scheme.apply(predicted), scheme.apply(true), grid)
 
     shown = set(pages.cases_to_show(scores))

@@ -7,8 +7,8 @@ from unetkit import atomic
 from unetkit.analysis.geometry import with_spacing
 from unetkit.analysis.measurements import Measurements, measure_case
 from unetkit.analysis.merging import MergedScheme, Merges
-from unetkit.analysis.out_folder import refuse_to_overwrite
 from unetkit.analysis.tables import to_json, write_csv
+from unetkit.api.out_folder import refuse_to_overwrite
 from unetkit.data.labels import LabelKind
 from unetkit.data.masks import survey_lone_masks
 from unetkit.data.pairing import LoneMask, find_masks
@@ -28,6 +28,7 @@ def measure(
     spacing: float | tuple[float, ...] | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
+    axes: str | None = None,
     label_kind: LabelKind | None = None,
     ignore: int | None = None,
 ) -> Measurements:
@@ -40,13 +41,13 @@ def measure(
         raise UnetkitError("There is nothing to measure. Give a mask, or a folder of them.")
     if out is not None and not overwrite:
         refuse_to_overwrite(Path(out), OUTPUTS)
-    found = find_masks(paths, None if images is None else Path(images))
-    survey = survey_lone_masks(found, label_kind, ignore)
+    found = find_masks(paths, None if images is None else Path(images), axes)
+    survey = survey_lone_masks(found, label_kind, ignore, axes)
     scheme = MergedScheme(survey.scheme, merge)
 
     def measure_one(mask: LoneMask) -> Measurements:
         annotation, grid = survey.load(mask)
-        image = read(mask.image) if mask.image else None
+        image = read(mask.image, axes) if mask.image else None
         return measure_case(
             mask.name, scheme.apply(annotation), scheme, with_spacing(grid, spacing), image, min_size
         )

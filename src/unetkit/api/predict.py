@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from unetkit import progress
 from unetkit.api.case_job import Job, Options, Outcome, files_of
 from unetkit.data.inputs import Input, find_inputs
-from unetkit.data.threads import in_threads
+from unetkit.data.threads import caught, in_threads
 from unetkit.errors import UnetkitError, listing
 from unetkit.inference.ensemble import check_agreement
 from unetkit.inference.ledger import Ledger
@@ -142,7 +142,7 @@ def _outcomes(
     elif len(cases) > 1:
         first = in_threads(job.attempt, cases, "Predicting")
     else:  # on this thread, where its progress shows and Ctrl-C reaches it
-        first = (_caught(job, case, False, None) for case in cases)
+        first = (caught(job.attempt, case) for case in cases)
     large = []
     for case, outcome in zip(cases, first, strict=True):
         if outcome is None:
@@ -150,15 +150,8 @@ def _outcomes(
         else:
             yield case, outcome
     for case in large:
-        if outcome := _caught(job, case, True, cluster):
+        if outcome := caught(job.attempt, case, True, cluster):
             yield case, outcome
-
-
-def _caught(job: Job, case: Input, large: bool, cluster: "Cluster | None") -> Outcome | UnetkitError | None:
-    try:
-        return job.attempt(case, large, cluster)
-    except UnetkitError as error:
-        return UnetkitError(str(error))  # without the traceback, which holds the arrays
 
 
 def _name(case: Input) -> str:

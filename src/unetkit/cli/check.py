@@ -15,26 +15,18 @@ from unetkit.errors import raise_faults
 _EXAMPLES = 3
 
 
+@options.taking_data
 def check(
-    data: options.Data = None,
+    source: options.Source,
     out: Annotated[
         Path | None,
         typer.Option(help="Where the contact sheet goes.", metavar="DIR", show_default="a temporary folder"),
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print everything, with every case, as JSON.")] = False,
-    images: options.Images = None,
-    labels: options.Labels = None,
-    roi: options.Roi = None,
-    group: options.Group = None,
-    axes: options.Axes = None,
-    label_kind: options.LabelKind = None,
-    ignore: options.Ignore = None,
-    sparse: options.Sparse = False,
 ) -> None:
     """Show how the files pair up, their classes and spacing, and every fault, with a contact sheet."""
     from unetkit.api.check import check
 
-    source = options.data_source(data, images, labels, roi, group, axes, label_kind, ignore, sparse)
     if out is None and not json:
         out = Path(tempfile.gettempdir(), f"unetkit-check-{secrets.token_hex(4)}")  # made only if needed
     result = check(source, out).to_dict()

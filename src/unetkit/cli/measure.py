@@ -23,6 +23,7 @@ def measure(
         typer.Option(help="Write classes.csv, objects.csv and measurements.json here.", metavar="DIR"),
     ] = None,
     overwrite: result_options.Overwrite = False,
+    axes: options.Axes = None,
     label_kind: options.LabelKind = None,
     ignore: options.Ignore = None,
 ) -> None:
@@ -39,6 +40,7 @@ def measure(
         spacing=result_options.parse_spacing(spacing),
         out=out,
         overwrite=overwrite,
+        axes=axes,
         label_kind=label_kind.value if label_kind else None,
         ignore=ignore,
     )

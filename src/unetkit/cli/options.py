@@ -1,8 +1,11 @@
 """The options that say where the data is, shared by every command that takes DATA."""
 
+import inspect
+from collections.abc import Callable
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -35,16 +38,20 @@ Ignore = Annotated[int | None, _option("--ignore", "The mask value that means 'n
 Sparse = Annotated[bool, _option("--sparse", "Slices without any label are not annotated.")]
 
 
+Source = Any
+"""The `DataSource` that `taking_data` hands over. Its module is too slow to import for `--help`."""
+
+
 def data_source(
-    data: Path | None,
-    images: str | None = None,
-    labels: str | None = None,
-    roi: str | None = None,
-    group: str | None = None,
-    axes: str | None = None,
-    label_kind: Kind | None = None,
-    ignore: int | None = None,
-    sparse: bool = False,
+    data: Data = None,
+    images: Images = None,
+    labels: Labels = None,
+    roi: Roi = None,
+    group: Group = None,
+    axes: Axes = None,
+    label_kind: LabelKind = None,
+    ignore: Ignore = None,
+    sparse: Sparse = False,
 ) -> "DataSource":
     from unetkit.data.source import DataSource
 
@@ -59,3 +66,18 @@ def data_source(
         ignore=ignore,
         sparse=sparse,
     )
+
+
+def taking_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the parameters of `data_source` in place of its `source`. Typer reads the signature."""
+    shared = inspect.signature(data_source).parameters
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "source"]
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        source = data_source(**{name: given.pop(name) for name in shared})
+        command(source=source, **given)
+
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return run

@@ -26,9 +26,10 @@ MODELS = (
 )
 
 
+@options.taking_data
 def train(
+    source: options.Source,
     out: Annotated[Path, typer.Option(help="A new folder for the model, its plan and its report.")],
-    data: options.Data = None,
     model: Annotated[str | None, typer.Option(help=f"One of {MODELS}.", show_default="auto")] = None,
     preset: Preset = None,
     time: Time = None,
@@ -39,14 +40,6 @@ def train(
     init: Annotated[Path | None, typer.Option(help="Fine-tune this model, also to other classes.")] = None,
     folds: Folds = None,
     device: Device = None,
-    images: options.Images = None,
-    labels: options.Labels = None,
-    roi: options.Roi = None,
-    group: options.Group = None,
-    axes: options.Axes = None,
-    label_kind: options.LabelKind = None,
-    ignore: options.Ignore = None,
-    sparse: options.Sparse = False,
 ) -> None:
     """Train a model on a folder of images and masks, within a time budget."""
     from unetkit.api import train as api
@@ -54,7 +47,6 @@ def train(
     from unetkit.training.ranks import Ranks
     from unetkit.training.run_folder import RunFolder
 
-    source = options.data_source(data, images, labels, roi, group, axes, label_kind, ignore, sparse)
     order, folder = api.make_order(model, preset, seed, folds, config), RunFolder(out)
     budget = api.given_budget(time, steps)
     outcome = api.run(source, folder, order, budget, resume, init, device, Clock(cli.STARTED))[1]

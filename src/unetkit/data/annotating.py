@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from unetkit.data import sparse
 from unetkit.data.class_table import ClassTable
-from unetkit.data.labels import IGNORE, Annotation
+from unetkit.data.labels import IGNORE, Annotation, LabelKind
 from unetkit.data.raw_mask import RawMask
 from unetkit.data.runs import Runs
 
-SPARSE_NOTE = (
+_SPARSE_NOTE = (
     "The masks label single slices with gaps between, so the other slices count as not annotated. "
     "If they are truly empty, add --label-kind classes."
 )
@@ -21,6 +22,14 @@ SPARSE_NOTE = (
 class Annotator:
     table: ClassTable
     is_sparse: bool = False
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, table: ClassTable, masks: Iterable[RawMask], kind: LabelKind | None, is_sparse: bool) -> Self:
+        """Sparse annotation is guessed only where the user has said nothing about the labels."""
+        if not is_sparse and kind is None and table.ignore is None and _looks_sparse(table, masks):
+            return cls(table, True, (_SPARSE_NOTE,))
+        return cls(table, is_sparse)
 
     def annotate(self, mask: RawMask, roi: Runs | None) -> Annotation:
         annotation = self.table.decode(mask)
@@ -34,7 +43,7 @@ class Annotator:
         return annotation
 
 
-def looks_sparse(table: ClassTable, masks: Iterable[RawMask]) -> bool:
+def _looks_sparse(table: ClassTable, masks: Iterable[RawMask]) -> bool:
     """Stops at the first mask that shows otherwise, so that ordinary data pays for one."""
     seen: list[sparse.Profiles] = []
     for mask in masks:

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from unetkit.data.labels import unpack_colours
 from unetkit.data.raw_mask import Layer, grey_levels
 
 Scale = Literal["values", "greys", "colours"]
@@ -83,7 +84,7 @@ class Census:
     def points(self) -> np.ndarray:
         """The codes as points, one a row, between which distance means likeness."""
         if self.scale == "colours":
-            return np.stack([self.codes >> 16, self.codes >> 8 & 255, self.codes & 255], axis=1)
+            return unpack_colours(self.codes)
         return self.codes[:, None]
 
     def text(self, code: int) -> str:

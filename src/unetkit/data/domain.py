@@ -6,8 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from unetkit.data.preprocess import canonical_shape
-from unetkit.io import Image, canonical_spacing, to_canonical
+from unetkit.io import Image, canonical_shape, canonical_spacing, to_canonical
 from unetkit.settings import Settings
 
 Ranges = tuple[tuple[float, float], ...]

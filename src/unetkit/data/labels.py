@@ -68,7 +68,7 @@ class LabelScheme(Settings):
         table = np.full(256, self.background, np.uint32)
         table[1 : len(self.names) + 1] = self.file_values
         if self.colours:
-            return unpack_colours(table)[annotation.classes]
+            return unpack_colours(table).astype(np.uint8)[annotation.classes]
         return table.astype(np.min_scalar_type(int(table.max())))[annotation.classes]
 
 
@@ -84,4 +84,4 @@ def pack_colours(rgb: np.ndarray) -> np.ndarray:
 
 
 def unpack_colours(packed: np.ndarray) -> np.ndarray:
-    return np.stack([packed >> 16, packed >> 8 & 255, packed & 255], axis=-1).astype(np.uint8)
+    return np.stack([packed >> 16, packed >> 8 & 255, packed & 255], axis=-1)

@@ -47,13 +47,16 @@ def pair_masks(
     images: Path | None = None,
     probabilities: Path | None = None,
     label_kind: LabelKind | None = None,
+    axes: str | None = None,
 ) -> list[MaskPair]:
     """A data folder or manifest given as `truth` also supplies its images and fields of view."""
-    predicted = _contents(_list_masks(predictions)).labels
+    predicted = _contents(_list_masks(predictions), axes).labels
     if is_manifest(truth):
         found, pairs = _pair_with_manifest(predicted, truth)
     else:
-        found, pairs = _pair_with_files(predicted, truth, label_kind, predictions.is_file(), roi is None)
+        found, pairs = _pair_with_files(
+            predicted, truth, label_kind, predictions.is_file(), roi is None, axes
+        )
     cases = [bundle.images[0].entry for bundle in found.bundles]
     if roi is not None:
         faults: list[str] = []
@@ -61,7 +64,7 @@ def pair_masks(
         raise_faults(faults)
         pairs = [replace(pair, roi=each) for pair, each in zip(pairs, rois, strict=True)]
     if images is not None:
-        sources = _companions(cases, _list_images(images), f"image in {images}")
+        sources = _companions(cases, _list_images(images, axes), f"image in {images}")
         pairs = [replace(pair, image=each) for pair, each in zip(pairs, sources, strict=True)]
     if probabilities is not None:
         sources = _companions(cases, list_path(probabilities), f"probabilities in {probabilities}")
@@ -69,23 +72,24 @@ def pair_masks(
     return pairs
 
 
-def find_masks(paths: Sequence[Path], images: Path | None = None) -> list[LoneMask]:
+def find_masks(paths: Sequence[Path], images: Path | None = None, axes: str | None = None) -> list[LoneMask]:
     """Each file is a case. In a data folder, the masks are found and joined as for training."""
     masks: list[MaskFiles] = []
     cases: list[list[Entry]] = []
     sources: list[Source | None] = []
     for path in paths:
-        contents = _contents(_list_masks(path))
+        contents = _contents(_list_masks(path), axes)
         found = match_cases(contents.images, contents.labels)
         masks += mask_files([bundle.masks for bundle in found.bundles], None)
         masks += [MaskFiles((entry.source,)) for entry in found.lone_masks]
         cases += [[member.entry for member in bundle.images] for bundle in found.bundles]
         cases += [[entry] for entry in found.lone_masks]
-        sources += [bundle.images[0].entry.source for bundle in found.bundles] + [None] * len(
-            found.lone_masks
-        )
+        sources += [bundle.images[0].entry.source for bundle in found.bundles]
+        sources += [None] * len(found.lone_masks)
     if images is not None:
-        sources = [*_companions([case[0] for case in cases], _list_images(images), f"image in {images}")]
+        sources = [
+            *_companions([case[0] for case in cases], _list_images(images, axes), f"image in {images}")
+        ]
     names = case_names(cases)
     if len(set(names)) < len(names):
         names = [str(mask.sources[0]) for mask in masks]
@@ -105,28 +109,33 @@ def _list_masks(path: Path) -> list[Entry]:
     return entries
 
 
-def _list_images(path: Path) -> list[Entry]:
+def _list_images(path: Path, axes: str | None) -> list[Entry]:
     entries = list_path(path)
-    return sort_by_role(entries).images or entries
+    return sort_by_role(entries, axes).images or entries
 
 
-def _contents(entries: list[Entry]) -> Roles:
+def _contents(entries: list[Entry], axes: str | None) -> Roles:
     """Of a data folder; and of any other folder, everything as labels."""
-    roles = sort_by_role(entries)
+    roles = sort_by_role(entries, axes)
     if roles.images and roles.labels and match_cases(roles.images, roles.labels).bundles:
         return roles
     return Roles(labels=[replace(entry, folders=("masks", *entry.folders)) for entry in entries])
 
 
 def _pair_with_files(
-    predicted: list[Entry], truth: Path, kind: LabelKind | None, is_one_file: bool, wants_roi: bool
+    predicted: list[Entry],
+    truth: Path,
+    kind: LabelKind | None,
+    is_one_file: bool,
+    wants_roi: bool,
+    axes: str | None,
 ) -> tuple[Matching, list[MaskPair]]:
     entries = _list_masks(truth)
     if is_one_file and len(entries) == 1:
         contents = Roles(labels=entries)
         found = Matching([Bundle([Member(predicted[0], ())], [Member(entries[0], ())])])
     else:
-        contents, found = _best_part(predicted, entries, truth)
+        contents, found = _best_part(predicted, entries, truth, axes)
     _check(found, truth)
     cases = [bundle.masks[0].entry for bundle in found.bundles]
     image_of = {
@@ -146,16 +155,18 @@ def _pair_with_files(
     return found, list(map(MaskPair, *_predictions(found), truths, rois, images))
 
 
-def _best_part(predicted: list[Entry], entries: list[Entry], truth: Path) -> tuple[Roles, Matching]:
+def _best_part(
+    predicted: list[Entry], entries: list[Entry], truth: Path, axes: str | None
+) -> tuple[Roles, Matching]:
     """Of a data set that comes divided, the part that the predictions are for."""
     training, held_out = training_and_held_out(entries) or ([], [])
     for name, part in (("held-out", held_out), ("training", training)):
-        contents = _contents(part)
+        contents = _contents(part, axes)
         found = match(predicted, contents.labels, by_folder=False)
         if found.bundles and not found.lone_images:
             log.info("Scoring against the %s part of %s.", name, truth)
             return contents, found
-    contents = _contents(entries)
+    contents = _contents(entries, axes)
     return contents, match(predicted, contents.labels, by_folder=False)
 
 

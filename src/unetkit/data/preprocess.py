@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from unetkit.data.resample import Resizing
 from unetkit.errors import UnetkitError
-from unetkit.io import Image, canonical_spacing, to_canonical
+from unetkit.io import Image, canonical_shape, canonical_spacing, to_canonical
 from unetkit.io.boxes import Box, Shape, extent, inside, whole
 from unetkit.io.raster import PIECE_VOXELS, Raster, Spread, planes_first
 from unetkit.settings import Settings
@@ -110,15 +110,6 @@ class View:
         if canonical.ndim == dims:
             canonical = canonical[..., None]
         return canonical.transpose(dims, *PLANE_AXES[self.plane][:dims])
-
-    def turn_back(self, planes: np.ndarray) -> np.ndarray:
-        """(channels, *axes of this view) as (channels, *canonical axes)."""
-        order = np.argsort(PLANE_AXES[self.plane][: self.image.spatial_dims])
-        return planes.transpose(0, *(order + 1))
-
-
-def canonical_shape(image: Image) -> tuple[int, ...]:
-    return to_canonical(image.array, image).shape[: image.spatial_dims]
 
 
 def preprocess(view: View, settings: Preprocessing) -> np.ndarray:

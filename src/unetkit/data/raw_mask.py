@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from unetkit.data.cases import MaskFiles
-from unetkit.data.labels import IGNORE, MAX_CLASSES, LabelKind, pack_colours
+from unetkit.data.labels import IGNORE, MAX_CLASSES, LabelKind, pack_colours, unpack_colours
 from unetkit.data.runs import Runs
 from unetkit.errors import UnetkitError
 from unetkit.io import Image, Source, read_mask
@@ -74,7 +74,7 @@ def read_roi(source: Source, like: Image, axes: str | None) -> Runs:
 
 def grey_levels(packed: np.ndarray) -> np.ndarray | None:
     """The colours' levels if they are all grey. A GIF's (4, 2, 4) and (252, 254, 252) are black and white."""
-    channels = np.stack([packed >> 16, packed >> 8 & 255, packed & 255])
+    channels = unpack_colours(packed).T
     tint, levels = np.ptp(channels, axis=0).max(), channels[1].astype(np.int64)
     if tint == 0:
         return levels
@@ -152,7 +152,7 @@ def _binary(layer: Layer, ignore: int | None) -> np.ndarray:
     """A file that shows one thing, as 0, 1 and IGNORE. One with smooth edges is cut halfway."""
     values = layer.runs.values
     colours = values if layer.is_colour else layer.palette
-    levels = values if colours is None else np.max([colours >> 16, colours >> 8 & 255, colours & 255], axis=0)
+    levels = values if colours is None else unpack_colours(colours).max(axis=-1)
     is_smooth = layer.is_lossy or (levels.max() > 127 and np.count_nonzero(layer.runs.solid == 0) > 1)
     floor = _PALETTE_TINT if colours is not None and levels.max() > 127 else 0
     inside = levels > (max(levels.max() // 2, _JPEG_TINT) if is_smooth else floor)

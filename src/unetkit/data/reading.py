@@ -11,7 +11,7 @@ from unetkit.data.runs import Runs
 from unetkit.data.source import DataSource
 from unetkit.errors import UnetkitError
 from unetkit.io import Image, read_channels, read_mask, to_canonical
-from unetkit.io.image import Header
+from unetkit.io.image import Header, placeholder
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ def without_pixels(image: Image) -> Image:
     header = image.source and Header(
         **{each.name: getattr(image.source, each.name) for each in fields(Header)}
     )
-    return replace(image, array=np.broadcast_to(np.uint8(0), image.array.shape), source=header)
+    return replace(image, array=placeholder(image.array.shape, np.uint8), source=header)
 
 
 def image_digest(image: Image) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import psutil
 
-from unetkit.data.annotating import SPARSE_NOTE, Annotator, class_voxels, is_labelled, looks_sparse
+from unetkit.data.annotating import Annotator, class_voxels, is_labelled
 from unetkit.data.cases import CaseFiles, CaseInfo
 from unetkit.data.class_table import ClassTable, class_table
 from unetkit.data.description import Description, description_near
@@ -19,7 +19,7 @@ from unetkit.data.source import DataSource
 from unetkit.data.threads import in_threads
 from unetkit.data.twins import class_moments, find_twins
 from unetkit.errors import UnetkitError
-from unetkit.io import Image, canonical_spacing, read_channels, to_canonical
+from unetkit.io import Image, canonical_shape, canonical_spacing, read_channels, to_canonical
 
 MAX_KEPT_BYTES = 2 * 2**30
 """Of decoded images; and no more than a quarter of the free memory. The others are read again."""
@@ -144,11 +144,9 @@ def _annotator(found: Survey, cases: list[ReadCase], description: Description) -
             "--sparse leaves out the unlabelled slices of volumes, but these are pictures. "
             "For scribbles, give the value of unlabelled pixels to --ignore."
         )
-    may_be_sparse = not source.sparse and source.label_kind is None and table.ignore is None
-    if may_be_sparse and looks_sparse(table, masks):
-        found.notes.append(SPARSE_NOTE)
-        return Annotator(table, is_sparse=True)
-    return Annotator(table, source.sparse)
+    annotator = Annotator.of(table, masks, source.label_kind, source.sparse)
+    found.notes += annotator.notes
+    return annotator
 
 
 def _describe_cases(found: Survey, cases: list[ReadCase]) -> None:
@@ -163,7 +161,7 @@ def _describe_cases(found: Survey, cases: list[ReadCase]) -> None:
             name=case.files.name,
             group=group,
             digest=case.digest,
-            shape=to_canonical(case.grid.array, case.grid).shape[: found.spatial_dims],
+            shape=canonical_shape(case.grid),
             spacing=canonical_spacing(case.grid),
             oriented=case.grid.affine is not None and found.spatial_dims == 3,
             class_voxels=class_voxels(annotation, len(found.scheme.names), found.spatial_dims),

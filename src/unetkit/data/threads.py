@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from unetkit import progress
@@ -30,13 +30,15 @@ def for_each(work: Callable[[T], R], items: Sequence[T], description: str) -> li
 
 
 def _results(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | UnetkitError]:
-    def attempt(item: T) -> R | UnetkitError:
-        try:
-            return work(item)
-        except UnetkitError as error:
-            return UnetkitError(str(error))  # without the traceback, which holds the arrays
+    threads = min(cores(), _MAX_THREADS)
+    return ahead(partial(caught, work), items, threads, spare=threads)
 
-    return ahead(attempt, items, min(cores(), _MAX_THREADS), spare=min(cores(), _MAX_THREADS))
+
+def caught(work: Callable[..., R], *arguments: Any) -> R | UnetkitError:
+    try:
+        return work(*arguments)
+    except UnetkitError as error:
+        return UnetkitError(str(error))  # without the traceback, which holds the arrays
 
 
 def ahead(work: Callable[[T], R], items: Iterable[T], threads: int, spare: int = 0) -> Iterator[R]:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from unetkit.data.labels import Annotation
-from unetkit.data.preprocess import canonical_shape
 from unetkit.data.resample import Resizing
 from unetkit.data.targets import Targets
 from unetkit.inference.mosaic import Mosaic, Packed, Parts
-from unetkit.io import Image, from_canonical
+from unetkit.io import Image, canonical_shape, from_canonical
 from unetkit.io.boxes import Crop, Shape, extent, inside, whole
 from unetkit.planning.plan import CleanUp
 

@@ -3,7 +3,7 @@
 from unetkit.io.alignment import align
 from unetkit.io.image import Image
 from unetkit.io.names import is_image_file, stem
-from unetkit.io.orientation import canonical_spacing, from_canonical, to_canonical
+from unetkit.io.orientation import canonical_shape, canonical_spacing, from_canonical, to_canonical
 from unetkit.io.reading import read, read_channels, read_mask, read_outline
 from unetkit.io.series import Series, Source, find_series
 from unetkit.io.writing import mask_suffix, probabilities_suffix, write_mask, write_probabilities
@@ -13,6 +13,7 @@ __all__ = [
     "Series",
     "Source",
     "align",
+    "canonical_shape",
     "canonical_spacing",
     "find_series",
     "from_canonical",

@@ -15,7 +15,7 @@ from unetkit.io import limits
 from unetkit.io.boxes import Box, blocks, whole
 from unetkit.io.image import Header, Image, known_spacing, placeholder, size_text
 from unetkit.io.names import ZARR
-from unetkit.io.orientation import canonical_spacing, to_canonical
+from unetkit.io.orientation import canonical_shape, canonical_spacing, to_canonical
 from unetkit.io.raster import Raster, decoded_bytes
 from unetkit.io.units import mm_per_unit
 from unetkit.io.writing import ZARR_CHUNKS
@@ -176,10 +176,7 @@ def writing_zarr(
     if grid.affine is not None:
         raise UnetkitError("OME-Zarr cannot hold this image's orientation. Choose another --format.")
     version, axes = _version_and_axes(grid)
-    shape, letters = (
-        to_canonical(grid.array, grid).shape[: len(axes)],
-        "c" * bool(planes) + "zyx"[-len(axes) :],
-    )
+    shape, letters = canonical_shape(grid), "c" * bool(planes) + "zyx"[-len(axes) :]
     with atomic_folder(path) as partial:
         group = zarr.open_group(partial, mode="w", zarr_format=3 if version == "0.5" else 2)
         level, factors = _new_level(group, 0, shape, planes, letters, dtype), [np.ones(len(axes), int)]

@@ -18,6 +18,10 @@ def from_canonical(array: np.ndarray, image: Image) -> np.ndarray:
     return reordered(np.flip(array, flipped), tuple(np.argsort(order)), ())
 
 
+def canonical_shape(image: Image) -> tuple[int, ...]:
+    return to_canonical(image.array, image).shape[: image.spatial_dims]
+
+
 def canonical_spacing(image: Image) -> tuple[float, ...] | None:
     if image.spacing is None:
         return None

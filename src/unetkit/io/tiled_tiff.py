@@ -10,6 +10,7 @@ from unetkit.errors import UnetkitError, needing_extra
 from unetkit.io import limits
 from unetkit.io.boxes import Box
 from unetkit.io.image import Image, placeholder
+from unetkit.io.orientation import canonical_shape
 from unetkit.io.pictures import ORIENTATION_TAG
 from unetkit.io.raster import Raster, decoded_bytes
 from unetkit.io.tiff import as_shown, check_pixels, has_alpha, only_series, read_tiff, stored_axes
@@ -60,7 +61,7 @@ def open_tiff(path: Path, axes: str | None) -> tuple[Image, Raster]:
         pixels = TiffPixels(path.absolute(), stored_axes(path, series, axes, None))
         chunk = (*[1] * (series.ndim - len(series.keyframe.chunks)), *series.keyframe.chunks)
         chunk_bytes = decoded_bytes(chunk, series.shape, series.dtype)
-    shape = tuple(image.spatial_shape[image.axes.index(axis)] for axis in "zyx"[-image.spatial_dims :])
+    shape = canonical_shape(image)
     corner = (*[slice(0, 1)] * (len(shape) - 2), *(slice(0, min(size, 256)) for size in shape[-2:]))
     pixels = replace(pixels, drops_alpha=pixels.read(corner)[1])
     sample = pixels[corner]

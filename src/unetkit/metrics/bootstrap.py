@@ -53,13 +53,11 @@ def count_groups(defined: np.ndarray, groups: Sequence[str]) -> int:
     return len({group for group, counts in zip(groups, defined, strict=True) if counts})
 
 
-def interval(values: ArrayLike, groups: Sequence[str]) -> Estimate:
-    """The mean of (cases,) or (cases, classes) values: over cases, then classes. None or NaN is left out."""
-    return estimate(*_resample(values, groups))
-
-
 def paired_difference(a: ArrayLike, b: ArrayLike, groups: Sequence[str]) -> Estimate:
-    """The mean of `a` less that of `b`, with the same patients drawn for both."""
+    """The mean of `a` less that of `b`, with the same patients drawn for both.
+
+    Each is (cases,) or (cases, classes), averaged over cases and then classes. None or NaN is left out.
+    """
     (first, first_groups), (second, second_groups) = _resample(a, groups), _resample(b, groups)
     return estimate(first - second, min(first_groups, second_groups))
 

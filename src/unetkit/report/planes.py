@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unetkit.data.labels import IGNORE, Annotation
-from unetkit.io import Image, canonical_spacing, to_canonical
+from unetkit.io import Image, canonical_shape, canonical_spacing, to_canonical
 from unetkit.metrics.voxels import bounding_box
 
 PICTURE_SIDE_PX = (384, 768)
@@ -35,7 +35,7 @@ class Plane:
 
 def planes_of(grid: Image, annotations: Sequence[Annotation]) -> list[Plane]:
     """The picture, or three planes of a volume at one scale, with square pixels."""
-    shape = to_canonical(grid.array, grid).shape[: grid.spatial_dims]
+    shape = canonical_shape(grid)
     spacing = np.array(canonical_spacing(grid) or [1.0] * len(shape))
     extent = np.multiply(shape, spacing)
     side_px = VOLUME_SIDE_PX if len(shape) == 3 else np.clip(max(shape), *PICTURE_SIDE_PX)

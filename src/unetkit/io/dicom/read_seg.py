@@ -17,7 +17,7 @@ from unetkit.io.alignment import TOLERANCE_VOXELS, geometry_error, point_text
 from unetkit.io.dicom import geometry
 from unetkit.io.dicom.headers import DicomFile, open_dataset
 from unetkit.io.dicom.volume import DicomHeader, check_parallel, on_dicom_grid
-from unetkit.io.image import Image, size_text
+from unetkit.io.image import Image, placeholder, size_text
 
 Place = tuple[Any, ...]
 """Selects in a grid the view that has a frame's own shape and directions, but for a transpose."""
@@ -92,7 +92,7 @@ def _own_grid(header: DicomFile, dataset: Dataset, is_placed: bool) -> Image:
         origins = _with_omitted_slices(header, dataset, origins)
     depth = max(_source_frames(dataset)) + 1 if origins is None else len(origins)
     limits.check_size(header.path, (depth, *header.shape_yx))
-    nothing = np.broadcast_to(np.uint8(0), (depth, *header.shape_yx, 1))
+    nothing = placeholder((depth, *header.shape_yx, 1), np.uint8)
     return on_dicom_grid(nothing, header.path, header, origins, slices=())
 
 

@@ -1,6 +1,7 @@
 """The folder that a command writes its results to."""
 
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 
 from unetkit.errors import UnetkitError
@@ -16,3 +17,9 @@ def refuse_to_overwrite(folder: Path, names: Sequence[str]) -> None:
 def require_empty(folder: Path) -> None:
     if folder.is_file() or any(folder.glob("[!.]*")):
         raise UnetkitError(f"{folder} is not empty. Give --out a new folder.")
+
+
+def unused_name(path: Path) -> Path:
+    """`path`, or else the first of NAME-2, NAME-3 and so on that is not taken."""
+    names = (path.with_stem(path.stem + f"-{number}" * (number > 1)) for number in count(1))
+    return next(name for name in names if not name.exists())
