@@ -1,0 +1,66 @@
+"""Tiny stand-ins for the files and folders that the manual's examples name."""
+
+import shutil
+
+import numpy as np
+import PIL.Image
+import samples
+import tifffile
+import yaml
+from data_files import save_seg, save_series
+
+import unetkit
+from unetkit import io
+
+
+def lay_out(folder, run):
+    """Every name leads to the same kind of scans, which the model in `run` has learned."""
+    data = samples.write_scans(folder / "data")
+    test = samples.write_scans(data / "test", count=2, seed=1)
+    copies = {
+        run: ("run", "run_3d", "run_biplane"),
+        test: ("held",),
+        test / "images": ("scans", "new_scans", "Task03_Liver/imagesTs"),
+        test / "labels": ("truth", "masks"),
+        data / "images": ("Task03_Liver/imagesTr",),
+        data / "labels": ("Task03_Liver/labelsTr",),
+    }
+    for source, names in copies.items():
+        for name in names:
+            shutil.copytree(source, folder / name)
+    shutil.copy(test / "images" / "scan_0.nii.gz", folder / "scan.nii.gz")
+    (folder / "mine.yaml").write_text(yaml.safe_dump(samples.TINY_3D))
+    _other_formats(folder)
+    _retinas(folder)
+
+
+def _other_formats(folder):
+    values, labels, _ = samples.scan(np.random.default_rng(2))
+    tifffile.imwrite(folder / "slide.ome.tif", values, metadata={"axes": "ZYX"})
+    io.write_probabilities(folder / "volume.ome.zarr", unetkit.Image(values, "zyx"))
+    save_seg(folder / "seg.dcm", save_series(folder / "ct_series", values + 1000), {"organ": labels})
+    for number in (1, 2):
+        save_series(folder / "exam", values[:3] + 1000, number=number, name=f"{number}_{{}}.dcm")
+
+
+def _retinas(folder):
+    """Laid out as DRIVE and CHASE_DB1 are."""
+    inside = np.pad(np.full((40, 48), 255, np.uint8), 4)
+    for number, part in enumerate(["test"] * 3 + ["training"] * 4, start=1):
+        rng, drive, name = np.random.default_rng(number), folder / "DRIVE" / part, f"{number:02}"
+        lines = np.zeros(inside.shape, np.uint8)
+        lines[rng.integers(6, 42, 2)] = lines[:, rng.integers(6, 50, 2)] = 255
+        lines &= inside
+        levels = inside[..., None] * 0.7 - lines[..., None] * 0.4 + rng.uniform(0, 40, (48, 56, 3))
+        picture = levels.astype(np.uint8)
+        samples.save(drive / "images" / f"{name}_{part}.tif", picture)
+        samples.save(drive / "1st_manual" / f"{name}_manual1.gif", lines)
+        samples.save(drive / "mask" / f"{name}_{part}_mask.gif", inside)
+        if part == "test":
+            second = PIL.Image.fromarray(lines // 255)
+            second.putpalette([4, 2, 4, 252, 254, 252])
+            (drive / "2nd_manual").mkdir(exist_ok=True)
+            second.save(drive / "2nd_manual" / f"{name}_manual2.gif")
+        samples.save(folder / "CHASEDB1" / f"Image_{name}L.jpg", picture)
+        for observer in ("1stHO", "2ndHO"):
+            samples.save(folder / "CHASEDB1" / f"Image_{name}L_{observer}.png", lines > 0)
