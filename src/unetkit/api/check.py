@@ -11,9 +11,11 @@ from unetkit.api.out_folder import unused_name
 from unetkit.data.cases import CaseInfo
 from unetkit.data.source import DataSource, as_source
 from unetkit.data.survey import Survey, survey
+from unetkit.data.threads import for_each
 from unetkit.errors import UnetkitError
 
 SHEET_CASES = 12
+_KEPT_BYTES = 2**28  # so that a small set is not decoded again for its sheet
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ def check(data: str | Path | DataSource, out: str | Path | None = None) -> Check
 
     With `out`, a contact sheet of overlays is written in that folder, under a name that is not taken.
     """
-    found = survey(as_source(data), max_kept_bytes=0)
+    found = survey(as_source(data), max_kept_bytes=0 if out is None else _KEPT_BYTES)
     if out is None or not found.cases:
         return Check(found)
     if _lies_in_data(Path(out).resolve(), found):
@@ -108,14 +110,14 @@ def _lies_in_data(folder: Path, found: Survey) -> bool:
 
 
 def _write_sheet(found: Survey, folder: Path) -> Path:
-    from unetkit.report.overlay import preview, write_contact_sheet
+    from unetkit.report.overlay import Preview, preview, write_contact_sheet
 
-    previews = []
-    for case in _examples(found.cases):
+    def draw(case: CaseInfo) -> Preview:
         image, annotation = found.load(case)
-        previews.append(preview(case.name, image, None, annotation))
+        return preview(case.name, image, None, annotation)
+
     path = unused_name(folder / "contact-sheet.png")
-    write_contact_sheet(path, previews)
+    write_contact_sheet(path, for_each(draw, _examples(found.cases), "Drawing"))
     return path
 
 

@@ -1,6 +1,5 @@
 """NIfTI-1 and NIfTI-2, in nibabel's own axis order."""
 
-import gzip
 import math
 from dataclasses import dataclass, replace
 from io import BufferedIOBase
@@ -9,6 +8,7 @@ from typing import Any, BinaryIO
 
 import nibabel
 import numpy as np
+from isal import igzip  # three times as fast as zlib
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from unetkit.errors import UnetkitError
@@ -38,7 +38,7 @@ class NiftiHeader(Header):
 
 def read_nifti(path: Path, pixels: bool = True) -> Image:
     zipped = first_bytes(path, 2) == b"\x1f\x8b"
-    with gzip.open(path) if zipped else path.open("rb") as file:
+    with igzip.open(path) if zipped else path.open("rb") as file:
         fields = _read_fields(path, file.read(540))
         shape = _shape_xyzc(path, fields)
         offset, dtype = max(fields.get_data_offset(), fields.single_vox_offset), fields.get_data_dtype()
@@ -157,9 +157,9 @@ def write_nifti(path: Path, image: Image) -> None:
             let_go(array)
 
 
-def _zipped(file: BinaryIO) -> gzip.GzipFile:
+def _zipped(file: BinaryIO) -> igzip.IGzipFile:
     """Without a name or a time, so that equal masks are equal files."""
-    return gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0)
+    return igzip.IGzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0)
 
 
 def _new_fields(image: Image, order: tuple[int, ...]) -> Any:
