@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import nibabel
 import numpy as np
 import pytest
 import samples
@@ -124,7 +125,25 @@ def test_only_cases_of_unseen_patients_are_scored(picture_run, pictures, tmp_pat
     assert {case.name for case in done.chosen.scores.cases} == expected
 
 
-def test_what_cannot_be_checked_is_refused(picture_run, scan_run, pictures, scans, tmp_path):
+def test_a_class_that_no_unseen_case_holds_is_refused(scan_run, scans, tmp_path):
+    data = shutil.copytree(scans, tmp_path / "data")
+    for case in json.loads((scan_run / "validation.json").read_text())["cases"]:
+        path = data / "labels" / f"{case['name']}.nii.gz"
+        labels = nibabel.load(path)
+        nibabel.save(nibabel.Nifti1Image(np.minimum(labels.dataobj, 1), labels.affine), path)
+    with pytest.raises(UnetkitError, match="would go unseen"):
+        unetkit.optimize(scan_run, data, tmp_path / "small.safetensors")
+
+
+def test_an_int8_unet_plus_plus_keeps_its_levels():
+    model, images = model_of(*NETWORKS["unet++"]), noise(2, 1, 16, 16)
+    small = in_int8(model, list(images))
+    image = unetkit.Image(images[0, 0], "yx")
+    first, whole = (model.predictor(level).scores(image) for level in (1, None))
+    assert np.abs(small.predictor(1).scores(image) - first).mean() < 0.2 * np.abs(whole - first).mean()
+
+
+def test_what_cannot_be_checked_is_refused(picture_run, pictures, tmp_path):
     out = tmp_path / "small.safetensors"
     folds = unetkit.train(pictures, tmp_path / "folds", folds=2, steps=2, config=samples.TINY)
     with pytest.raises(UnetkitError, match=r"learned from all.*ensemble"):

@@ -15,6 +15,7 @@ from unetkit.inference.tensor_file import Weights
 from unetkit.inference.tiling import Runtime
 from unetkit.inference.torch_runtime import build_network
 from unetkit.io import Image
+from unetkit.progress import track
 
 _MOST_PATCHES, _MOST_VOXELS = 64, 2**22
 _RANKING_VOXELS = 2**19
@@ -99,7 +100,8 @@ class Calibration:
             (scores,) = self._run([int8.quantised(self._scores, {layer: self._ranges[layer]})], samples)
             return float(np.square(scores - exact).mean())
 
-        return sorted(self._ranges, key=harm, reverse=True)
+        harms = {layer: harm(layer) for layer in track(self.layers, "Ranking layers", len(self.layers))}
+        return sorted(harms, key=harms.__getitem__, reverse=True)
 
     def _measured_ranges(self) -> Weights:
         """The extremes. Clipping them gains a little on most images, and loses much on the rare kinds."""

@@ -12,12 +12,11 @@ def import_openvino() -> ModuleType:
     """With its reporter out of reach, OpenVINO binds a stub of its own, and otherwise works as ever."""
     with _importing:
         modules: dict[str, ModuleType | None] = sys.modules  # type: ignore[assignment]
-        reporter = modules.get(_REPORTER)
+        before = {_REPORTER: modules[_REPORTER]} if _REPORTER in modules else {}
         modules[_REPORTER] = None
         try:
             import openvino
         finally:
             del modules[_REPORTER]
-            if reporter:
-                modules[_REPORTER] = reporter
+            modules.update(before)
     return openvino
