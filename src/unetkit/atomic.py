@@ -1,12 +1,16 @@
 """Writing files so that a kill or a full disk never leaves half of one under its final name."""
 
+import glob
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from unetkit.errors import UnetkitError
+
+_MARK = ".unfinished"
 
 
 @contextmanager
@@ -28,13 +32,18 @@ def atomic_path(path: Path) -> Iterator[Path]:
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """As `atomic_path`, for a format that is a folder."""
-    partial = path.with_name(f".partial-{path.name}")
+    partial = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
     try:
-        remove(partial)  # of a job that was killed
+        for earlier in list(path.parent.glob(f".partial-{'?' * 8}-{glob.escape(path.name)}")):
+            remove(earlier)  # of a job that was killed; one that still runs will miss its mark
         partial.mkdir(parents=True)
+        (mark := partial / _MARK).touch()
         yield partial
         for file in filter(Path.is_file, partial.rglob("*")):
             _flush(file)
+        if not mark.exists():
+            raise UnetkitError(f"Another job began to write {path}, so this one gave way.")
+        mark.unlink()
         remove(path)
         partial.replace(path)
     except OSError as error:

@@ -145,7 +145,7 @@ def test_an_interrupted_job_leaves_nothing_and_a_rerun_skips_what_is_done(model,
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(owner, name, lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
             unetkit.predict(model, source, out)
-        assert [path.name for path in out.iterdir()] == [".unetkit"]
+        assert {path.name for path in out.iterdir()} <= {".unetkit"}
     assert not unetkit.predict(model, source, out).skipped
     assert unetkit.predict(model, source, out).skipped
     zarr.open_array(source / "s0", mode="r+")[:50] = 0
@@ -184,3 +184,37 @@ def test_without_the_extra_the_message_names_it(picture_run, pictures, tmp_path)
     for words in ([source], [pictures / "images", "--workers", "2"]):
         call = [sys.executable, "-c", code, "predict", picture_run, *words, "--out", tmp_path / "out"]
         assert "pip install '.[scale]'" in subprocess.run(call, capture_output=True, text=True).stderr
+
+
+def test_a_mask_that_is_corrected_after_a_failed_rerun_or_during_one_is_kept(model, tmp_path, monkeypatch):
+    image = write_zarr(tmp_path / "slide.ome.zarr", models.blobs((100, 130)), "yx")
+    (mask,) = unetkit.predict(model, image, tmp_path / "out").masks.values()
+    label = labelling.Labelling.__call__
+
+    def correcting(*arguments):
+        zarr.open_group(mask, mode="r+")["0"][:5] = 7
+        return label(*arguments)
+
+    monkeypatch.setattr(labelling.Labelling, "__call__", correcting)
+    for _ in ("during", "after"):
+        with pytest.raises(UnetkitError, match="was edited"):
+            unetkit.predict(model, image, tmp_path / "out", probabilities=True)
+        assert (finest(mask)[:5] == 7).all()
+
+
+def test_of_two_jobs_on_one_image_the_earlier_gives_way(tmp_path):
+    path, image = tmp_path / "mask.ome.zarr", unetkit.Image(np.ones((100, 130), np.uint8), "yx")
+    with (
+        pytest.raises(UnetkitError, match="gave way"),
+        ome_zarr.writing_zarr(path, image, 0, np.uint8) as level,
+    ):
+        ome_zarr.write_zarr(path, image, None)
+        level[slice(0, 64), slice(0, 64)] = np.zeros((64, 64), np.uint8)
+    assert finest(path).all()
+    assert [each.name for each in tmp_path.iterdir()] == [path.name]
+
+
+def test_masks_are_not_written_into_their_image(model, tmp_path):
+    image = write_zarr(tmp_path / "slide.ome.zarr", models.blobs((40, 40)), "yx")
+    with pytest.raises(UnetkitError, match="inside the image"):
+        unetkit.predict(model, image, image / "labels")

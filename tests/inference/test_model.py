@@ -138,3 +138,9 @@ def test_a_class_name_stays_text_in_a_notebook(model):
     labels = model.card.labels.model_copy(update={"names": ("<b>x",)})
     page = unetkit.Model(model.card.model_copy(update={"labels": labels}), model.members)._repr_html_()
     assert "&lt;b&gt;x" in page
+
+
+def test_an_ensemble_may_be_given_as_paths_or_as_one_model(picture_run):
+    model, picture = unetkit.load(picture_run), samples.discs(np.random.default_rng(3))[0]
+    for ensemble in (picture_run, [str(picture_run)], unetkit.load(picture_run)):
+        np.testing.assert_array_equal(model.predict(picture, ensemble=ensemble), model.predict(picture))

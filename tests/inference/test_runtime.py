@@ -235,3 +235,11 @@ assert "CPU" in openvino.Core().available_devices and openvino.convert_model(f"{
     assert not touched.exists()
     python("import openvino", **with_stand_in)
     assert touched.exists()
+
+
+def test_a_strip_one_stride_wide_is_right_at_the_default_precision(pictures, tmp_path):
+    config = {"network": {"widths": [16, 32, 64, 128]}, "training": {"patch": [32, 32], "batch": 4}}
+    model = unetkit.train(pictures, tmp_path, model="unet", steps=20, config=config)
+    for width in (5, 8, 16):
+        images = noise(1, 1, 500, width)
+        np.testing.assert_allclose(opened(model)(images), plain_probabilities(model, images), atol=0.05)

@@ -12,6 +12,8 @@ import samples
 
 import unetkit
 
+# As the release that wrote each folder gave them.
+DIGESTS = {"format-1": "b2fe5039f41da3008059c4dcc9bad09a3de90d79fbc7ca30b24db2ccb8120bc9"}
 pytestmark = pytest.mark.parametrize(
     "stored", [Path(__file__).parent / "format-1"], ids=lambda path: path.name
 )
@@ -31,3 +33,7 @@ def test_the_run_resumes(stored, tmp_path):
     model = unetkit.train(stored / "data", shutil.copytree(stored / "run", tmp_path / "run"), resume=True)
     assert model.card.steps == 80
     assert model.card.validation_dice["foreground"] > 0.9
+
+
+def test_masks_that_the_model_made_earlier_stay_current(stored):
+    assert unetkit.load(stored / "run").digest() == DIGESTS[stored.name]

@@ -6,9 +6,10 @@ from samples import TINY
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import unetkit
+from unetkit import networks
 from unetkit.planning.plan import Optimiser
 from unetkit.training.loop import Loop
-from unetkit.training.optimisers import Muon
+from unetkit.training.optimisers import Muon, make_optimisers
 
 READS = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "equal", "is_nonzero")
 
@@ -56,3 +57,15 @@ def test_muon_unscales_and_survives_an_overflow_without_a_read():
         assert not reads.found
     assert not torch.equal(plain, start)
     torch.testing.assert_close(scaled, plain)
+
+
+def test_sgd_in_float16_survives_an_overflow_in_its_first_step():
+    network = networks.create("unet", 1, 1, widths=(4, 8))
+    (sgd,) = make_optimisers(network, Optimiser(kind="sgd", rate=0.5), torch.float16)
+    scaler, before = torch.amp.GradScaler("cpu"), [each.detach().clone() for each in network.parameters()]
+    for factor in (torch.inf, 1):
+        sgd.zero_grad()
+        scaler.scale(factor * sum(each.sum() for each in network.parameters())).backward()
+        scaler.step(sgd)
+        scaler.update()
+    torch.testing.assert_close(list(network.parameters()), [each - 0.5 for each in before])

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from unetkit import io
+from unetkit.atomic import remove
 from unetkit.data.inputs import Input
 from unetkit.errors import UnetkitError
 from unetkit.inference.ledger import Ledger, Origin, file_digest, text_digest
 from unetkit.inference.model import Model
-from unetkit.inference.pipeline import Cluster, Findings, Outputs, Pipeline
+from unetkit.inference.outputs import Outputs
+from unetkit.inference.pipeline import Cluster, Findings, Pipeline
 from unetkit.io.names import ZARR
 from unetkit.io.reading import open_raster
 from unetkit.report.overlay import Preview
@@ -115,10 +117,16 @@ class Job:
                 f"{path} is read in parts, which takes no --roi. Leave that out, or use --format tiff."
             )
         image, raster = open_raster(path, self.options.axes)
-        self.ledger.claim(case.name, origin, paths)
-        return self._settled(
-            case, origin, paths, self.pipeline(image).write_large(image, raster, paths, cluster)
-        )
+        self.ledger.check(case.name, origin, paths)
+
+        def make_room() -> None:
+            """Only now, since an earlier mask may be corrected during the hours that this one takes."""
+            self.ledger.claim(case.name, origin, paths)
+            for earlier in paths:
+                remove(earlier)
+
+        findings = self.pipeline(image).write_large(image, raster, paths, cluster, make_room)
+        return self._settled(case, origin, paths, findings)
 
     def _settled(self, case: Input, origin: Origin, paths: list[Path], findings: Findings) -> Outcome:
         warnings = "; ".join(findings.warnings)

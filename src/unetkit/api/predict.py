@@ -16,7 +16,7 @@ from unetkit.errors import UnetkitError, listing
 from unetkit.inference.ensemble import check_agreement
 from unetkit.inference.ledger import Ledger
 from unetkit.inference.memory import parse_bytes
-from unetkit.inference.model import Model, load
+from unetkit.inference.model import Model, Models, load_all
 from unetkit.io.writing import check_format
 from unetkit.planning.plan import check_level
 from unetkit.report.review import Review
@@ -45,7 +45,7 @@ def predict(
     *,
     level: int | None = None,
     tta: bool = False,
-    ensemble: Sequence[PathLike | Model] = (),
+    ensemble: Models = (),
     probabilities: bool = False,
     format: str | None = None,
     roi: PathLike | None = None,
@@ -60,13 +60,14 @@ def predict(
 
     A bad case does not stop the others. One `UnetkitError` names them all at the end.
     """
-    models = [each if isinstance(each, Model) else load(each) for each in (model, *_listed(ensemble))]
+    models = load_all(model) + load_all(ensemble)
     card = models[0].card
     options = Options(level, tta, probabilities, format, axes or card.preprocessing.axes)
     _check_request(models, options, memory, workers, scheduler)
     # Workers have folders of their own to start from.
     place = (lambda path: Path(path).absolute()) if workers or scheduler else Path
-    paths, fields_of_view = list(map(place, _listed(inputs))), any(each.card.field_of_view for each in models)
+    listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    paths, fields_of_view = list(map(place, listed)), any(each.card.field_of_view for each in models)
     cases = find_inputs(paths, card.files_per_case, options.axes, place(roi) if roi else fields_of_view)
     if fields_of_view and not all(case.roi for case in cases):
         log.warning(
@@ -97,10 +98,6 @@ def predict(
         others = f"; the other masks are in {folder}" if done.masks else ""
         raise UnetkitError(listing(f"{len(faults)} of {len(cases)} cases failed{others}", faults))
     return done
-
-
-def _listed(given: Any) -> Sequence[Any]:
-    return [given] if isinstance(given, str | os.PathLike | Model) else given
 
 
 def _check_request(
@@ -165,6 +162,11 @@ def _checked_folder(folder: Path, cases: Sequence[Input]) -> Path:
         raise UnetkitError(
             f"{folder} holds the images, and their masks would replace them. Give --out another folder."
         )
+    for image in (files_of(case)[0] for case in cases):
+        if folder.resolve().is_relative_to(image.resolve()):
+            raise UnetkitError(
+                f"{folder} lies inside the image {image}, which would change. Give --out another folder."
+            )
     return folder
 
 

@@ -15,7 +15,8 @@ from unetkit import io
 from unetkit.errors import UnetkitError
 from unetkit.inference.ensemble import Ensemble, check_agreement
 from unetkit.inference.model_file import Card, read_model, write_model
-from unetkit.inference.pipeline import Outputs, Pipeline, Result
+from unetkit.inference.outputs import Outputs
+from unetkit.inference.pipeline import Pipeline, Result
 from unetkit.inference.predictor import RUNTIME_BYTES, Predictor
 from unetkit.inference.runtime import open_runtimes
 from unetkit.inference.tensor_file import Weights
@@ -53,7 +54,7 @@ class Model:
         *,
         level: int | None = None,
         tta: bool = False,
-        ensemble: Sequence["Model"] = (),
+        ensemble: "Models" = (),
         memory: str | int | None = None,
         device: str | None = None,
     ) -> Image:
@@ -72,7 +73,7 @@ class Model:
         *,
         level: int | None = None,
         tta: bool = False,
-        ensemble: Sequence["Model"] = (),
+        ensemble: "Models" = (),
         memory: str | int | None = None,
         device: str | None = None,
     ) -> Image:
@@ -89,13 +90,14 @@ class Model:
         self,
         level: int | None = None,
         tta: bool = False,
-        ensemble: Sequence["Model"] = (),
+        ensemble: "Models" = (),
         memory: str | int | None = None,
         device: str | None = None,
         image_bytes: int = 0,
     ) -> Pipeline:
         """The last one is kept, with its networks ready to run."""
-        key, models = (level, tta, tuple(ensemble), memory, device), [self, *ensemble]
+        others = load_all(ensemble)
+        key, models = (level, tta, tuple(others), memory, device), [self, *others]
         if self._pipeline is None or self._pipeline[0] != key:
             check_agreement([model.card for model in models])
             if (memory is not None or image_bytes > _LARGE_IMAGE_BYTES) and "torch" not in sys.modules:
@@ -125,7 +127,8 @@ class Model:
         return Model(self.card.model_copy(update={"prediction": prediction}), self.members)
 
     def digest(self) -> str:
-        digest = hashlib.sha256(self.card.model_dump_json().encode())
+        # Settings that a later release adds must not make an old model's masks stale.
+        digest = hashlib.sha256(self.card.model_dump_json(exclude_unset=True).encode())
         for weights in self.members:
             for name in sorted(weights):
                 digest.update(weights[name].data)
@@ -171,6 +174,14 @@ class Model:
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a run folder or a model file."""
     return Model(*read_model(Path(path)))
+
+
+Models = Model | str | os.PathLike[str] | Sequence[Model | str | os.PathLike[str]]
+
+
+def load_all(models: Models) -> list[Model]:
+    listed = [models] if isinstance(models, Model | str | os.PathLike) else models
+    return [each if isinstance(each, Model) else load(each) for each in listed]
 
 
 def _compile_apart(models: Sequence[Model], level: int | None, device: str | None) -> None:

@@ -178,7 +178,7 @@ def writing_zarr(
     version, axes = _version_and_axes(grid)
     shape, letters = canonical_shape(grid), "c" * bool(planes) + "zyx"[-len(axes) :]
     with atomic_folder(path) as partial:
-        group = zarr.open_group(partial, mode="w", zarr_format=3 if version == "0.5" else 2)
+        group = zarr.open_group(partial, mode="a", zarr_format=3 if version == "0.5" else 2)
         level, factors = _new_level(group, 0, shape, planes, letters, dtype), [np.ones(len(axes), int)]
         yield level
         while max(shape) > ZARR_CHUNKS[len(axes)]:

@@ -102,7 +102,7 @@ class Prediction(Settings):
 
 
 class Plan(Settings):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     model: str
     preset: Literal["paper"] | None = None
     preprocessing: Preprocessing

@@ -176,13 +176,15 @@ class Planner:
         )
         return self.method == "auto" and own_choice and grid.has_only_large_objects(self.data)
 
-    def _family(self, encoder: str | None) -> str:
+    def _family(self, dims: int, encoder: str | None) -> str:
         """The name of the network that is sized."""
         if self.method != "auto":
             return self.method
         architecture, reason = "lean-unet", "Half of a U-Net's work, so twice the steps."
         if self.network.given.get("padding") == "valid":
             architecture, reason = "unet", "Valid padding needs the plain U-Net."
+        elif dims == 3 and not self.network.given.get("output_level"):
+            architecture, reason = "unet", "In 3D, a leaner network finds small structures less well."
         elif self.effort.growth >= _FULL_GROWTH and not encoder:
             architecture, reason = "unet", "There is time enough for a full U-Net."
         return "unet" if self.network.choose("architecture", architecture, reason) == "unet" else "auto"
@@ -267,7 +269,7 @@ class Planner:
         if self._is_light(encoder):
             reason = "The objects' outlines are smooth at this size, so the finest levels are left out."
             changes["output_level"] = self.network.choose("output_level", min(2, len(strides) - 1), reason)
-        common = (self._family(encoder), changes["in_channels"], outputs, dims)
+        common = (self._family(dims, encoder), changes["in_channels"], outputs, dims)
 
         def make(width: int) -> NetworkSpec:
             if self.request.preset:

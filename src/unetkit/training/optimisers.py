@@ -77,7 +77,11 @@ def make_optimisers(network: Network, settings: Optimiser, dtype: torch.dtype) -
     ]
     groups = [group for group in groups if group["params"]]
     if settings.kind == "sgd":
-        return [torch.optim.SGD(groups, momentum=settings.momentum, fused=dtype == torch.float16)]
+        sgd = torch.optim.SGD(groups, momentum=settings.momentum, fused=dtype == torch.float16)
+        for parameter in trainable if dtype == torch.float16 and settings.momentum else ():
+            # After an overflow in its first step, the fused kernel would keep a buffer that it never filled.
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return [sgd]
     if settings.kind == "adam":
         return [torch.optim.Adam(groups, betas=(settings.momentum, 0.999), fused=True)]
     adam = torch.optim.AdamW(groups, betas=(settings.momentum, 0.99), fused=True)

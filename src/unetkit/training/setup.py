@@ -30,9 +30,9 @@ def model_and_preset(order: Order, init: Model | None = None) -> tuple[str, str 
     config = order.config or {}
     if unknown := sorted(map(str, config.keys() - set(_PLAN_KEYS))):
         raise UnetkitError(f"The plan has an unknown section `{unknown[0]}`. Use: {', '.join(_PLAN_KEYS)}.")
-    if config.get("format", 1) != 1:
+    if config.get("format", 2) not in (1, 2):
         raise UnetkitError(
-            f"The plan has format {config['format']}, and this unetkit reads 1. Upgrade unetkit."
+            f"The plan has format {config['format']}, and this unetkit reads up to 2. Upgrade unetkit."
         )
     names = {"--model": order.model, "the plan": config.get("model"), "--init": init and init.card.model}
     given = {source: str(name) for source, name in names.items() if name}

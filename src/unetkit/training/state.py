@@ -51,7 +51,7 @@ class Position(BaseModel):
 
 
 class State(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     order: Order
     budget: Budget
     plan: Plan

@@ -81,8 +81,8 @@ def _in_runs(conv: Node) -> Node | None:
     if not _is_plain(conv):
         return None
     *others, side = conv.weight.shape
-    # A row must hold two runs if it is padded. With one run of one channel, oneDNN gives wrong sums.
-    longest = min(_LANES // conv.channels, conv.grain // (2 if side > 1 else 1))
+    # A row must hold two runs: with one, oneDNN gives wrong sums.
+    longest = min(_LANES // conv.channels, conv.grain // 2)
     run = next((run for run in (16, 8, 4) if run <= longest), None)
     if run is None or (side == 1 and conv.channels > 1):
         return None
