@@ -14,7 +14,8 @@ from unetkit.data.resample import Resizing, resize
 from unetkit.inference.ensemble import Ensemble
 from unetkit.inference.memory import Layout
 from unetkit.inference.mosaic import Mosaic, Packed, Parts
-from unetkit.inference.pipeline import Outputs, Pipeline
+from unetkit.inference.outputs import Outputs
+from unetkit.inference.pipeline import Pipeline
 from unetkit.inference.predictor import Predictor
 from unetkit.inference.torch_runtime import TorchRuntime
 from unetkit.io.boxes import blocks, whole

@@ -13,7 +13,7 @@ import samples
 
 import unetkit
 from unetkit import Image, UnetkitError, io
-from unetkit.inference import budget, pipeline
+from unetkit.inference import budget, outputs
 
 WINDOW = {"normalisation": [{"kind": "window", "low": 0, "high": 255, "mean": 115, "std": 27}]}
 
@@ -68,7 +68,7 @@ def test_cases_wait_until_there_is_room():
 
 
 def test_planes_that_go_through_the_disk_are_the_same(tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "_SPILLED_BYTES", 0)
+    monkeypatch.setattr(outputs, "_SPILLED_BYTES", 0)
     model = models.untrained(dims=3, classes=3, labels={"kind": "overlapping"})
     image = Image(models.blobs((20, 24, 28)), "xyz", np.diag([-1.0, 1, 2, 1])[:, [2, 0, 1, 3]])
     nibabel.save(nibabel.Nifti1Image(image.array, image.affine), tmp_path / "a.nii.gz")
