@@ -29,6 +29,7 @@ NETWORKS = {
     "vgg-unet": ("vgg-unet", 2, 1, SMALL | {"encoder": None, "freeze_encoder": False}),
     "fcn8s": ("fcn8s", 2, 2, {"widths": (4,) * 6}),
     "resnet": ("unet", 2, 1, {"widths": (4, 4, 4), "encoder": "resnet18.a1_in1k"}),
+    "densenet": ("unet", 2, 1, {"widths": (4, 4, 4), "encoder": "densenet121"}),
     "efficientnet": ("unet", 2, 1, {"widths": (4, 4, 4), "encoder": "efficientnet_b0.ra_in1k"}),
     "mobilenet": ("unet++", 2, 1, {"widths": (4, 4, 4, 4), "encoder": "mobilenetv3_large_100.ra_in1k"}),
     "convnext": ("auto", 2, 1, {"widths": (4,) * 4, "encoder": "convnextv2_atto", "output_level": 2}),

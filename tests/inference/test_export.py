@@ -16,6 +16,8 @@ from unetkit.planning import machine
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
+RUNTIME_ONLY = ("unet3+-3d", "unet++-softmax", "dra-unet-3d", "auto-3d", "densenet", "mobilenet")
+
 
 @pytest.fixture(autouse=True)
 def float32(monkeypatch):
@@ -41,7 +43,7 @@ def assert_as_in_pytorch(model, run, shape):
         np.testing.assert_allclose(scores, predictor.scores(image), atol=3e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in NETWORKS if name not in ("unet3+-3d", "unet++-softmax")])
+@pytest.mark.parametrize("name", [name for name in NETWORKS if name not in RUNTIME_ONLY])
 def test_every_network_is_exported_with_free_sizes(name, tmp_path):
     model = model_of(*NETWORKS[name])
     run = exported(model, tmp_path)

@@ -61,7 +61,7 @@ def fresh_program(card: Card, weights: Weights) -> Program:
     scores = rewrites.faster(translate.probabilities(network, image, card.softmax), int8=bool(ranges))
     outputs = {"scores": (int8.quantised(scores, ranges), [None, card.targets.planes, *free])}
     model = nodes.to_onnx(image, [None, image.channels, *free], outputs)
-    own = "f32" if minds_rounding(network) and not ranges else precision()
+    own = "f32" if minds_rounding(network) else precision()
     return Program(compile_onnx(model, own), Footprint.of(network, card.patch), own)
 
 

@@ -50,6 +50,7 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
+        args = tuple(each.copy() if type(each) is list else each for each in args)  # DenseNet adds to its own
         inputs = [x for x in _tensors([args, list(kwargs.values())]) if id(x) in self.derived]
         for output in _tensors(result) if inputs else ():
             self.derived.add(id(output))

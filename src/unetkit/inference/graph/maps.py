@@ -127,8 +127,10 @@ def _split(x: Map, size: int, dim: int = 0) -> list[Map]:
 
 
 def _getitem(x: Map, index: Any) -> Map:
-    require(isinstance(index, tuple) and len(index) == 2 and index[0] == slice(None) and x.axis(1) == 1)
-    chosen = np.arange(x.shape[1])[index[1]]
+    """Only to choose channels."""
+    batch, channels, *space = index
+    require(x.axis(1) == 1 and all(each == slice(None) for each in (batch, *space)))
+    chosen = np.arange(x.shape[1])[channels]
     require(chosen.ndim == 1)
     return x.then("Gather", chosen.astype(np.int64), axis=1, channels=len(chosen))
 
