@@ -150,7 +150,8 @@ class Planner:
         wanted: Sequence[str | None] = [networks.usual_encoder(self.method)] if needed else [None]
         reason = "A small network learns this from scratch in less time than a large encoder takes to run."
         if self.method == "auto" and grid.has_large_objects(self.data):
-            wanted = _AUTO_ENCODERS
+            given = self.network.given_value("widths") or (1, *(self.network.given_value("strides") or (1, 1)))
+            wanted = _AUTO_ENCODERS[len(given) < 3 :]  # a ConvNeXt's first map is at the third level
         if wanted[0]:
             reason = "Large objects are told by their looks, which ImageNet weights already know."
         for candidate in wanted:

@@ -84,15 +84,17 @@ def _augmentation(data: Fingerprint, dims: int, pretrained: bool, growth: float)
     free = dims == 2 and len(flips) == 2
     # A short run cannot overfit, and strong changes only slow it down.
     strength = min(max(growth, 1) ** 0.3 * (1.5 if pretrained else 1), 2.0)
+    # A pretrained encoder soon knows its few pictures by heart.
+    variety = strength * (1.75 if pretrained else 1)
     settings = Augmentation(
         flip_axes=flips,
         warp_share=round(min(0.5 * strength, 0.9), 2),
         rotation_degrees=180 if free else round(10 * strength),
-        zoom=round(0.15 * strength, 2),
+        zoom=round(0.15 * variety, 2),
         stretch=round(0.05 * strength, 2),
         contrast=round(0.1 * strength * (0.5 if data.is_ct else 1), 2),
         brightness=round(0.15 * strength, 2),
-        colour=round(0.05 * strength, 2) if len(data.intensities) > 1 else 0,
+        colour=round(0.05 * variety, 2) if len(data.intensities) > 1 else 0,
         noise=round(0.1 * (strength - 1), 2),
     )
     if data.twin_axes:

@@ -74,7 +74,10 @@ def fit_step(
         network = make(width)
         patch = patch_for(network)
         found, least = cost(network, patch), _LEAST_BATCH[network.spatial_dims]
-        if network.output_level or step_seconds(found, least) <= 5 * effort.step_seconds:
+        if network.output_level:  # the encoder is nearly all of the cost, and it sees large pictures
+            least = min(least, 3)
+            break
+        if step_seconds(found, least) <= 5 * effort.step_seconds:
             break
     spare = effort.step_seconds - step_seconds(found, 0)
     batch = round(spare / (step_seconds(found, 1) - step_seconds(found, 0)))
