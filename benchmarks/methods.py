@@ -33,7 +33,7 @@ def compare(data: Path, out: Path) -> None:
     for name in ("nuclei", "isic"):
         folder = out / "methods" / f"compare-{name}"
         if not (folder / "comparison.json").exists():
-            models = ",".join(["auto"] * (name == "isic") + list(MODEL_NAMES))  # auto is unet on nuclei
+            models = ",".join(["auto", *MODEL_NAMES])
             runs.command(
                 "compare", data / name / "train", "--models", models, "--time", COMPARE_TIME, "--out", folder
             )

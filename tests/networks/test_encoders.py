@@ -34,7 +34,7 @@ def test_only_registered_names_reach_timm(name, monkeypatch):
     with pytest.raises(UnetkitError, match="a1_in1k"):
         networks.create("unet", 3, 1, encoder=name)
     with pytest.raises(UnetkitError, match="a1_in1k"):
-        encoders.weights_available(name)
+        weights.weights_available(name)
 
 
 @pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"])
@@ -64,7 +64,7 @@ def test_a_frozen_encoder_keeps_its_statistics():
 @pytest.mark.parametrize("name", ["resnet18.a1_in1k", "mobilenetv3_large_100.ra_in1k"])
 @pytest.mark.parametrize("channels", [1, 3, 5])
 def test_imagenet_weights_arrive(name, channels):
-    if not encoders.weights_available(name):
+    if not weights.weights_available(name):
         pytest.skip(f"the weights of {name} are not cached and cannot be downloaded")
     network = networks.create("unet", channels, 1, pretrained=True, encoder=name, widths=(4, 4, 4))
     published = load_file(weights.weights_file(name))

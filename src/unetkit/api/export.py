@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from unetkit.api.out_file import check_free
+from unetkit.api.out_folder import check_free
 from unetkit.atomic import write_bytes
 from unetkit.errors import UnetkitError, naming
 from unetkit.inference.export import largest_difference, to_onnx

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from unetkit.analysis.scores import Scores, score_case
-from unetkit.api.out_file import check_free
+from unetkit.api.out_folder import check_free
 from unetkit.data.cases import CaseInfo
 from unetkit.data.labels import LabelScheme
 from unetkit.data.source import DataSource, as_source

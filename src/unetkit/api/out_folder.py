@@ -1,4 +1,4 @@
-"""The folder that a command writes its results to."""
+"""The folder or file that a command writes its results to."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -17,6 +17,13 @@ def refuse_to_overwrite(folder: Path, names: Sequence[str]) -> None:
 def require_empty(folder: Path) -> None:
     if folder.is_file() or any(folder.glob("[!.]*")):
         raise UnetkitError(f"{folder} is not empty. Give --out a new folder.")
+
+
+def check_free(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise UnetkitError(f"{path} is a folder. Give --out the name of a file.")
+    if path.exists() and path.stat().st_size and not overwrite:
+        raise UnetkitError(f"{path} exists. Give --out another name, or add --overwrite.")
 
 
 def unused_name(path: Path) -> Path:

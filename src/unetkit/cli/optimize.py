@@ -10,25 +10,17 @@ from unetkit.cli.info import ModelPath
 from unetkit.cli.tables import show_rows
 
 
+@options.taking_data
 def optimize(
     model: ModelPath,
+    source: options.Source,
     out: Annotated[Path, typer.Option(help="The model file to write.", show_default=False)],
-    data: options.Data = None,
     tolerance: Annotated[float, typer.Option(help="The most Dice that any class may lose.")] = 0.002,
     overwrite: Overwrite = False,
-    images: options.Images = None,
-    labels: options.Labels = None,
-    roi: options.Roi = None,
-    group: options.Group = None,
-    axes: options.Axes = None,
-    label_kind: options.LabelKind = None,
-    ignore: options.Ignore = None,
-    sparse: options.Sparse = False,
 ) -> None:
     """Prune a model and turn it to int8, as far as its Dice on unseen cases allows."""
     from unetkit.api.optimize import optimize
 
-    source = options.data_source(data, images, labels, roi, group, axes, label_kind, ignore, sparse)
     done = optimize(model, source, out, tolerance=tolerance, overwrite=overwrite)
     show_rows(done.trial_rows(), "Candidates")
     show_rows(done.class_rows(), f"On {len(done.chosen.scores.cases)} unseen case(s)")

@@ -13,9 +13,7 @@ from torch import Tensor, nn
 from unetkit.errors import UnetkitError
 from unetkit.networks import blocks
 from unetkit.networks.spec import VGG16, VGG16_WIDTHS, NetworkSpec
-from unetkit.networks.weights import check_registered, weights_available, weights_file
-
-__all__ = ["Encoder", "TimmEncoder", "VggEncoder", "staged_encoder", "unet_encoder", "weights_available"]
+from unetkit.networks.weights import check_registered, weights_file
 
 
 class Stages(nn.ModuleList):

@@ -14,6 +14,7 @@ _FLOPS_PER_SECOND = 230e9
 _ACTIVATIONS_PER_SECOND = 1100e6
 _PARAMETERS_PER_SECOND = 250e6
 _OVERHEAD_SECONDS = 0.01
+_AMPLE_GROWTH = 100.0
 _MOST_GROWTH = 20_000.0
 
 
@@ -39,6 +40,11 @@ class Effort:
     @classmethod
     def _bounded(cls, growth: float, description: str, ranks: int = 1) -> Self:
         return cls(min(max(growth, 0.5), _MOST_GROWTH), description, ranks)
+
+    @property
+    def is_ample(self) -> bool:
+        """Whether there is time for a network like nnU-Net's."""
+        return self.growth >= _AMPLE_GROWTH
 
     @property
     def step_seconds(self) -> float:

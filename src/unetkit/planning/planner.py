@@ -18,6 +18,7 @@ from unetkit.planning.effort import Effort
 from unetkit.planning.fingerprint import Fingerprint
 from unetkit.planning.limits import refuse_the_impossible
 from unetkit.planning.machine import Machine
+from unetkit.planning.network_choice import NetworkChoice
 from unetkit.planning.papers import TWO_OUTPUTS, paper_config
 from unetkit.planning.plan import Plan, Prediction, Training
 from unetkit.planning.recipe import choose_recipe
@@ -26,9 +27,6 @@ log = logging.getLogger(__name__)
 
 _SLICE_WISE = ("dra-unet", "u3+gan", "vgg-unet", "unet-original")
 _PAPER_GROWTH = 60.0  # papers work near full resolution, whatever the budget
-_FULL_GROWTH = 100.0
-# The second serves a machine that is offline and has only that one.
-_AUTO_ENCODERS = ("convnext_tiny.in12k_ft_in1k", "resnet18.a1_in1k")
 
 
 @dataclass(frozen=True)
@@ -58,11 +56,14 @@ class Planner:
         self.network = Choices("network", NetworkSpec, layers, self.reasons)
         self.training = Choices("training", Training, layers, self.reasons)
         self.prediction = Choices("prediction", Prediction, layers, self.reasons)
+        self.kind = NetworkChoice(self.method, self.data, self.network, self.training)
 
     def plan(self) -> Plan:
         dims = self.network.choose("spatial_dims", *self._dims())
         planes = self._planes(dims)
-        encoder, pretrained = self._encoder()
+        encoder, pretrained = self.kind.encoder(
+            bool(self.request.preset), self.request.fine_tuning, self.weights_available
+        )
         preprocessing = self._preprocessing(dims, planes, encoder)
         network = self._network_and_step(preprocessing, dims, encoder)
         choose_recipe(
@@ -135,7 +136,7 @@ class Planner:
             choices.choose("axes", self.request.axes, "As given with --axes.")
         growth = max(self.effort.growth, _PAPER_GROWTH) if self.request.preset else self.effort.growth
         keep_slices = not neighbours and len(planes) == 1
-        grid.choose_grid(choices, self.data, growth, dims, keep_slices, self._is_light(encoder))
+        grid.choose_grid(choices, self.data, growth, dims, keep_slices, self.kind.is_light(encoder))
         settings = choices.settle(Preprocessing)
         if (settings.image_dims, settings.channels) != (self.data.dims, len(self.data.intensities)):
             raise UnetkitError(
@@ -143,52 +144,6 @@ class Planner:
                 f"these are {self.data.dims}D with {len(self.data.intensities)}. Delete its `preprocessing`."
             )
         return settings
-
-    def _encoder(self) -> tuple[str | None, bool]:
-        """The encoder, and whether it starts from ImageNet weights."""
-        needed = self.method == "vgg-unet" or (self.method == "fcn8s" and self.request.preset)
-        wanted: Sequence[str | None] = [networks.usual_encoder(self.method)] if needed else [None]
-        reason = "A small network learns this from scratch in less time than a large encoder takes to run."
-        if self.method == "auto" and grid.has_large_objects(self.data):
-            given = self.network.given_value("widths") or (1, *(self.network.given_value("strides") or (1, 1)))
-            wanted = _AUTO_ENCODERS[len(given) < 3 :]  # a ConvNeXt's first map is at the third level
-        if wanted[0]:
-            reason = "Large objects are told by their looks, which ImageNet weights already know."
-        for candidate in wanted:
-            encoder = self.network.choose("encoder", candidate, reason)
-            if not encoder or self.request.fine_tuning or self.training.given_value("pretrained") is False:
-                return encoder, False
-            if self.weights_available(encoder):
-                return encoder, self.training.choose(
-                    "pretrained", True, "The encoder starts from ImageNet weights."
-                )
-            missing = f"The ImageNet weights of {encoder} are not cached and cannot be downloaded"
-            if needed or "encoder" in self.network.given:
-                raise UnetkitError(
-                    f"{missing}. Go online once, or choose a model with no pretrained encoder."
-                )
-            log.warning("%s, so the plan does without them.", missing)
-        return self.network.choose("encoder", None, f"{missing}."), False
-
-    def _is_light(self, encoder: str | None) -> bool:
-        """Whether the decoder may stop at a quarter of the resolution, which pays for larger pictures."""
-        own_choice = (
-            bool(encoder) and not {"encoder", "architecture", "widths", "strides"} & self.network.given.keys()
-        )
-        return self.method == "auto" and own_choice and grid.has_only_large_objects(self.data)
-
-    def _family(self, dims: int, encoder: str | None) -> str:
-        """The name of the network that is sized."""
-        if self.method != "auto":
-            return self.method
-        architecture, reason = "lean-unet", "Half of a U-Net's work, so twice the steps."
-        if self.network.given.get("padding") == "valid":
-            architecture, reason = "unet", "Valid padding needs the plain U-Net."
-        elif dims == 3 and not self.network.given.get("output_level"):
-            architecture, reason = "unet", "In 3D, a leaner network finds small structures less well."
-        elif self.effort.growth >= _FULL_GROWTH and not encoder:
-            architecture, reason = "unet", "There is time enough for a full U-Net."
-        return "unet" if self.network.choose("architecture", architecture, reason) == "unet" else "auto"
 
     def _targets(self) -> Targets:
         separation: Separation | None = None
@@ -247,7 +202,7 @@ class Planner:
             )
         if self.method == "unet-original":  # each level doubles the margin that the network throws away
             return networks.halvings(3 if self.effort.growth < 16 else 4, len(patch))
-        smallest = 4 if self.effort.growth >= _FULL_GROWTH else 5 if whole or len(patch) == 3 else 10
+        smallest = 4 if self.effort.is_ample else 5 if whole or len(patch) == 3 else 10
         return sizing.choose_strides(patch, pitch, smallest, 5)
 
     def _maker(
@@ -267,10 +222,10 @@ class Planner:
         if self.method == "unet3+" and not self.data.has_empty_cases and dims == self.data.dims:
             reason = "No training image is empty, so there is nothing to classify."
             changes["classifier"] = self.network.choose("classifier", False, reason)
-        if self._is_light(encoder):
+        if self.kind.is_light(encoder):
             reason = "The objects' outlines are smooth at this size, so the finest levels are left out."
             changes["output_level"] = self.network.choose("output_level", min(2, len(strides) - 1), reason)
-        common = (self._family(dims, encoder), changes["in_channels"], outputs, dims)
+        common = (self.kind.preset_name(dims, encoder, self.effort), changes["in_channels"], outputs, dims)
 
         def make(width: int) -> NetworkSpec:
             if self.request.preset:

@@ -27,9 +27,9 @@ from unetkit.io import Image
 from unetkit.networks.cost import cost
 from unetkit.planning.plan import CleanUp, Plan, Prediction, levels
 from unetkit.progress import track
+from unetkit.training.clean_ups import safe_clean_ups
 
 _PLANE_WEIGHT_STEPS = 4
-_MOST_VOXELS_FOR_COMPONENTS = 8_000_000
 # Seconds on the reference machine, beside the network's.
 _FIXED_SECONDS, _CASE_SECONDS, _VOXEL_SECONDS = 0.9, 0.02, 2e-8
 
@@ -60,7 +60,11 @@ class Validation:
             options = [{"planes": weights} for weights in _plane_weights(self.prediction.planes)]
             tables["Plane weights"] = self._keep_best(options)
         undecided = self.prediction.fit_clean_up and self.prediction.clean_up == CleanUp()
-        if undecided and (clean_ups := _safe_clean_ups(store, learned)):
+        true_shares = (
+            sample.planes[store.preprocessing.channels :][: store.targets.planes].astype(np.float32)
+            for sample in store.samples(learned)
+        )
+        if undecided and (clean_ups := safe_clean_ups(true_shares, store.targets)):
             tables["Clean-up"] = self._keep_best([{"clean_up": each} for each in (CleanUp(), *clean_ups)])
         return tables
 
@@ -133,25 +137,6 @@ def _plane_weights(planned: dict[Plane, float]) -> list[dict[Plane, float]]:
         if sum(parts) == _PLANE_WEIGHT_STEPS
     ]
     return [planned, *(weights for weights in grid if weights != planned)]
-
-
-def _safe_clean_ups(store: Store, cases: Sequence[CaseInfo]) -> list[CleanUp]:
-    """Those that would leave the true masks alone. A few validation cases cannot vouch for that."""
-    sizes, voxels = [], 0
-    for sample in store.samples(cases):
-        shares = sample.planes[store.preprocessing.channels :][: store.targets.planes].astype(np.float32)
-        found = postprocess.part_sizes(shares, store.targets)
-        sizes += [found] if found.size else []
-        voxels += shares[0].size
-        if voxels > _MOST_VOXELS_FOR_COMPONENTS and len(sizes) >= 8:
-            break
-    if not sizes:
-        return []
-    if np.mean([found.max() >= 0.98 * found.sum() for found in sizes]) >= 0.95:
-        return [CleanUp(largest_component=True)]
-    # The smallest tenth may be mere slivers, cut off by the image's edge.
-    min_voxels = int((np.percentile(np.concatenate(sizes), [10, 25]) / [4, 8]).max())
-    return [CleanUp(min_voxels=min_voxels)] if min_voxels > 1 else []
 
 
 def expected_seconds(plan: Plan, cases: Sequence[CaseInfo], blended: bool, voxel_seconds: float) -> float:

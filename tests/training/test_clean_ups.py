@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+from unetkit.data.labels import LabelScheme
+from unetkit.data.targets import Targets
+from unetkit.planning.plan import CleanUp
+from unetkit.training.clean_ups import safe_clean_ups
+
+TARGETS = Targets(LabelScheme(kind="overlapping", names=("foreground",)), None)
+
+
+def offered(*boxes):
+    mask = np.zeros((1, 100, 100), np.float32)
+    for top, bottom, left, right in boxes:
+        mask[0, top:bottom, left:right] = 1
+    return safe_clean_ups([mask] * 5, TARGETS)
+
+
+def test_one_solid_object_may_keep_its_largest_part_and_several_lose_only_specks():
+    assert offered((10, 50, 10, 50)) == [CleanUp(largest_component=True)]
+    assert offered((10, 30, 10, 30), (60, 80, 60, 80)) == [CleanUp(min_voxels=100)]
+
+
+@pytest.mark.parametrize("width", [2, 8])
+def test_branches_that_hang_on_a_thin_trunk_get_no_clean_up(width):
+    branches = [(row, row + width, 10, 90) for row in (10, 40, 70)]
+    assert offered((10, 80, 48, 51), *branches) == []
