@@ -1,4 +1,4 @@
-"""Short runs that show what each method and each of its parts does. All scores but one are on validation."""
+"""Short runs that show what each method and each of its parts does. All scores are on validation."""
 
 import json
 from pathlib import Path
@@ -121,16 +121,8 @@ def classifier(data: Path, out: Path) -> None:
     runs.table("The classification-guided module", rows)
 
 
-def objects(data: Path, out: Path) -> None:
-    run, test = out / "methods" / "nuclei-5m", data / "nuclei" / "test"
-    runs.train(data / "nuclei" / "train", run, "--time", "5m")
-    scores = runs.evaluate(runs.predict(run, test), test)["mean"]
-    row = {metric: runs.with_interval(scores, metric) for metric in ("object_f1", "dice", "count_error")}
-    runs.table("nuclei test/, 5 minutes", [row])
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (compare, weight_map, nested, full_scale, classifier, objects)}
+    parts = {part.__name__: part for part in (compare, weight_map, nested, full_scale, classifier)}
     options = runs.arguments(__doc__, list(parts))
     for part in options.parts:
         parts[part](options.data, options.out)

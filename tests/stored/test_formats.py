@@ -1,6 +1,7 @@
 """What users stored with an earlier release must open in this one. Never write these folders again.
 
-Each holds a run of `samples.write_pictures(count=3)` that was stopped at step 70 of 80.
+Each holds a run of `samples.write_pictures(count=3)` that was stopped at step 70 of 80, and from
+format 2 also what `optimize` made of it.
 """
 
 import shutil
@@ -13,15 +14,22 @@ import samples
 import unetkit
 
 # As the release that wrote each folder gave them.
-DIGESTS = {"format-1": "b2fe5039f41da3008059c4dcc9bad09a3de90d79fbc7ca30b24db2ccb8120bc9"}
-pytestmark = pytest.mark.parametrize(
-    "stored", [Path(__file__).parent / "format-1"], ids=lambda path: path.name
-)
+DIGESTS = {
+    "format-1": "b2fe5039f41da3008059c4dcc9bad09a3de90d79fbc7ca30b24db2ccb8120bc9",
+    "format-2": "3a8814fdc92684508795fd3aea25e2d584a56f49ddacc27225f90bd6b98e20df",
+}
 
 
-def test_the_model_predicts(stored):
+@pytest.fixture(params=DIGESTS)
+def stored(request):
+    return Path(__file__).parent / request.param
+
+
+@pytest.mark.parametrize("model", [*(f"{name}/run" for name in DIGESTS), "format-2/int8.safetensors"])
+def test_the_model_predicts(model):
     picture, objects = samples.discs(np.random.default_rng(99))
-    assert samples.dice(np.asarray(unetkit.load(stored / "run").predict(picture)) == 255, objects > 0) > 0.9
+    mask = unetkit.load(Path(__file__).parent / model).predict(picture)
+    assert samples.dice(np.asarray(mask) == 255, objects > 0) > 0.9
 
 
 def test_the_plan_trains(stored, tmp_path):

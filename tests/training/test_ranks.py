@@ -90,3 +90,4 @@ def test_a_lost_rank_ends_the_job_and_one_rank_can_finish_it(launch, pictures):
     assert result.returncode != 0 and "lost another rank" in result.stderr
     assert unetkit.load(folder / "killed").card.steps in (4, 5)
     assert unetkit.train(pictures, folder / "killed", resume=True).card.steps == 12
+    assert "on each of up to 2 devices" in (folder / "killed" / "report.html").read_text()

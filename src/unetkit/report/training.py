@@ -62,7 +62,8 @@ def methods(outcome: Outcome) -> str:
         f"They were {summary.grid_text(plan.preprocessing)} and "
         f"{summary.normalisation_text(plan.preprocessing)}.",
         _split(outcome.splits),
-        f"Training took {state.steps:,} steps of {training.batch} patches of {size_text(training.patch)}, "
+        f"Training took {state.steps:,} steps of {training.batch} patches of {size_text(training.patch)}"
+        f"{f' on each of up to {state.most_ranks} devices' * (state.most_ranks > 1)}, "
         f"with {_OPTIMISERS[training.optimiser.kind]}, a linearly decaying learning rate and the loss "
         f"{_loss(training)} (seed {state.order.seed or 0}).",
         f"Augmentation: {_augmentation(training.augmentation)}.",

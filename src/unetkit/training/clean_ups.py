@@ -11,6 +11,7 @@ from unetkit.planning.plan import CleanUp
 
 _MOST_VOXELS, _FEWEST_CASES = 8_000_000, 8
 _NARROW_VOXELS = {2: 5, 3: 3}  # a network is apt to leave a gap in anything narrower
+_THICK_SHARE = {2: 0.9, 3: 0.8}  # even a solid object loses its edges, and more of them in 3D
 
 
 def safe_clean_ups(true_shares: Iterable[np.ndarray], targets: Targets) -> list[CleanUp]:
@@ -34,9 +35,7 @@ def safe_clean_ups(true_shares: Iterable[np.ndarray], targets: Targets) -> list[
 
 
 def _holds_together(mask: np.ndarray, sizes: np.ndarray) -> bool:
-    """Whether the largest part keeps its share once all that is narrow is gone. A vessel tree does not."""
-    parts = ndimage.label(ndimage.minimum_filter(mask, _NARROW_VOXELS[mask.ndim]), np.ones((3,) * mask.ndim))[
-        0
-    ]
-    left = np.bincount(parts[parts > 0])
-    return bool(left.size and left.max() / left.sum() >= 0.9 * sizes.max() / sizes.sum())
+    """Whether the largest part stays nearly whole once all that is narrow is gone. A vessel tree does not."""
+    thick = ndimage.grey_opening(mask, (_NARROW_VOXELS[mask.ndim],) * mask.ndim)
+    parts = ndimage.label(thick, np.ones((3,) * mask.ndim))[0]
+    return bool(np.bincount(parts[thick]).max(initial=0) >= _THICK_SHARE[mask.ndim] * sizes.max())

@@ -68,6 +68,7 @@ class Session:
         self.machine, self.ranks, self.clock = machine, ranks, clock
         self.state, self.plan = checkpoint.state, checkpoint.state.plan
         self.seed, training = self.state.order.seed or 0, self.plan.training
+        self.state.most_ranks = max(self.state.most_ranks, ranks.count)
         self.splits = splits(survey, self.state)
         voxels = [sum(counts) for counts in zip(*(case.class_voxels for case in survey.cases), strict=True)]
         shares = tuple(count / sum(voxels) for count in voxels)

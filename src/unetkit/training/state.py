@@ -59,6 +59,7 @@ class State(BaseModel):
     inherited: tuple[str, ...] = ()  # content hashes that an --init model learned from
     seconds: float = 0.0
     steps: int = 0  # over all folds
+    most_ranks: int = 1
     position: Position = Field(default_factory=Position)
     log: list[LogRow] = Field(default_factory=list)
 
