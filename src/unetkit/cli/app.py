@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import warnings
 from importlib.metadata import version
 from typing import Annotated
 
@@ -42,6 +43,7 @@ def _options(
 
 
 def run() -> None:
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch")  # they are meant for timm
     try:
         with shown():
             app(prog_name="unetkit")
