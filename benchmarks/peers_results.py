@@ -175,4 +175,4 @@ class Results:
         axes.set_xticks(ticks, [duration(tick) for tick in ticks])
         axes.minorticks_off()
         axes.grid(alpha=0.3)
-        axes.legend(fontsize="small")
+        axes.legend(fontsize="small", loc="lower right")
