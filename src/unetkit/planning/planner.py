@@ -192,14 +192,8 @@ class Planner:
             strides = sizing.choose_strides(patch, pitch, 1, len(widths) - 1)
             return (*strides, *networks.halvings(len(widths) - 1 - len(strides), len(patch)))
         if encoder:
-            return networks.halvings(
-                int(
-                    np.clip(
-                        np.log2(min(patch) / 8), 2, 4 if self.method == "auto" and max(patch) < 384 else 5
-                    )
-                ),
-                len(patch),
-            )
+            most = 4 if self.method == "auto" and max(patch) < 384 else 5
+            return networks.halvings(int(np.clip(np.log2(min(patch) / 8), 2, most)), len(patch))
         if self.method == "unet-original":  # each level doubles the margin that the network throws away
             return networks.halvings(3 if self.effort.growth < 16 else 4, len(patch))
         smallest = 4 if self.effort.is_ample else 5 if whole or len(patch) == 3 else 10

@@ -59,7 +59,7 @@ class Supervised:
         if learning != self._learning or not self.network.training:
             self._let_learn(learning)
         if learning != self._learning:
-            del self._forward
+            del self._forward  # the earlier wrapper must go before the next one hooks the same parameters
             self._learning, self._forward = learning, self.ranks.averaging(self.network, self.network.outputs)
         # As the weights settle, a longer memory gives batch norm steadier statistics.
         for norm in self._norms:

@@ -1,6 +1,7 @@
 """From what the user asked for to the checkpoint that training starts from."""
 
 import hashlib
+from typing import get_args
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from unetkit.planning.planner import Planner, Request
 from unetkit.training.state import Checkpoint, Order, State
 
 _PLAN_KEYS = [key for key in Plan.model_fields if key != "reasons"]
+_PLAN_FORMATS = get_args(Plan.model_fields["format"].annotation)
 
 
 def model_and_preset(order: Order, init: Model | None = None) -> tuple[str, str | None]:
@@ -30,9 +32,10 @@ def model_and_preset(order: Order, init: Model | None = None) -> tuple[str, str 
     config = order.config or {}
     if unknown := sorted(map(str, config.keys() - set(_PLAN_KEYS))):
         raise UnetkitError(f"The plan has an unknown section `{unknown[0]}`. Use: {', '.join(_PLAN_KEYS)}.")
-    if config.get("format", 2) not in (1, 2):
+    if "format" in config and config["format"] not in _PLAN_FORMATS:
         raise UnetkitError(
-            f"The plan has format {config['format']}, and this unetkit reads up to 2. Upgrade unetkit."
+            f"The plan has format {config['format']}, and this unetkit reads up to {max(_PLAN_FORMATS)}. "
+            "Upgrade unetkit."
         )
     names = {"--model": order.model, "the plan": config.get("model"), "--init": init and init.card.model}
     given = {source: str(name) for source, name in names.items() if name}
