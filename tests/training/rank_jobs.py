@@ -36,4 +36,7 @@ for name, options in jobs.items():
         seen["digest"] = unetkit.train(data, folder / name, **options).digest()
     except KeyboardInterrupt:
         seen["digest"] = None
+    except unetkit.UnetkitError:
+        signal.raise_signal(signal.SIGTERM)  # the launcher's own comes at no fixed moment
+        raise
     torch.save(seen, folder / f"{name}.{rank}.pt")

@@ -158,6 +158,10 @@ def stop_requests() -> Iterator[threading.Event]:
     previous = {number: signal.signal(number, request) for number in numbers}
     try:
         yield stop
+    except RankLostError:
+        if previous:  # the launcher's SIGTERM is on its way, and would cut off the error's message
+            previous[signal.SIGTERM] = signal.SIG_IGN
+        raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
