@@ -5,6 +5,10 @@ import samples
 from hypothesis import settings
 
 import unetkit
+from unetkit.api import optimize
+from unetkit.inference.compiling import has_fast_int8
+from unetkit.inference.int8_weights import input_ranges
+from unetkit.networks.cost import cost
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -47,3 +51,20 @@ def scan_run(scans, tmp_path_factory):
     run = tmp_path_factory.mktemp("scan_run")
     unetkit.train(scans, run, steps=100, config=samples.TINY_3D)
     return run
+
+
+@pytest.fixture
+def counted_time(monkeypatch):
+    """Operations stand in for seconds, so that no test depends on a clock."""
+    if not has_fast_int8():
+        pytest.skip("int8 runs on x86 only")
+
+    def trial(self, name, model):
+        found = timed(self, name, model)
+        flops = cost(model.card.network, model.card.patch).flops
+        seconds = flops / (1 + 0.1 * len(input_ranges(model.members[0])))
+        return optimize.Trial(name, model, found.scores, seconds)
+
+    timed = optimize._Bench.trial
+    monkeypatch.setattr(optimize._Bench, "trial", trial)
+    monkeypatch.setattr(optimize._Bench, "_seconds", lambda self, runtime: 1.0)

@@ -1,4 +1,4 @@
-def test_optimize_and_export_say_what_they_did(command, picture_run, pictures, tmp_path):
+def test_optimize_and_export_say_what_they_did(command, picture_run, pictures, tmp_path, counted_time):
     small = tmp_path / "small.safetensors"
     status, out, _ = command("optimize", picture_run, pictures, "--out", small, "--tolerance", 0.05)
     assert status == 0

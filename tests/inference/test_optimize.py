@@ -12,28 +12,12 @@ from any_network import NETWORKS, model_of, noise, plain_probabilities
 
 import unetkit
 from unetkit import UnetkitError
-from unetkit.api import optimize as api
-from unetkit.inference import compiling, lighter
+from unetkit.inference import lighter
 from unetkit.inference.calibration import Calibration
 from unetkit.inference.int8_weights import input_ranges, rounded
 from unetkit.inference.runtime import open_runtimes
-from unetkit.networks.cost import cost
 
-pytestmark = pytest.mark.skipif(not compiling.has_fast_int8(), reason="int8 runs on x86 only")
-
-
-@pytest.fixture(autouse=True)
-def counted_time(monkeypatch):
-    """Operations stand in for seconds, so that no test depends on a clock."""
-
-    def trial(self, name, model):
-        found = timed(self, name, model)
-        flops = cost(model.card.network, model.card.patch).flops
-        return api.Trial(name, model, found.scores, flops / (1 + 0.1 * len(input_ranges(model.members[0]))))
-
-    timed = api._Bench.trial
-    monkeypatch.setattr(api._Bench, "trial", trial)
-    monkeypatch.setattr(api._Bench, "_seconds", lambda self, runtime: 1.0)
+pytestmark = pytest.mark.usefixtures("counted_time")
 
 
 @pytest.fixture(scope="module")

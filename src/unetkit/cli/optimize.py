@@ -25,7 +25,7 @@ def optimize(
     show_rows(done.trial_rows(), "Candidates")
     show_rows(done.class_rows(), f"On {len(done.chosen.scores.cases)} unseen case(s)")
     if done.chosen is done.original:
-        outcome = "the model as it was, since nothing within the tolerance was faster or smaller"
+        outcome = "the model as it was, since it is the fastest within the tolerance"
     else:
         smaller = done.original.weight_bytes / done.chosen.weight_bytes
         outcome = (
