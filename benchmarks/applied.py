@@ -51,12 +51,6 @@ def biplane(data: Path, out: Path) -> None:
     runs.table("liver", [*rows, liver_row("dra-unet, fitted", run, test)])
 
 
-def auto(data: Path, out: Path) -> None:
-    run = out / "applied" / "auto"
-    runs.train(data / "liver" / "train", run, "--time", TIME)
-    runs.table("liver", [liver_row("auto", run, data / "liver" / "test")])
-
-
 def vessel_row(label: str, masks: Path, test: Path) -> dict:
     scores = runs.evaluate(masks, test)["mean"]
     return {"": label} | {
@@ -92,7 +86,7 @@ def seeds(data: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (biplane, auto, gan, generator, seeds)}
+    parts = {part.__name__: part for part in (biplane, gan, generator, seeds)}
     options = runs.arguments(__doc__, list(parts))
     for part in options.parts:
         parts[part](options.data, options.out)

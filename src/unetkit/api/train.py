@@ -54,7 +54,7 @@ def train(
     """Train on a folder, a manifest or a `DataSource`, and leave the run in `out`.
 
     `time` (such as "90s" or "10m", the default) is the wall clock of the whole call. `steps` replaces it
-    and is exactly reproducible. `config` is a plan file or a dict of some of its values.
+    and is exactly reproducible on a CPU. `config` is a plan file or a dict of some of its values.
     """
     order = make_order(model, preset, seed, folds, config)
     folder = RunFolder(Path(out))

@@ -12,7 +12,7 @@ Time = Annotated[
     str | None, typer.Option(help="Wall clock, start-up included: 90s, 10m, 1h30m.", show_default="10m")
 ]
 Steps = Annotated[
-    int | None, typer.Option(help="A number of steps in place of --time; exactly reproducible.")
+    int | None, typer.Option(help="A number of steps in place of --time; exactly reproducible on a CPU.")
 ]
 Seed = Annotated[
     int | None, typer.Option(help="Of the split, the weights and the patches.", show_default="0")
