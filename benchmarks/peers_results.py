@@ -167,9 +167,9 @@ class Results:
             axes.vlines(
                 times, [min(each) for each in values], [max(each) for each in values], color=style[:2]
             )
-        # A peer that has hardly begun to learn would flatten the rest; the legend still gives its score.
-        every = [value for dice in drawn.values() for value in dice]
-        near = [value for value in every if value > max(every) - 0.15]
+        # A peer that is far behind would flatten the rest; the legend still gives its score.
+        floor = min(drawn["unetkit"], default=0) - 0.02
+        near = [value for dice in drawn.values() for value in dice if value > floor]
         axes.set_ylim((min(near) - 0.03, min(max(near) + 0.015, 1)) if near else (0, 1))
         axes.set(title=name, xscale="log", xlim=(ticks[0] / 1.5, ticks[-1] * 1.5))
         axes.set_xticks(ticks, [duration(tick) for tick in ticks])
