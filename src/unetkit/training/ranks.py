@@ -66,7 +66,7 @@ class Ranks:
             torch.cuda.set_device(machine.device.index or 0)
         if self.count > 1 and not distributed.is_initialized():
             distributed.init_process_group("nccl" if machine.device.type == "cuda" else "gloo")
-            atexit.register(distributed.destroy_process_group)
+            atexit.register(_disconnect)
         with nullcontext() if self.leads else _silence():
             yield
 
@@ -100,7 +100,8 @@ class Ranks:
             return function
         gc.collect()  # an earlier wrapper's hooks go only with it
         # A static graph lets some parameters go unused, as in a few timm encoders, at no cost a step.
-        return cast(Function, nn.parallel.DistributedDataParallel(_Call(module, function), static_graph=True))
+        options = {"process_group": _devices(), "static_graph": True}
+        return cast(Function, nn.parallel.DistributedDataParallel(_Call(module, function), **options))
 
     @contextmanager
     def in_contact(self) -> Iterator[None]:
@@ -120,6 +121,21 @@ class Ranks:
 def _hosts(timeout: timedelta) -> Any:
     """What ranks agree on goes from host to host, so that it never waits for a GPU."""
     return distributed.new_group(timeout=timeout, backend="gloo")
+
+
+@cache
+def _devices() -> Any:
+    """Not the default group, which torch's own modules keep alive past `_disconnect`."""
+    return distributed.new_group()
+
+
+def _disconnect() -> None:
+    """A group's threads end only when it is freed, and one still busy at Python's exit aborts the process."""
+    distributed.destroy_process_group()
+    _hosts.cache_clear()
+    _devices.cache_clear()
+    gc.unfreeze()
+    gc.collect()  # DDP's wrappers hold their group
 
 
 @contextmanager
