@@ -36,7 +36,8 @@ def blobs(side: int, dims: int, seed: int) -> tuple[unetkit.Image, np.ndarray]:
     field = ndimage.gaussian_filter(rng.standard_normal((side,) * dims, np.float32), 4)
     truth = field > field.std()
     values = truth + rng.standard_normal(field.shape, np.float32) / 3
-    return unetkit.Image(values, "zyx"[-dims:], np.eye(4) if dims == 3 else None, (1.0,) * dims), truth
+    affine = np.eye(4)[:, [2, 1, 0, 3]] if dims == 3 else None  # slice after slice, as in a file
+    return unetkit.Image(values, "zyx"[-dims:], affine, (1.0,) * dims), truth
 
 
 def write_cases(folder: Path, dims: int) -> Path:
