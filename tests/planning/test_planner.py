@@ -101,15 +101,6 @@ def test_hours_on_a_gpu_buy_the_resolution_and_capacity_of_nnunet(ct):
     assert np.prod(made.training.patch) >= 128**3
 
 
-def test_the_calm_end_is_for_longer_runs_and_does_not_grow_with_them(flat):
-    def calm(**options):
-        return plan(flat, **options).training.augmentation.calm_share
-
-    assert [calm(growth=growth) for growth in (1, 10, 30, 15_000)] == [0, 0.15, 0.05, 0]
-    assert calm(growth=10, model="unet", preset="paper") == 0
-    assert calm(growth=10, config={"network": {"encoder": "resnet18.a1_in1k"}}) == 0
-
-
 def test_a_plan_that_names_the_plain_unet_keeps_it_under_auto(flat):
     assert plan(flat).network.architecture == "lean-unet"
     for network in ({"architecture": "unet"}, {"padding": "valid"}):

@@ -17,7 +17,6 @@ from unetkit.io import read_mask
 from unetkit.networks import MODEL_NAMES
 from unetkit.networks.weights import weights_available
 from unetkit.training import session
-from unetkit.training.recipes import Supervised
 
 NEEDS_VGG = {("vgg-unet", None), ("vgg-unet", "paper"), ("fcn8s", "paper")}
 
@@ -347,17 +346,3 @@ def test_the_channel_that_shows_the_target_is_found_in_a_4d_volume(scans, tmp_pa
     model = unetkit.train(data, tmp_path / "run", steps=100, config=samples.TINY_3D)
     assert model.card.network.in_channels == 2
     assert validation(tmp_path / "run")["mean"]["dice"] > 0.8
-
-
-def test_a_run_ends_on_patches_that_no_warp_has_blurred(pictures, tmp_path, monkeypatch):
-    blurred, step = [], Supervised.step
-
-    def watched(recipe, batch):
-        blurred.append(bool((batch.targets % 1).any()))
-        return step(recipe, batch)
-
-    monkeypatch.setattr(Supervised, "step", watched)
-    config = with_settings(TINY, training={"augmentation": {"warp_share": 1, "calm_share": 0.25}})
-    unetkit.train(pictures, tmp_path, steps=8, config=config)
-    assert blurred == [True] * 6 + [False] * 2
-    assert "the last 25% of the training had no warps" in (tmp_path / "report.html").read_text()

@@ -25,7 +25,6 @@ class Augmentation(Settings):
     brightness: NonNegativeFloat = 0.0
     colour: NonNegativeFloat = 0.0  # contrast and brightness of each channel alone
     noise: NonNegativeFloat = 0.0
-    calm_share: Share = 0.0  # of the training, at its end, without warps and noise
 
 
 @dataclass(frozen=True)

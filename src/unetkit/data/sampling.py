@@ -1,7 +1,7 @@
 """Batches of augmented patches. Only a crop leaves the store; everything else happens on the device."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -33,12 +33,6 @@ class Sampler:
     device: torch.device
     margin: tuple[int, ...]  # of the patch, which an unpadded network does not label
     origin_step: int = 1
-
-    def at(self, progress: float) -> "Sampler":
-        """Warps blur images and labels, so a run may end on patches as sharp as those that it will label."""
-        if progress < 1 - self.augmentation.calm_share:
-            return self
-        return replace(self, augmentation=self.augmentation.model_copy(update={"warp_share": 0, "noise": 0}))
 
     def draw(self, rng: np.random.Generator) -> Batch:
         planes = torch.stack([self._draw_patch(rng) for _ in range(self.batch)])

@@ -66,7 +66,6 @@ def paper_config(model: str, data: Fingerprint) -> Config:
     }
     preprocessing, network, training, prediction = config.values()
     training["optimiser"] = training["optimiser"] | {"encoder_rate": None}
-    training["augmentation"] = training.get("augmentation", {}) | {"calm_share": 0}
     if data.dims == 3:
         network["spatial_dims"] = 3 if model == "vnet" else 2
     if model == "vnet" and data.dims == 3:

@@ -96,8 +96,6 @@ def _augmentation(data: Fingerprint, dims: int, pretrained: bool, growth: float)
         brightness=round(0.15 * strength, 2),
         colour=round(0.05 * variety, 2) if len(data.intensities) > 1 else 0,
         noise=round(0.1 * (strength - 1), 2),
-        # However long the run, its calm end stays too short to learn the cases by heart.
-        calm_share=round(min(0.15, 1.5 / growth), 2) if growth >= 2 and not pretrained else 0,
     )
     if data.twin_axes:
         return settings, "Some classes are left and right twins, so that axis is never flipped."

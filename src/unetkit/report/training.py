@@ -105,6 +105,4 @@ def _augmentation(settings: Augmentation) -> str:
         "changes of brightness and contrast": settings.brightness or settings.contrast or settings.colour,
         "noise": settings.noise,
     }
-    kinds = ", ".join(name for name, applies in used.items() if applies) or "none"
-    calm = settings.calm_share and (warps or settings.noise)
-    return kinds + f"; the last {settings.calm_share:.0%} of the training had no warps or noise" * bool(calm)
+    return ", ".join(name for name, applies in used.items() if applies) or "none"

@@ -76,9 +76,8 @@ class Loop:
             [self.seed, self.pace.fold, self.pace.position.step, self.recipe.ranks.number]
         )
         seed_torch(int(rng.integers(2**62)), self.recipe.machine.device)
-        progress = self.pace.position.progress
-        self.recipe.schedule(progress)
-        self._losses.append(self.recipe.step(self.sampler.at(progress).draw(rng)))
+        self.recipe.schedule(self.pace.position.progress)
+        self._losses.append(self.recipe.step(self.sampler.draw(rng)))
         self.pace.advance()
         self.checkpoint.state.steps += 1
 
