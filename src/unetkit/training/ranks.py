@@ -100,8 +100,10 @@ class Ranks:
             return function
         gc.collect()  # an earlier wrapper's hooks go only with it
         # A static graph lets some parameters go unused, as in a few timm encoders, at no cost a step.
-        options = {"process_group": _devices(), "static_graph": True}
-        return cast(Function, nn.parallel.DistributedDataParallel(_Call(module, function), **options))
+        wrapper = nn.parallel.DistributedDataParallel(
+            _Call(module, function), process_group=_devices(), static_graph=True
+        )
+        return cast(Function, wrapper)
 
     @contextmanager
     def in_contact(self) -> Iterator[None]:
