@@ -25,7 +25,7 @@ from peers_results import LONG, PIPELINES, SHORT, TITLES, Results, duration
 from scipy.stats import spearmanr
 
 import unetkit
-from unetkit.planning.budget import parse_seconds
+from unetkit.planning.time_budget import parse_seconds
 
 LIBRARIES = {
     "unetkit": ("unetkit", "timm", "torch"),

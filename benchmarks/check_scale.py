@@ -14,13 +14,13 @@ import read_series
 import runs
 
 from unetkit import io
-from unetkit.data.preprocess import Preprocessing, Window, ZScore
-from unetkit.data.shelf import Shelf
-from unetkit.data.source import as_source
-from unetkit.data.store import Store
-from unetkit.data.survey import survey
-from unetkit.data.targets import Targets
+from unetkit.dataset.dataset import load_dataset
+from unetkit.dataset.source import as_source
 from unetkit.errors import raise_faults
+from unetkit.preprocessing.preprocess import Preprocessing, Window, ZScore
+from unetkit.preprocessing.targets import Targets
+from unetkit.training.store import PreprocessedCases
+from unetkit.util.spill_cache import SpillCache
 
 SIDE = 128
 PICTURES = Preprocessing(image_dims=2, normalisation=(ZScore(),) * 3)
@@ -57,11 +57,13 @@ def write_scan(root: Path, slices: int) -> None:
 
 def measure(root: Path, settings: Preprocessing, memory_bytes: int) -> dict:
     began = time.perf_counter()
-    found = survey(as_source(root), memory_bytes)
+    found = load_dataset(as_source(root), memory_bytes)
     raise_faults(found.faults)
     checked = time.perf_counter()
     with tempfile.TemporaryDirectory() as cache:
-        Store(settings, Targets(found.scheme), Shelf(Path(cache), memory_bytes)).fill(found, ["axial"])
+        PreprocessedCases(settings, Targets(found.scheme), SpillCache(Path(cache), memory_bytes)).fill(
+            found, ["axial"]
+        )
         prepared = time.perf_counter()
     return {
         "Read and check": f"{checked - began:.1f} s",

@@ -23,7 +23,7 @@ import torch
 import yaml
 
 import unetkit
-from unetkit.data.phantoms import write_phantoms
+from unetkit.api.phantoms import write_phantoms
 from unetkit.training import loop
 from unetkit.training.state import Checkpoint
 

@@ -23,8 +23,8 @@ from monai.inferers import sliding_window_inference
 from scipy import ndimage
 
 import unetkit
-from unetkit.planning.machine import Machine
 from unetkit.training.loop import Loop
+from unetkit.util.hardware import Machine
 
 MODELS = {"auto": 2, "unet": 2, "unet++": 2, "unet3+": 2, "dra-unet": 2, "u3+gan": 2, "unet 3D": 3}
 CASE_SIDE, WINDOW_SIDE, TIMED_SIDE = {2: 256, 3: 64}, {2: 512, 3: 128}, {2: 4096, 3: 320}
@@ -55,7 +55,7 @@ def steps_must_not_wait(device: torch.device) -> Iterator[None]:
     plain = Loop._step
 
     def strict(loop: Loop) -> None:
-        torch.cuda.set_sync_debug_mode("error" if loop.pace.position.step else "default")
+        torch.cuda.set_sync_debug_mode("error" if loop.schedule.position.step else "default")
         try:
             plain(loop)
         finally:

@@ -28,18 +28,18 @@ import torch
 from monai.inferers import sliding_window_inference
 
 import unetkit
-from unetkit.data.labels import LabelScheme
-from unetkit.data.preprocess import View, Window, preprocess
-from unetkit.data.source import as_source
-from unetkit.data.survey import survey
-from unetkit.inference import compiling
-from unetkit.inference.graph import nodes
+from unetkit.config.plan import PostProcessing
+from unetkit.dataset.dataset import load_dataset
+from unetkit.dataset.source import as_source
 from unetkit.inference.predictor import RUNTIME_BYTES, Predictor
-from unetkit.inference.telemetry import import_openvino
-from unetkit.inference.torch_runtime import TorchRuntime
+from unetkit.labels.scheme import LabelScheme
 from unetkit.networks.cost import cost
-from unetkit.planning.machine import Machine
-from unetkit.planning.plan import CleanUp
+from unetkit.preprocessing.preprocess import Window, WorkingView, preprocess
+from unetkit.runtime import compile
+from unetkit.runtime.graph import nodes
+from unetkit.runtime.telemetry import import_openvino
+from unetkit.runtime.torch_runtime import TorchRuntime
+from unetkit.util.hardware import Machine
 
 SIZES = {2: [(256, 256), (1000, 960)], 3: [(64, 64, 64), (128, 160, 160)]}
 WINDOWS = {2: 512, 3: 96}  # MONAI has no default for this one
@@ -65,8 +65,8 @@ def peak_flops() -> float:
     layer = image
     for index in range(8):
         layer = nodes.op("Conv", layer, np.full((width, width, 3, 3), 1e-4 * (index + 1), np.float32))
-    compiled = compiling.compile_onnx(
-        nodes.to_onnx(image, [1, width, side, side], {"out": (layer, [None] * 4)}), compiling.precision()
+    compiled = compile.compile_onnx(
+        nodes.to_onnx(image, [1, width, side, side], {"out": (layer, [None] * 4)}), compile.precision()
     )
     flops = sum(2 * 9 * width**2 * (side - 2 * depth) ** 2 for depth in range(1, 9))
     return flops / seconds(partial(compiled, np.ones((1, width, side, side), np.float32), share_inputs=True))
@@ -77,7 +77,7 @@ def bare(model: unetkit.Model) -> unetkit.Model:
     card = model.card
     changes = {
         "preprocessing": card.preprocessing.model_copy(update=dict.fromkeys(("size", "spacing_mm", "scale"))),
-        "prediction": card.prediction.model_copy(update={"clean_up": CleanUp()}),
+        "prediction": card.prediction.model_copy(update={"clean_up": PostProcessing()}),
     }
     if card.labels.kind == "instances":
         names = ("foreground", "core")[: card.targets.planes]
@@ -87,8 +87,8 @@ def bare(model: unetkit.Model) -> unetkit.Model:
 
 def example(model: unetkit.Model, data: Path) -> np.ndarray:
     """A real case on the working grid, channels last, in the units of its file."""
-    found, settings = survey(as_source(data)), model.card.preprocessing
-    channels = preprocess(View.of(found.load(found.cases[-1])[0], settings), settings)
+    found, settings = load_dataset(as_source(data)), model.card.preprocessing
+    channels = preprocess(WorkingView.of(found.load(found.cases[-1])[0], settings), settings)
     for channel, each in zip(channels, settings.normalisation, strict=True):
         if isinstance(each, Window):
             channel[:] = channel * each.std + each.mean
@@ -222,7 +222,7 @@ def report(rows: list[dict], peak: float) -> None:
     def ratio(who: str, peer: str, chosen: list[dict]) -> str:
         return f"{statistics.geometric_mean(row['times'][peer] / row['times'][who] for row in chosen):.1f}×"
 
-    title = f"Milliseconds. The peak is {peak / 1e9:.0f} GFLOP/s in {compiling.precision()}."
+    title = f"Milliseconds. The peak is {peak / 1e9:.0f} GFLOP/s in {compile.precision()}."
     runs.table(title, [row["facts"] | milliseconds(row) | row["checks"] for row in rows])
     parts = {"small": rows[::2], "large": rows[1::2], "both": rows}
     means = [

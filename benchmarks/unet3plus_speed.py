@@ -14,7 +14,7 @@ import torch
 from unetkit import networks
 from unetkit.networks.enlarged import use_plain_form
 from unetkit.networks.fold import fold_batch_norm
-from unetkit.planning.machine import Machine
+from unetkit.util.hardware import Machine
 
 
 def predict(network, image, precision):

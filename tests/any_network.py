@@ -6,7 +6,7 @@ import torch
 
 import unetkit
 from unetkit import networks
-from unetkit.inference.torch_runtime import weights_of
+from unetkit.runtime.torch_runtime import weights_of
 
 SMALL = {"widths": (4, 6, 8)}
 # Each is a name, its dimensions, its classes and its settings.

@@ -1,14 +1,15 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 import samples
 from hypothesis import settings
 
 import unetkit
 from unetkit.api import optimize
-from unetkit.inference.compiling import has_fast_int8
-from unetkit.inference.int8_weights import input_ranges
 from unetkit.networks.cost import cost
+from unetkit.runtime.compiling import has_fast_int8
+from unetkit.runtime.int8_weights import input_ranges
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -68,3 +69,8 @@ def counted_time(monkeypatch):
     timed = optimize._Bench.trial
     monkeypatch.setattr(optimize._Bench, "trial", trial)
     monkeypatch.setattr(optimize._Bench, "_seconds", lambda self, runtime: 1.0)
+
+
+@pytest.fixture
+def volume():
+    return np.random.default_rng(0).integers(0, 3000, (5, 7, 11)).astype(np.uint16)

@@ -8,8 +8,8 @@ import numpy as np
 import PIL.Image
 import tifffile
 
-from unetkit.data.source import DataSource
-from unetkit.data.survey import survey
+from unetkit.dataset.dataset import load_dataset
+from unetkit.dataset.source import DataSource
 
 PICTURE, VOLUME = (24, 32), (12, 14, 10)
 
@@ -67,13 +67,13 @@ def with_masks(root, masks, suffix=".png", **options):
 
 
 def surveyed(path, **options):
-    found = survey(DataSource(path=path, **options))
+    found = load_dataset(DataSource(path=path, **options))
     assert found.faults == [], found.faults
     return found
 
 
 def faults_of(path, **options):
-    return survey(DataSource(path=path, **options)).faults
+    return load_dataset(DataSource(path=path, **options)).faults
 
 
 def classes_of(found):

@@ -6,13 +6,13 @@ from scipy import ndimage
 
 import unetkit
 from unetkit import networks
-from unetkit.data.domain import Domain
-from unetkit.data.labels import LabelScheme
-from unetkit.data.preprocess import Preprocessing, ZScore
-from unetkit.data.targets import Targets
-from unetkit.inference.model_file import Card
-from unetkit.inference.torch_runtime import weights_of
-from unetkit.planning.plan import Prediction
+from unetkit.config.model_metadata import ModelMetadata
+from unetkit.config.plan import PredictionSettings
+from unetkit.labels.scheme import LabelScheme
+from unetkit.preprocessing.preprocess import Preprocessing, ZScore
+from unetkit.preprocessing.targets import Targets
+from unetkit.preprocessing.training_ranges import TrainingRanges
+from unetkit.runtime.torch_runtime import weights_of
 
 
 def blobs(shape, seed=0):
@@ -46,18 +46,18 @@ def untrained(
         overlapping=targets.independent,
     )
     _balance(network, settings.network_channels, network_dims)
-    card = Card(
+    card = ModelMetadata(
         model="unet",
         network=network.spec,
         preprocessing=settings,
         labels=scheme,
         separation=separation,
-        prediction=Prediction(**prediction or {}),
+        prediction=PredictionSettings(**prediction or {}),
         patch=(patch,) * network_dims,
         flip_axes=(0, 1),
         files_per_case=1,
         field_of_view=False,
-        domain=Domain.of(unetkit.Image(blobs((32,) * dims), "zyx"[-dims:]), settings.channels),
+        domain=TrainingRanges.of(unetkit.Image(blobs((32,) * dims), "zyx"[-dims:]), settings.channels),
         learned_from=(),
         steps=0,
     )

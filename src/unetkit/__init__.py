@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from unetkit.api.optimize import optimize
     from unetkit.api.predict import predict
     from unetkit.api.train import train
-    from unetkit.data.source import DataSource
+    from unetkit.dataset.source import DataSource
     from unetkit.errors import UnetkitError
     from unetkit.inference.model import Model, load
     from unetkit.io import Image, read
@@ -39,7 +39,7 @@ __all__ = [
     "train",
 ]
 _HOMES = {
-    "DataSource": "data.source",
+    "DataSource": "dataset.source",
     "Image": "io",
     "Model": "inference.model",
     "UnetkitError": "errors",

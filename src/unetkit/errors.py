@@ -2,22 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from unetkit.findings import Finding, as_finding
 
 
 class UnetkitError(Exception):
-    """Bad input or an impossible request. The message names the file, what was found and what to do."""
+    """The input is bad or the request is impossible. The message says what was found and what to do.
 
+    `faults` holds each fault as a `Finding`. With a `heading` or several faults, the message is a list.
+    """
 
-def listing(heading: str, faults: Sequence[str]) -> str:
-    return "\n  - ".join([f"{heading}:", *faults])
+    def __init__(self, *faults: str, heading: str = "") -> None:
+        self.faults = [as_finding(fault) for fault in faults]
+        self.heading = heading or (f"{len(faults)} faults" if len(faults) > 1 else "")
+        super().__init__("\n  - ".join([f"{self.heading}:", *faults]) if self.heading else "".join(faults))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), heading=self.heading), tuple(self.faults)
 
 
 def raise_faults(faults: Sequence[str]) -> None:
-    """Raise one error that lists every fault, so that users can mend them all in one go."""
-    if len(faults) == 1:
-        raise UnetkitError(faults[0])
+    """Raise one error that lists every fault, so that users can fix them all at once."""
     if faults:
-        raise UnetkitError(listing(f"{len(faults)} faults", faults))
+        raise UnetkitError(*faults)
 
 
 @contextmanager
@@ -26,16 +35,21 @@ def naming(subject: object) -> Iterator[None]:
     try:
         yield
     except UnetkitError as error:
-        raise UnetkitError(f"{subject}: {error}") from error
+        named = [fault.about(subject) for fault in error.faults]
+        raise UnetkitError(*named, heading=error.heading) from error
 
 
 @contextmanager
 def needing_extra(feature: str, extra: str) -> Iterator[None]:
-    """Around the imports of an optional dependency."""
+    """Turn a failed import of an optional library into a message that says how to install it."""
     try:
         yield
     except ImportError as error:
         raise UnetkitError(
-            f"{feature} needs the '{extra}' extra ({error}). In a clone of unetkit, run "
-            f"`pip install '.[{extra}]'`, or give pip 'unetkit[{extra}] @ git+URL' with the repository's URL."
+            Finding(
+                "missing_extra",
+                f"{feature} needs the '{extra}' extra ({error}).",
+                f"In a clone of unetkit, run `pip install '.[{extra}]'`, or give pip "
+                f"'unetkit[{extra}] @ git+URL' with the repository's URL.",
+            )
         ) from error

@@ -11,7 +11,7 @@ import pytest
 import stand_ins
 
 import unetkit
-from unetkit.planning.budget import Budget
+from unetkit.planning.time_budget import TimeBudget
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md"))]
@@ -68,13 +68,13 @@ def files(scan_run, tmp_path_factory):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))])
 def test_the_examples_run(page, command, files, tmp_path, monkeypatch):
-    budget_of = Budget.of
+    budget_of = TimeBudget.of
 
     def short_budget(time, steps):
         budget_of(time, steps)
-        return Budget(steps=20 if page in SCORES else 2)
+        return TimeBudget(steps=20 if page in SCORES else 2)
 
-    monkeypatch.setattr(Budget, "of", short_budget)
+    monkeypatch.setattr(TimeBudget, "of", short_budget)
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "page"))
     names = {"unetkit": unetkit}

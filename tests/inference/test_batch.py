@@ -8,7 +8,7 @@ import samples
 
 import unetkit
 from unetkit import UnetkitError
-from unetkit.planning.plan import CleanUp
+from unetkit.config.plan import PostProcessing
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_a_changed_input_model_or_option_is_stale(picture_run, images, tmp_path)
     assert set(done.masks) - set(done.skipped) == {"case_1", "case_2"}
     assert (out / "case_1.png").read_bytes() == (out / "case_0.png").read_bytes()
     other = model.with_prediction(
-        model.card.prediction.model_copy(update={"clean_up": CleanUp(min_voxels=3)})
+        model.card.prediction.model_copy(update={"clean_up": PostProcessing(min_voxels=3)})
     )
     assert not unetkit.predict(other, images, out, probabilities=True).skipped
     assert not unetkit.predict(other, images, out).skipped

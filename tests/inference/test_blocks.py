@@ -9,17 +9,17 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from unetkit import Image, UnetkitError
-from unetkit.data import preprocess
-from unetkit.data.resample import Resizing, resize
+from unetkit.geometry.boxes import blocks, whole
+from unetkit.geometry.resample import Resizing, resize
+from unetkit.inference.blockwise.components import BlockMask, ConnectedComponents, Packed
 from unetkit.inference.ensemble import Ensemble
-from unetkit.inference.memory import Layout
-from unetkit.inference.mosaic import Mosaic, Packed, Parts
-from unetkit.inference.outputs import Outputs
+from unetkit.inference.memory.estimate import MemoryPlan
+from unetkit.inference.memory.outputs import RequestedOutputs
 from unetkit.inference.pipeline import Pipeline
 from unetkit.inference.predictor import Predictor
-from unetkit.inference.torch_runtime import TorchRuntime
-from unetkit.io.boxes import blocks, whole
-from unetkit.planning.machine import Machine
+from unetkit.preprocessing import preprocess
+from unetkit.runtime.torch_runtime import TorchRuntime
+from unetkit.util.hardware import Machine
 
 INSTANCES = {"kind": "instances"}
 MODELS = {
@@ -57,11 +57,11 @@ def image_for(dims):
 @pytest.mark.parametrize("name", MODELS)
 def test_blocks_give_the_whole_images_result(name, holds_scores, monkeypatch):
     pipeline = in_float32(models.untrained(**MODELS[name]), tta=name in ("coarse", "biplane"))
-    image, outputs = image_for(pipeline.card.preprocessing.image_dims), Outputs(True, True)
+    image, outputs = image_for(pipeline.card.preprocessing.image_dims), RequestedOutputs(True, True)
     inside = models.blobs(image.spatial_shape, seed=1) > 80
     expected = pipeline.run(image, outputs, inside)
     block = (50, 77) if image.spatial_dims == 2 else (17, 20, 25)
-    monkeypatch.setattr(pipeline.budget, "layout", lambda *_: Layout(block, holds_scores, 0.003, 0, 0, 0))
+    monkeypatch.setattr(pipeline.budget, "layout", lambda *_: MemoryPlan(block, holds_scores, 0.003, 0, 0, 0))
     monkeypatch.setattr(preprocess, "PIECE_VOXELS", 9000)
     found = pipeline.run(image, outputs, inside)
     assert 0.005 < np.mean(expected.labels > 0) < 0.99
@@ -74,8 +74,8 @@ def test_blocks_give_the_whole_images_result(name, holds_scores, monkeypatch):
 def test_objects_wider_than_the_margin_are_reported(monkeypatch, caplog):
     pipeline = in_float32(models.untrained(labels=INSTANCES, separation="core"))
     monkeypatch.setattr(Predictor, "part", lambda self, channels, grid, box, share: np.ones((2, *grid), "f"))
-    monkeypatch.setattr(pipeline.budget, "layout", lambda *_: Layout((50, 77), True, 1, 0, 0, 0))
-    assert (pipeline.run(image_for(2), Outputs()).labels == 1).all()
+    monkeypatch.setattr(pipeline.budget, "layout", lambda *_: MemoryPlan((50, 77), True, 1, 0, 0, 0))
+    assert (pipeline.run(image_for(2), RequestedOutputs()).labels == 1).all()
     assert "labelled in blocks" in caplog.text
 
 
@@ -83,7 +83,9 @@ def test_objects_wider_than_the_margin_are_reported(monkeypatch, caplog):
 def test_parts_of_a_mosaic_are_scipys_of_the_whole(sides, corners):
     shape, size = zip(*sides, strict=True)
     mask = np.random.default_rng(0).random(shape) < 0.3
-    parts = Parts(Mosaic(shape, [(box, Packed.of(mask[box])) for box in blocks(whole(shape), size)]), corners)
+    parts = ConnectedComponents(
+        BlockMask(shape, [(box, Packed.of(mask[box])) for box in blocks(whole(shape), size)]), corners
+    )
     numbers = ndimage.label(mask, np.ones([3] * mask.ndim) if corners else None)[0]
     sizes = np.bincount(numbers.ravel())
     assert sorted(parts.sizes()) == sorted(sizes[1:])
@@ -101,7 +103,7 @@ def test_tta_is_the_mean_over_flipped_images():
     model, array = models.untrained(), models.blobs((37, 45))
 
     def probabilities(values, tta=False):
-        return in_float32(model, tta=tta).run(Image(values, "yx"), Outputs(True)).probabilities.array
+        return in_float32(model, tta=tta).run(Image(values, "yx"), RequestedOutputs(True)).probabilities.array
 
     plain = [np.flip(probabilities(np.flip(array, axes)), axes) for axes in ((), (0,), (1,), (0, 1))]
     assert np.abs(plain[0] - plain[3]).max() > 0.1

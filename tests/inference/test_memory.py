@@ -13,7 +13,8 @@ import samples
 
 import unetkit
 from unetkit import Image, UnetkitError, io
-from unetkit.inference import budget, outputs
+from unetkit.inference.memory import limit as memory_limit
+from unetkit.inference.memory import outputs
 
 WINDOW = {"normalisation": [{"kind": "window", "low": 0, "high": 255, "mean": 115, "std": 27}]}
 
@@ -42,18 +43,18 @@ def test_a_refusal_comes_before_the_voxels_are_read(tmp_path, monkeypatch):
 
 
 def test_the_default_gives_way_to_a_case_but_not_beyond_the_machine(monkeypatch, caplog):
-    monkeypatch.setattr(budget, "DEFAULT_BYTES", 2**20)
+    monkeypatch.setattr(memory_limit, "DEFAULT_BYTES", 2**20)
     with caplog.at_level("INFO"):
         assert np.asarray(models.untrained().predict(models.blobs((40, 40)))).any()
     assert "more memory than the default" in caplog.text
-    monkeypatch.setattr("unetkit.planning.host.host_memory_bytes", lambda: 2**27)
+    monkeypatch.setattr("unetkit.util.host.host_memory_bytes", lambda: 2**27)
     with pytest.raises(UnetkitError, match="this machine has 128M"):
         models.untrained().predict(models.blobs((40, 40)))
 
 
 def test_cases_wait_until_there_is_room():
     shrunk, inside = [], threading.Event()
-    limit = budget.Budget("100G", 0, lambda: shrunk.append(True))
+    limit = memory_limit.MemoryLimit("100G", 0, lambda: shrunk.append(True))
 
     def second():
         with limit.reserved(70 * 2**30, 2**30):
@@ -85,7 +86,7 @@ def test_an_outline_is_as_large_as_its_image(shared_data):
             image = io.read(path)
         except UnetkitError:
             continue
-        outline, compared = io.read_outline([path]), compared + 1
+        outline, compared = io.read_header_only([path]), compared + 1
         assert (outline.spatial_shape, outline.spacing) == (image.spatial_shape, image.spacing), path
         assert outline.array.nbytes >= image.array.nbytes, path
     assert compared > 15

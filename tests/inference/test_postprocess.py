@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unetkit import Image
-from unetkit.data.labels import LabelScheme
-from unetkit.data.resample import Resizing
-from unetkit.data.targets import Targets, cores
+from unetkit.config.plan import PostProcessing
+from unetkit.geometry.resample import Resizing
 from unetkit.inference.postprocess import annotate, clean, decide, tally, uncertainty
 from unetkit.inference.predictor import fuse
-from unetkit.planning.plan import CleanUp
+from unetkit.labels.scheme import LabelScheme
+from unetkit.preprocessing.targets import Targets, cores
 
 BINARY = Targets(LabelScheme())
 
@@ -24,9 +24,9 @@ def test_slabs_give_the_argmax_of_the_enlarged_probabilities(outputs, shape):
 
 def test_clean_up_keeps_what_it_should():
     scores = np.array([[[1, 1, 1, 0, 1, 1, 0, 1]]], np.float32)
-    assert clean(scores, BINARY, CleanUp(largest_component=True)).sum() == 3
-    assert clean(scores, BINARY, CleanUp(min_voxels=2)).sum() == 5
-    assert not clean(scores * 0, BINARY, CleanUp(largest_component=True)).any()
+    assert clean(scores, BINARY, PostProcessing(largest_component=True)).sum() == 3
+    assert clean(scores, BINARY, PostProcessing(min_voxels=2)).sum() == 5
+    assert not clean(scores * 0, BINARY, PostProcessing(largest_component=True)).any()
 
 
 def test_touching_objects_are_grown_apart_and_a_coreless_one_is_kept():

@@ -7,9 +7,10 @@ from scipy import ndimage
 
 import unetkit
 from unetkit import networks
-from unetkit.inference.tiling import Geometry, Tiler, windows
-from unetkit.inference.torch_runtime import TorchRuntime
-from unetkit.planning.machine import Machine
+from unetkit.inference.tiling import Tiler, windows
+from unetkit.runtime.interface import NetworkGeometry
+from unetkit.runtime.torch_runtime import TorchRuntime
+from unetkit.util.hardware import Machine
 
 FLOAT32 = Machine(torch.device("cpu"), torch.float32)
 
@@ -20,7 +21,7 @@ class Blur:
     batch_voxels = 2**18
 
     def __init__(self, radius, halo, max_voxels):
-        self.geometry = Geometry((4, 4), halo, (0, 0), (4, 4))
+        self.geometry = NetworkGeometry((4, 4), halo, (0, 0), (4, 4))
         self.radius, self.max_voxels, self.calls = radius, max_voxels, []
 
     def __call__(self, images):

@@ -56,8 +56,3 @@ def dicom_slice():
 @pytest.fixture(scope="session")
 def write_series():
     return _series
-
-
-@pytest.fixture
-def volume():
-    return np.random.default_rng(0).integers(0, 3000, (5, 7, 11)).astype(np.uint16)

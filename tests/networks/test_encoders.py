@@ -12,7 +12,7 @@ from torchvision.models import vgg
 
 from unetkit import networks
 from unetkit.errors import UnetkitError
-from unetkit.networks import encoders, weights
+from unetkit.networks import download, encoders
 
 
 @pytest.mark.parametrize(
@@ -30,11 +30,11 @@ from unetkit.networks import encoders, weights
 )
 def test_only_registered_names_reach_timm(name, monkeypatch):
     monkeypatch.setattr(timm, "create_model", lambda *_, **__: pytest.fail("timm was asked to build it"))
-    monkeypatch.setattr(weights, "_fetch", lambda *_: pytest.fail("the hub was asked for it"))
+    monkeypatch.setattr(download, "_fetch", lambda *_: pytest.fail("the hub was asked for it"))
     with pytest.raises(UnetkitError, match="a1_in1k"):
         networks.create("unet", 3, 1, encoder=name)
     with pytest.raises(UnetkitError, match="a1_in1k"):
-        weights.weights_available(name)
+        download.weights_available(name)
 
 
 @pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"])
@@ -64,10 +64,10 @@ def test_a_frozen_encoder_keeps_its_statistics():
 @pytest.mark.parametrize("name", ["resnet18.a1_in1k", "mobilenetv3_large_100.ra_in1k"])
 @pytest.mark.parametrize("channels", [1, 3, 5])
 def test_imagenet_weights_arrive(name, channels):
-    if not weights.weights_available(name):
+    if not download.weights_available(name):
         pytest.skip(f"the weights of {name} are not cached and cannot be downloaded")
     network = networks.create("unet", channels, 1, pretrained=True, encoder=name, widths=(4, 4, 4))
-    published = load_file(weights.weights_file(name))
+    published = load_file(download.weights_file(name))
     (first_key, first), *rest = network.encoder.backbone.state_dict().items()
     assert all(torch.equal(value, published[key]) for key, value in rest)
     assert first.shape[1] == channels
@@ -110,10 +110,10 @@ class Hub(BaseHTTPRequestHandler):
 def test_a_download_is_announced_made_once_and_given_up_at_once(tmp_path):
     code = """
 import logging
-from unetkit.networks import weights
+from unetkit.networks import download
 logging.basicConfig()
-weights.log.setLevel("INFO")
-print(weights.weights_available("vgg16.tv_in1k"))
+download.log.setLevel("INFO")
+print(download.weights_available("vgg16.tv_in1k"))
 """
     with HTTPServer(("127.0.0.1", 0), Hub) as hub:
         threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()

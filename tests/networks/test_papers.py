@@ -7,8 +7,8 @@ from torch.nn import functional as F
 
 from unetkit import networks
 from unetkit.errors import UnetkitError
-from unetkit.networks.discriminator import Discriminator
-from unetkit.networks.dra import DeepResidual, DualAttention
+from unetkit.networks.architectures.discriminator import Discriminator
+from unetkit.networks.architectures.dra import DeepResidual, DualAttention
 from unetkit.networks.fold import fold_batch_norm
 
 ONE_HEAD = {"deep_supervision": False}

@@ -9,15 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unetkit import DataSource, UnetkitError
-from unetkit.data.survey import survey
+from unetkit.config.plan_file import read_plan, write_plan
+from unetkit.dataset.dataset import load_dataset
 from unetkit.networks import MODEL_NAMES
-from unetkit.planning.budget import Budget, parse_seconds
-from unetkit.planning.choices import Layer
-from unetkit.planning.effort import Effort
+from unetkit.planning.compute import ComputeBudget
 from unetkit.planning.fingerprint import Fingerprint
-from unetkit.planning.machine import Machine
-from unetkit.planning.plan_file import read_plan, write_plan
+from unetkit.planning.overrides import Overrides
 from unetkit.planning.planner import Planner, Request
+from unetkit.planning.time_budget import TimeBudget, parse_seconds
+from unetkit.util.hardware import Machine
 
 
 class Roomy(Machine):
@@ -28,10 +28,10 @@ class Small(Machine):
     memory_bytes = 2**30
 
 
-def plan(data, model="auto", preset=None, config=None, growth=1, online=True, machine=Roomy):
-    request = Request(model, preset, [Layer(config or {}, "given")])
+def plan(data, model="auto", preset=None, config=None, compute_minutes=1, online=True, machine=Roomy):
+    request = Request(model, preset, [Overrides(config or {}, "given")])
     cpu = machine(torch.device("cpu"), torch.float32)
-    return Planner(data, Effort(growth, "a test"), cpu, request, lambda name: online).plan()
+    return Planner(data, ComputeBudget(compute_minutes, "a test"), cpu, request, lambda name: online).plan()
 
 
 def sized(data, shape, spacing=None, **facts):
@@ -46,12 +46,12 @@ def sized(data, shape, spacing=None, **facts):
 
 @pytest.fixture(scope="module")
 def flat(pictures):
-    return Fingerprint.of(survey(DataSource(path=pictures)))
+    return Fingerprint.of(load_dataset(DataSource(path=pictures)))
 
 
 @pytest.fixture(scope="module")
 def ct(scans):
-    return Fingerprint.of(survey(DataSource(path=scans)))
+    return Fingerprint.of(load_dataset(DataSource(path=scans)))
 
 
 def test_the_fingerprint_measures_shapes_and_recognises_ct(flat, ct):
@@ -69,8 +69,8 @@ def test_only_symmetric_axes_are_flipped(tmp_path, ct):
         mask[2 : 9 + number, 10:30] = 255
         samples.save(tmp_path / "masks" / f"{number}.png", mask)
         samples.save(tmp_path / "images" / f"{number}.png", mask // 2 + number)
-    assert Fingerprint.of(survey(DataSource(path=tmp_path))).mirror_axes == (1,)
-    twins = replace(ct, mirror_axes=(0, 1, 2), twin_axes=(2,))
+    assert Fingerprint.of(load_dataset(DataSource(path=tmp_path))).mirror_axes == (1,)
+    twins = replace(ct, mirror_axes=(0, 1, 2), mirrored_class_axes=(2,))
     assert plan(twins).training.augmentation.flip_axes == (0, 1)
     assert plan(twins, "u3+gan").training.augmentation.flip_axes == (0,)
 
@@ -95,7 +95,7 @@ def test_the_decoder_keeps_its_finest_levels_for_a_fine_class_or_a_given_encoder
 
 def test_hours_on_a_gpu_buy_the_resolution_and_capacity_of_nnunet(ct):
     liver = sized(ct, (430, 512, 512), (1, 0.77, 0.77), thickness=12, finest_thickness=4)
-    made = plan(liver, growth=15_000)
+    made = plan(liver, compute_minutes=15_000)
     assert made.preprocessing.spacing_mm == (1, 0.77, 0.77)
     assert (made.network.architecture, made.network.widths) == ("unet", (32, 64, 128, 256, 320, 320))
     assert np.prod(made.training.patch) >= 128**3
@@ -120,7 +120,7 @@ def test_offline_it_says_so_and_plans_without_weights(flat, caplog):
 def test_thick_slices_get_a_2d_network_and_more_time_a_finer_grid(ct):
     assert plan(sized(ct, (20, 256, 256), (8, 0.7, 0.7), thickness=2, finest_thickness=2)).slice_wise
     organ = sized(ct, (300, 512, 512), (1, 0.7, 0.7), thickness=14, finest_thickness=14)
-    short, long = plan(organ), plan(organ, growth=3000)
+    short, long = plan(organ), plan(organ, compute_minutes=3000)
     assert short.network.spatial_dims == 3
     assert long.preprocessing.spacing_mm[1] < short.preprocessing.spacing_mm[1] / 3
     assert long.network.widths[0] > short.network.widths[0]
@@ -128,9 +128,10 @@ def test_thick_slices_get_a_2d_network_and_more_time_a_finer_grid(ct):
 
 
 @given(st.tuples(*[st.integers(2, 600)] * 3), st.floats(0.3, 8), st.floats(0.5, 30), st.floats(0.25, 5000))
-def test_any_volume_gets_a_legal_plan(ct, shape, gap, thickness, growth):
+def test_any_volume_gets_a_legal_plan(ct, shape, gap, thickness, compute_minutes):
     made = plan(
-        sized(ct, shape, (gap, 0.8, 0.8), thickness=thickness, finest_thickness=thickness), growth=growth
+        sized(ct, shape, (gap, 0.8, 0.8), thickness=thickness, finest_thickness=thickness),
+        compute_minutes=compute_minutes,
     )
     assert made.network.valid_input(made.training.patch) == made.training.patch
 
@@ -140,7 +141,7 @@ def test_a_written_plan_comes_back_unchanged(flat, ct, tmp_path, model, preset):
     for data in (flat, ct, sized(flat, (600, 600), thickness=60, finest_thickness=60)):
         first = plan(data, model, preset)
         write_plan(tmp_path / "plan.yaml", first)
-        again = plan(data, model, preset, read_plan(tmp_path / "plan.yaml"), growth=500)
+        again = plan(data, model, preset, read_plan(tmp_path / "plan.yaml"), compute_minutes=500)
         assert again.model_dump(exclude={"reasons"}) == first.model_dump(exclude={"reasons"})
 
 
@@ -187,7 +188,7 @@ def test_a_paper_size_beyond_the_memory_and_planes_without_orientation_are_refus
 
 
 def test_steps_ask_nothing_of_the_machine():
-    assert Effort.of(Budget(steps=1000), machine=None).growth == 1
+    assert ComputeBudget.of(TimeBudget(steps=1000), machine=None).compute_minutes == 1
 
 
 def test_times_need_a_unit():
@@ -203,4 +204,4 @@ def test_a_fine_class_or_crowded_objects_are_not_planned_away(flat, tmp_path):
         sheet = np.pad(np.arange(1, 257 - 16 * number).reshape(-1, 16).repeat(16, 0).repeat(16, 1), 60)
         samples.save(tmp_path / "masks" / f"{number}.png", sheet.astype(np.uint16))
         samples.save(tmp_path / "images" / f"{number}.png", (sheet % 200).astype(np.uint8))
-    assert plan(Fingerprint.of(survey(DataSource(path=tmp_path)))).preprocessing.scale == (1, 1)
+    assert plan(Fingerprint.of(load_dataset(DataSource(path=tmp_path)))).preprocessing.scale == (1, 1)

@@ -8,10 +8,10 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from unetkit.analysis.comparison import Comparison, Entry
-from unetkit.analysis.scores import Scores, score_case
-from unetkit.data.labels import Annotation, LabelScheme
+from unetkit.evaluation.comparison import ComparedModel, Comparison
+from unetkit.evaluation.scores import Scores, score_case
 from unetkit.io import Image
+from unetkit.labels.scheme import Annotation, LabelScheme
 from unetkit.report import pages
 from unetkit.report.overlay import preview
 
@@ -77,7 +77,7 @@ def report(request, tmp_path):
         texts = {"plan_rows": [(MARKUP,) * 3], "methods": MARKUP, "tables": {MARKUP: [{MARKUP: MARKUP}]}}
         pages.write_training_report(path, scores=scores, previews=previews, curves=curves, **texts)
     elif request.param == "comparison":
-        comparison = Comparison(Entry(name, scores, 10, 1e9, 0.5) for name in ("Dice", MARKUP))
+        comparison = Comparison(ComparedModel(name, scores, 10, 1e9, 0.5) for name in ("Dice", MARKUP))
         pages.write_comparison_report(path, comparison, curves, previews, {MARKUP: MARKUP})
     else:
         rows = [{"case": case.name, "dice": case.dice} for case in scores.worst_first()]

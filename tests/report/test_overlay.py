@@ -7,8 +7,8 @@ from nibabel.orientations import apply_orientation, inv_ornt_aff
 from scipy.spatial.distance import pdist
 from skimage.color import rgb2lab
 
-from unetkit.data.labels import IGNORE, Annotation
 from unetkit.io import Image
+from unetkit.labels.scheme import IGNORE, Annotation
 from unetkit.report import palette
 from unetkit.report.overlay import _flattened, preview
 

@@ -10,11 +10,11 @@ import torch
 
 import unetkit
 from unetkit.training import loop
-from unetkit.training.recipes import Supervised
+from unetkit.training.steps import SupervisedStep
 
 data, folder, jobs = Path(sys.argv[1]), Path(sys.argv[2]), json.loads(sys.argv[3])
 rank = int(os.environ["RANK"])
-plain_step, seen = Supervised.step, {}
+plain_step, seen = SupervisedStep.step, {}
 
 
 def watched_step(recipe, batch):
@@ -27,7 +27,7 @@ def watched_step(recipe, batch):
     return loss
 
 
-Supervised.step = watched_step
+SupervisedStep.step = watched_step
 loop.CHECKPOINT_SECONDS = 1000
 for name, options in jobs.items():
     seen.clear()

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import unetkit
 from unetkit import networks
-from unetkit.planning.plan import Optimiser
+from unetkit.config.plan import Optimiser
 from unetkit.training.loop import Loop
 from unetkit.training.optimisers import Muon, make_optimisers
 

@@ -4,7 +4,7 @@ import samples
 from safetensors.numpy import load_file
 
 import unetkit
-from unetkit.networks.weights import weights_available, weights_file
+from unetkit.networks.download import weights_available, weights_file
 
 ENCODER = "convnext_tiny.in12k_ft_in1k"
 

@@ -12,26 +12,26 @@ from samples import TINY, with_settings
 
 import unetkit
 from unetkit import UnetkitError
-from unetkit.planning.budget import Budget
+from unetkit.planning.time_budget import TimeBudget
 from unetkit.training import loop
 from unetkit.training.optimisers import orthogonalised
-from unetkit.training.pace import Pace
-from unetkit.training.recipes import Supervised
+from unetkit.training.schedule import ProgressSchedule
 from unetkit.training.state import Position
+from unetkit.training.steps import SupervisedStep
 
 DROPOUT = with_settings(TINY, network={"dropout": 0.2}, training={"keep": "best"})
 STAGES = [{"until": 0.5, "parts": ["encoder"]}, {"until": 1, "parts": ["encoder", "decoder", "heads"]}]
 
 
 def at_step(monkeypatch, number, act):
-    counter, step = itertools.count(1), Supervised.step
+    counter, step = itertools.count(1), SupervisedStep.step
 
     def interfering(recipe, batch):
         if next(counter) == number:
             act(batch)
         return step(recipe, batch)
 
-    monkeypatch.setattr(Supervised, "step", interfering)
+    monkeypatch.setattr(SupervisedStep, "step", interfering)
 
 
 @pytest.mark.parametrize(
@@ -98,10 +98,10 @@ def test_the_schedule_ends_when_the_budget_does(folds, start_up, progress, step_
     clock = FakeClock()
     clock.spent, positions = start_up, [Position(progress=progress), *(Position() for _ in range(folds - 1))]
     for fold, position in enumerate(positions):
-        pace = Pace(Budget(seconds=100), clock, fold, folds, position, reserve_seconds=5)
+        schedule = ProgressSchedule(TimeBudget(seconds=100), clock, fold, folds, position, reserve_seconds=5)
         while position.progress < 1:
             clock.spent += step_seconds
-            pace.advance()
+            schedule.advance()
     assert 95 - 1e-6 <= clock.spent <= 95 + step_seconds + 1e-6
 
 

@@ -12,11 +12,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import unetkit
 from unetkit import DataSource, UnetkitError
-from unetkit.data.shelf import Shelf
 from unetkit.io import read_mask
 from unetkit.networks import MODEL_NAMES
-from unetkit.networks.weights import weights_available
+from unetkit.networks.download import weights_available
 from unetkit.training import session
+from unetkit.util.spill_cache import SpillCache
 
 NEEDS_VGG = {("vgg-unet", None), ("vgg-unet", "paper"), ("fcn8s", "paper")}
 
@@ -310,12 +310,14 @@ def test_a_dicom_series_gets_a_nifti_mask_or_a_seg_of_the_same_voxels(scan_run, 
 
 
 def test_a_data_set_beyond_memory_trains_the_same_from_disk(picture_run, pictures, tmp_path, monkeypatch):
-    cached, put = [], Shelf.put
+    cached, put = [], SpillCache.put
     monkeypatch.setattr(
         psutil, "virtual_memory", lambda real=psutil.virtual_memory: real()._replace(available=0)
     )
-    monkeypatch.setattr(session, "_SHELF_MEMORY_SHARE", 0)
-    monkeypatch.setattr(Shelf, "put", lambda shelf, array: cached.append(put(shelf, array)) or cached[-1])
+    monkeypatch.setattr(session, "_CACHE_MEMORY_FRACTION", 0)
+    monkeypatch.setattr(
+        SpillCache, "put", lambda spill_cache, array: cached.append(put(spill_cache, array)) or cached[-1]
+    )
     model = unetkit.train(pictures, tmp_path, model="unet", steps=80, config=TINY)
     assert model.digest() == unetkit.load(picture_run).digest()
     assert len(cached) >= 8

@@ -9,20 +9,21 @@ from typing import Any
 
 from unetkit import io
 from unetkit.atomic import remove
-from unetkit.data.inputs import Input
+from unetkit.dataset.discovery.for_prediction import Input
 from unetkit.errors import UnetkitError
-from unetkit.inference.ledger import Ledger, Origin, file_digest, text_digest
+from unetkit.inference.batch.output_manifest import Origin, OutputManifest, file_digest, text_digest
+from unetkit.inference.memory.outputs import RequestedOutputs
 from unetkit.inference.model import Model
-from unetkit.inference.outputs import Outputs
-from unetkit.inference.pipeline import Cluster, Findings, Pipeline
+from unetkit.inference.pipeline import BlockCluster, Pipeline, ReviewInfo
 from unetkit.io.names import ZARR
+from unetkit.io.options import ReadOptions
 from unetkit.io.reading import open_raster
 from unetkit.report.overlay import Preview
 from unetkit.report.review import Shortlist
 
 
 @dataclass(frozen=True)
-class Options:
+class PredictOptions:
     """Those that change what is written."""
 
     level: int | None
@@ -33,19 +34,19 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaseResult:
     row: dict[str, Any]
     was_current: bool = False
     preview: Preview | None = None
 
 
 @dataclass
-class Job:
+class BatchJob:
     models: Sequence[Model]
-    options: Options
+    options: PredictOptions
     memory: str | int | None
     device: str | None
-    ledger: Ledger
+    manifest: OutputManifest
 
     def __post_init__(self) -> None:
         # Ledgers hold this hash, so another wording would make every mask stale.
@@ -53,8 +54,8 @@ class Job:
         self._shortlist = Shortlist()
         self._opening = threading.Lock()
 
-    def __reduce__(self) -> tuple[type["Job"], tuple[Any, ...]]:
-        return Job, tuple(getattr(self, each.name) for each in fields(self))
+    def __reduce__(self) -> tuple[type["BatchJob"], tuple[Any, ...]]:
+        return BatchJob, tuple(getattr(self, each.name) for each in fields(self))
 
     def pipeline(self, image: io.Image | None = None) -> Pipeline:
         first, *others = self.models
@@ -68,10 +69,12 @@ class Job:
                 image.array.nbytes if image else 0,
             )
 
-    def attempt(self, case: Input, large: bool = False, cluster: Cluster | None = None) -> Outcome | None:
+    def attempt(
+        self, case: Input, large: bool = False, cluster: BlockCluster | None = None
+    ) -> CaseResult | None:
         """Without `large`, None for a case that is labelled in parts: those take their turns one by one."""
         try:
-            outline = io.read_outline(case.sources, self.options.axes)
+            outline = io.read_header_only(case.sources, ReadOptions(self.options.axes))
             paths = self._paths(case, outline)
             if paths[0].name.endswith(ZARR) and not large:
                 return None
@@ -79,12 +82,14 @@ class Job:
             origin = Origin(
                 place=text_digest(str(files[0].resolve())), content=file_digest(files), recipe=self._recipe
             )
-            if row := self.ledger.current(case.name, origin):
-                return Outcome(row, was_current=True)
+            if row := self.manifest.current(case.name, origin):
+                return CaseResult(row, was_current=True)
             if large and outline.source and outline.source.is_tiled:
                 return self._in_parts(case, origin, paths, cluster)
             suffixes = tuple(path.name[len(case.name) :] for path in paths)
-            outputs = Outputs(self.options.probabilities, True, bool(case.roi), suffixes, self.ledger.folder)
+            outputs = RequestedOutputs(
+                self.options.probabilities, True, bool(case.roi), suffixes, self.manifest.folder
+            )
             with self.pipeline(outline).admitted(outline, outputs):
                 return self._whole(case, origin, paths, outputs)
         except UnetkitError:
@@ -92,16 +97,16 @@ class Job:
         except Exception as error:  # one case must not cost the rest of a cohort
             raise UnetkitError(f"{files_of(case)[0]}: {type(error).__name__}: {error}") from error
 
-    def _whole(self, case: Input, origin: Origin, paths: list[Path], outputs: Outputs) -> Outcome:
-        image, inside = io.read_channels(case.sources, self.options.axes), None
+    def _whole(self, case: Input, origin: Origin, paths: list[Path], outputs: RequestedOutputs) -> CaseResult:
+        image, inside = io.read_channels(case.sources, ReadOptions(self.options.axes)), None
         if case.roi:
-            from unetkit.data.raw_mask import read_roi
+            from unetkit.labels.raw_mask import read_roi
 
-            view = read_roi(case.roi, image, self.options.axes)
+            view = read_roi(case.roi, image, ReadOptions(self.options.axes))
             inside = view.expand(view.values == 1)
-        self.ledger.check(case.name, origin, paths)
+        self.manifest.check(case.name, origin, paths)
         result = self.pipeline().run(image, outputs, inside)
-        self.ledger.claim(case.name, origin, paths)
+        self.manifest.claim(case.name, origin, paths)
         labels = result.card.labels
         names = None if labels.kind == "instances" else labels.class_names
         io.write_mask(paths[0], result.mask, names, labels.background)
@@ -110,25 +115,27 @@ class Job:
         assert result.findings is not None
         return self._settled(case, origin, paths, result.findings)
 
-    def _in_parts(self, case: Input, origin: Origin, paths: list[Path], cluster: Cluster | None) -> Outcome:
+    def _in_parts(
+        self, case: Input, origin: Origin, paths: list[Path], cluster: BlockCluster | None
+    ) -> CaseResult:
         path = files_of(case)[0]
         if case.roi:
             raise UnetkitError(
                 f"{path} is read in parts, which takes no --roi. Leave that out, or use --format tiff."
             )
-        image, raster = open_raster(path, self.options.axes)
-        self.ledger.check(case.name, origin, paths)
+        image, raster = open_raster(path, ReadOptions(self.options.axes))
+        self.manifest.check(case.name, origin, paths)
 
         def make_room() -> None:
             """Only now, since an earlier mask may be corrected during the hours that this one takes."""
-            self.ledger.claim(case.name, origin, paths)
+            self.manifest.claim(case.name, origin, paths)
             for earlier in paths:
                 remove(earlier)
 
         findings = self.pipeline(image).write_large(image, raster, paths, cluster, make_room)
         return self._settled(case, origin, paths, findings)
 
-    def _settled(self, case: Input, origin: Origin, paths: list[Path], findings: Findings) -> Outcome:
+    def _settled(self, case: Input, origin: Origin, paths: list[Path], findings: ReviewInfo) -> CaseResult:
         warnings = "; ".join(findings.warnings)
         row = {
             "case": case.name,
@@ -137,8 +144,8 @@ class Job:
             "mask": paths[0].name,
         }
         preview = self._shortlist.preview(case.name, findings)
-        self.ledger.settle(case.name, origin, paths, row)
-        return Outcome(row, preview=preview)
+        self.manifest.settle(case.name, origin, paths, row)
+        return CaseResult(row, preview=preview)
 
     def _paths(self, case: Input, image: io.Image) -> list[Path]:
         """Of the mask and of any probabilities."""
@@ -146,10 +153,10 @@ class Job:
         suffix = io.mask_suffix(image, chosen)
         if suffix == ".png" and labels.kind == "overlapping" and len(labels.names) > 1 and not chosen:
             suffix = ".tif"
-        paths = [self.ledger.folder / f"{case.name}{suffix}"]
+        paths = [self.manifest.folder / f"{case.name}{suffix}"]
         if self.options.probabilities:
             suffix = ZARR if suffix == ZARR else io.probabilities_suffix(image)
-            paths.append(self.ledger.folder / "probabilities" / f"{case.name}{suffix}")
+            paths.append(self.manifest.folder / "probabilities" / f"{case.name}{suffix}")
         return paths
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from unetkit.api.out_folder import unused_name
-from unetkit.data.cases import CaseInfo
-from unetkit.data.source import DataSource, as_source
-from unetkit.data.survey import Survey, survey
-from unetkit.data.threads import for_each
+from unetkit.dataset.cases import CaseInfo
+from unetkit.dataset.dataset import Dataset, load_dataset
+from unetkit.dataset.source import DataSource, as_source
 from unetkit.errors import UnetkitError
+from unetkit.util.threads import for_each
 
 SHEET_CASES = 12
 _KEPT_BYTES = 2**28  # so that a small set is not decoded again for its sheet
@@ -22,16 +22,16 @@ _KEPT_BYTES = 2**28  # so that a small set is not decoded again for its sheet
 class Check:
     """What training would find. The data is fit to train on if `faults` is empty."""
 
-    survey: Survey
+    dataset: Dataset
     contact_sheet: Path | None = None
 
     @property
     def faults(self) -> list[str]:
-        return self.survey.faults
+        return self.dataset.faults
 
     def classes(self) -> list[dict[str, Any]]:
         """The background, then each class, with its share of the annotated voxels."""
-        scheme, cases = self.survey.scheme, self.survey.cases
+        scheme, cases = self.dataset.scheme, self.dataset.cases
         if not cases:
             return []
         voxels = np.array([case.class_voxels for case in cases])
@@ -48,12 +48,12 @@ class Check:
 
     def groups(self) -> list[list[str]]:
         members = defaultdict(list)
-        for case in self.survey.cases:
+        for case in self.dataset.cases:
             members[case.group].append(case.name)
         return list(members.values())
 
     def to_dict(self) -> dict[str, Any]:
-        found = self.survey
+        found = self.dataset
         return {
             "layout": found.layout,
             "spatial_dims": found.spatial_dims,
@@ -73,7 +73,7 @@ class Check:
         }
 
     def _case(self, case: CaseInfo) -> dict[str, Any]:
-        files = self.survey.files(case)
+        files = self.dataset.files(case)
         return {
             "name": case.name,
             "images": list(map(str, files.images)),
@@ -91,7 +91,7 @@ def check(data: str | Path | DataSource, out: str | Path | None = None) -> Check
 
     With `out`, a contact sheet of overlays is written in that folder, under a name that is not taken.
     """
-    found = survey(as_source(data), max_kept_bytes=0 if out is None else _KEPT_BYTES)
+    found = load_dataset(as_source(data), max_kept_bytes=0 if out is None else _KEPT_BYTES)
     if out is None or not found.cases:
         return Check(found)
     if _lies_in_data(Path(out).resolve(), found):
@@ -101,7 +101,7 @@ def check(data: str | Path | DataSource, out: str | Path | None = None) -> Check
     return Check(found, _write_sheet(found, Path(out)))
 
 
-def _lies_in_data(folder: Path, found: Survey) -> bool:
+def _lies_in_data(folder: Path, found: Dataset) -> bool:
     if found.source.path is not None and folder.is_relative_to(found.source.path.resolve()):
         return True
     sources = (s for case in map(found.files, found.cases) for s in (*case.images, *case.labels.sources))
@@ -109,7 +109,7 @@ def _lies_in_data(folder: Path, found: Survey) -> bool:
     return any(folder == each.resolve() for each in folders)
 
 
-def _write_sheet(found: Survey, folder: Path) -> Path:
+def _write_sheet(found: Dataset, folder: Path) -> Path:
     from unetkit.report.overlay import Preview, preview, write_contact_sheet
 
     def draw(case: CaseInfo) -> Preview:

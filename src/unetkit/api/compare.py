@@ -5,25 +5,25 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from unetkit.analysis.comparison import Comparison, Entry
-from unetkit.analysis.tables import to_json, write_csv
 from unetkit.api import train
 from unetkit.api.out_folder import require_empty
 from unetkit.atomic import write_text
-from unetkit.data.source import DataSource, as_source
-from unetkit.data.survey import Survey, survey
+from unetkit.dataset.dataset import Dataset, load_dataset
+from unetkit.dataset.source import DataSource, as_source
 from unetkit.errors import UnetkitError, naming, raise_faults
+from unetkit.evaluation.comparison import ComparedModel, Comparison
 from unetkit.networks.cost import cost
-from unetkit.planning.budget import Budget, Clock
-from unetkit.planning.machine import Machine
+from unetkit.planning.time_budget import Clock, TimeBudget
 from unetkit.report import training as report
 from unetkit.report.overlay import Preview
 from unetkit.report.pages import write_comparison_report
-from unetkit.training import setup
-from unetkit.training.ranks import Ranks
+from unetkit.training import prepare
+from unetkit.training.distributed import Ranks
 from unetkit.training.run_folder import RunFolder
-from unetkit.training.session import Outcome, Session
-from unetkit.training.state import Checkpoint, Order
+from unetkit.training.session import Session, TrainingResult
+from unetkit.training.state import Checkpoint, TrainOptions
+from unetkit.util.hardware import Machine
+from unetkit.util.tables import to_json, write_csv
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +43,11 @@ def compare(
     """`models` are names or plan files, and the budget is for each. Each run stays in `out`."""
     if Ranks.launched().count > 1:
         raise UnetkitError("Only `train` runs on several ranks. Start `compare` without torchrun.")
-    folder, budget, machine = Path(out), Budget.of(time, steps), Machine.find(device)
+    folder, budget, machine = Path(out), TimeBudget.of(time, steps), Machine.find(device)
     orders = _orders(models.split(",") if isinstance(models, str) else models, preset, seed, folds)
     require_empty(folder)
     source = as_source(data)
-    found = survey(source)
+    found = load_dataset(source)
     raise_faults(found.faults)
     starts = _plan_all(found, orders, budget, machine)
     entries, curves, methods = [], {}, {}
@@ -70,7 +70,7 @@ def compare(
 
 def _orders(
     models: Sequence[str | os.PathLike[str]], preset: str | None, seed: int | None, folds: int | None
-) -> dict[str, Order]:
+) -> dict[str, TrainOptions]:
     orders = {}
     for model in filter(None, (str(each).strip() for each in models)):
         path = Path(model)
@@ -81,21 +81,21 @@ def _orders(
         orders[name] = train.make_order(
             None if is_plan else model, preset, seed, folds, path if is_plan else None
         )
-        setup.model_and_preset(orders[name])
+        prepare.model_and_preset(orders[name])
     if len(orders) < 2:
         raise UnetkitError("Name at least two models, as in --models unet,unet++.")
     return orders
 
 
 def _plan_all(
-    found: Survey, orders: dict[str, Order], budget: Budget, machine: Machine
+    found: Dataset, orders: dict[str, TrainOptions], budget: TimeBudget, machine: Machine
 ) -> dict[str, Checkpoint]:
     """First, so that an impossible request is refused before any time is spent."""
     starts = {}
     for name, order in orders.items():
         with naming(name):
-            starts[name] = setup.first_checkpoint(found, order, budget, machine, Clock(), None)
-    splits = [setup.splits(found, start.state) for start in starts.values()]
+            starts[name] = prepare.first_checkpoint(found, order, budget, machine, Clock(), None)
+    splits = [prepare.splits(found, start.state) for start in starts.values()]
     if any(each != splits[0] for each in splits):
         raise UnetkitError(
             "The plans differ in training.validation_share. Make it equal, or delete it from them."
@@ -105,7 +105,7 @@ def _plan_all(
     return starts
 
 
-def _entry(name: str, outcome: Outcome) -> Entry:
+def _entry(name: str, outcome: TrainingResult) -> ComparedModel:
     assert outcome.scores and outcome.validation
     card, cases = outcome.model.card, outcome.validation.cases
     typical = sorted(cases, key=lambda case: case.shape)[len(cases) // 2]
@@ -116,4 +116,4 @@ def _entry(name: str, outcome: Outcome) -> Entry:
         [side + 2 * margin for side, margin in zip(grid[-dims:], card.network.margin, strict=True)],
     )
     flops = found.flops * (grid[0] if len(grid) > dims else 1)
-    return Entry(name, outcome.scores, found.parameters, flops, outcome.validation.predict_seconds)
+    return ComparedModel(name, outcome.scores, found.parameters, flops, outcome.validation.predict_seconds)

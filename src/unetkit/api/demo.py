@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from unetkit import io
-from unetkit.analysis.scores import Scores
 from unetkit.api.evaluate import evaluate
 from unetkit.api.out_folder import require_empty, unused_name
+from unetkit.api.phantoms import write_phantoms
 from unetkit.api.predict import predict
 from unetkit.api.train import train
-from unetkit.data.labels import Annotation
-from unetkit.data.phantoms import write_phantoms
+from unetkit.evaluation.scores import Scores
+from unetkit.labels.scheme import Annotation
 from unetkit.report.overlay import preview, write_contact_sheet
 
 log = logging.getLogger(__name__)

@@ -6,19 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
-from unetkit.analysis import geometry
-from unetkit.analysis.merging import MergedScheme, Merges
-from unetkit.analysis.scores import CaseScore, Scores, score_case
-from unetkit.analysis.tables import write_csv
 from unetkit.api.out_folder import refuse_to_overwrite
-from unetkit.data.labels import LabelKind
-from unetkit.data.masks import MaskSurvey, survey_masks
-from unetkit.data.pairing import MaskPair, pair_masks
-from unetkit.data.threads import for_each
+from unetkit.dataset.discovery.for_evaluation import MaskPair, pair_masks
+from unetkit.dataset.evaluation_set import EvaluationSet, load_evaluation_set
 from unetkit.errors import UnetkitError
-from unetkit.io import Image, align, read
+from unetkit.evaluation.scores import CaseScore, Scores, score_case
+from unetkit.geometry.alignment import align
+from unetkit.geometry.image import Image
+from unetkit.geometry.spacing import slice_origins, upright_spacing, with_spacing
+from unetkit.io import read
+from unetkit.io.options import ReadOptions
+from unetkit.io.reading import read_image
+from unetkit.labels.merging import MergedScheme, Merges
+from unetkit.labels.scheme import LabelKind
 from unetkit.report import pages
 from unetkit.report.overlay import Preview, preview
+from unetkit.util.tables import write_csv
+from unetkit.util.threads import for_each
 
 log = logging.getLogger(__name__)
 OUTPUTS = ("report.html", "cases.csv", "summary.csv", "figure.png")
@@ -51,6 +55,7 @@ def evaluate(
         raise UnetkitError(f"--tolerance {tolerance}: give a distance of 0 or more, such as 2.")
     if out is not None and not overwrite:
         refuse_to_overwrite(Path(out), OUTPUTS)
+    reading = ReadOptions(axes)
     pairs = pair_masks(
         Path(predictions),
         Path(truth),
@@ -58,23 +63,23 @@ def evaluate(
         images=None if images is None else Path(images),
         probabilities=_probabilities_beside(Path(predictions)),
         label_kind=label_kind,
-        axes=axes,
+        reading=reading,
     )
-    masks = survey_masks(pairs, label_kind, ignore, group, sparse, axes)
+    masks = load_evaluation_set(pairs, label_kind, ignore, group, sparse, reading)
     scheme = MergedScheme(masks.scheme, merge)
 
     def score(pair: MaskPair) -> CaseScore:
         predicted, true, grid = masks.load(pair)
         probabilities = _read_probabilities(pair, grid, scheme)
-        grid = geometry.with_spacing(grid, spacing)
-        if geometry.slice_origins(grid) is not None:
+        grid = with_spacing(grid, spacing)
+        if slice_origins(grid) is not None:
             log.warning("%s has uneven slice gaps; its distances and volumes use the mean gap.", pair.name)
         return score_case(
             pair.name,
             scheme.apply(predicted),
             scheme.apply(true),
             scheme,
-            geometry.upright_spacing(grid),
+            upright_spacing(grid),
             group=masks.groups[pair.name],
             probabilities=probabilities,
             tolerance=tolerance,
@@ -83,7 +88,7 @@ def evaluate(
 
     scores = Scores(for_each(score, pairs, "Scoring"))
     if out is not None:
-        _write(Path(out), scores, pairs, masks, scheme, axes)
+        _write(Path(out), scores, pairs, masks, scheme, reading)
     return scores
 
 
@@ -111,13 +116,13 @@ def _write(
     out: Path,
     scores: Scores,
     pairs: list[MaskPair],
-    masks: MaskSurvey,
+    masks: EvaluationSet,
     scheme: MergedScheme,
-    axes: str | None,
+    reading: ReadOptions,
 ) -> None:
     def draw(pair: MaskPair) -> Preview:
         predicted, true, grid = masks.load(pair)
-        image = read(pair.image, axes) if pair.image else None
+        image = read_image(pair.image, reading) if pair.image else None
         return preview(pair.name, image, scheme.apply(predicted), scheme.apply(true), grid)
 
     shown = set(pages.cases_to_show(scores))

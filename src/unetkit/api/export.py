@@ -5,10 +5,10 @@ from pathlib import Path
 
 from unetkit.api.out_folder import check_free
 from unetkit.atomic import write_bytes
+from unetkit.deploy.onnx_export import largest_difference, to_onnx
 from unetkit.errors import UnetkitError, naming
-from unetkit.inference.export import largest_difference, to_onnx
-from unetkit.inference.graph import Untranslatable
 from unetkit.inference.model import Model, load
+from unetkit.runtime.graph import Untranslatable
 
 
 def export(

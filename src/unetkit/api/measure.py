@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unetkit import atomic
-from unetkit.analysis.geometry import with_spacing
-from unetkit.analysis.measurements import Measurements, measure_case
-from unetkit.analysis.merging import MergedScheme, Merges
-from unetkit.analysis.tables import to_json, write_csv
 from unetkit.api.out_folder import refuse_to_overwrite
-from unetkit.data.labels import LabelKind
-from unetkit.data.masks import survey_lone_masks
-from unetkit.data.pairing import LoneMask, find_masks
-from unetkit.data.threads import for_each
+from unetkit.dataset.discovery.for_evaluation import LoneMask, find_masks
+from unetkit.dataset.evaluation_set import load_measurement_set
 from unetkit.errors import UnetkitError
-from unetkit.io import read
+from unetkit.evaluation.measurements import Measurements, measure_case
+from unetkit.geometry.spacing import with_spacing
+from unetkit.io.options import ReadOptions
+from unetkit.io.reading import read_image
+from unetkit.labels.merging import MergedScheme, Merges
+from unetkit.labels.scheme import LabelKind
+from unetkit.util.tables import to_json, write_csv
+from unetkit.util.threads import for_each
 
 OUTPUTS = ("classes.csv", "objects.csv", "measurements.json")
 
@@ -41,13 +42,14 @@ def measure(
         raise UnetkitError("There is nothing to measure. Give a mask, or a folder of them.")
     if out is not None and not overwrite:
         refuse_to_overwrite(Path(out), OUTPUTS)
-    found = find_masks(paths, None if images is None else Path(images), axes)
-    survey = survey_lone_masks(found, label_kind, ignore, axes)
-    scheme = MergedScheme(survey.scheme, merge)
+    reading = ReadOptions(axes)
+    found = find_masks(paths, None if images is None else Path(images), reading)
+    dataset = load_measurement_set(found, label_kind, ignore, reading)
+    scheme = MergedScheme(dataset.scheme, merge)
 
     def measure_one(mask: LoneMask) -> Measurements:
-        annotation, grid = survey.load(mask)
-        image = read(mask.image, axes) if mask.image else None
+        annotation, grid = dataset.load(mask)
+        image = read_image(mask.image, reading) if mask.image else None
         return measure_case(
             mask.name, scheme.apply(annotation), scheme, with_spacing(grid, spacing), image, min_size
         )

@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from unetkit.analysis.scores import Scores, score_case
 from unetkit.api.out_folder import check_free
-from unetkit.data.cases import CaseInfo
-from unetkit.data.labels import LabelScheme
-from unetkit.data.source import DataSource, as_source
-from unetkit.data.survey import Survey, survey
+from unetkit.config.model_metadata import MODEL_FILE
+from unetkit.dataset.cases import CaseInfo
+from unetkit.dataset.dataset import Dataset, load_dataset
+from unetkit.dataset.source import DataSource, as_source
+from unetkit.deploy import calibration, candidates
 from unetkit.errors import UnetkitError, raise_faults
-from unetkit.inference import calibration, lighter
+from unetkit.evaluation.scores import Scores, score_case
 from unetkit.inference.model import Model, load
-from unetkit.inference.model_file import MODEL_FILE
 from unetkit.inference.predictor import RUNTIME_BYTES, Predictor
-from unetkit.inference.runtime import open_runtimes
-from unetkit.inference.tiling import Runtime
+from unetkit.labels.scheme import LabelScheme
 from unetkit.progress import track
+from unetkit.runtime.interface import Runtime
+from unetkit.runtime.select import open_runtimes
 
 log = logging.getLogger(__name__)
 
@@ -119,12 +119,12 @@ def optimize(
                 f"{out} is the original, which could not be got back. Give --out another name."
             )
         model = load(model)
-    if lighter.is_int8(model):
+    if candidates.is_int8(model):
         raise UnetkitError(
             "This model is int8 already, and a second loss would add to the first. Give the original."
         )
     source = as_source(data)
-    found = survey(source.model_copy(update={"axes": source.axes or model.card.preprocessing.axes}))
+    found = load_dataset(source.model_copy(update={"axes": source.axes or model.card.preprocessing.axes}))
     raise_faults(found.faults)
     _check_classes(model.card.labels, found.scheme)
     bench = _Bench(model, found)
@@ -144,14 +144,14 @@ def optimize(
 def _trials(bench: "_Bench", model: Model, tolerance: float) -> Iterator[Trial]:
     """The original first. Each form that holds its Dice is then tried in int8, until one rung holds too."""
     yield (original := bench.trial("original", model))
-    forms = [bench.trial(name, form) for name, form in lighter.pruned_forms(model)]
+    forms = [bench.trial(name, form) for name, form in candidates.pruned_forms(model)]
     yield from forms
     best = math.inf
     for form in sorted([original, *forms], key=lambda trial: trial.seconds):
         if form.loss(original) > tolerance or form.seconds > _BEST_INT8_GAIN * best:
             continue
         best = min(best, form.seconds)
-        for name, rung in lighter.int8_forms(form.model, bench.patches):
+        for name, rung in candidates.int8_forms(form.model, bench.patches):
             yield (trial := bench.trial(name if form is original else f"{form.name}, {name}", rung))
             if trial.loss(original) <= tolerance:
                 best = min(best, trial.seconds)
@@ -159,7 +159,7 @@ def _trials(bench: "_Bench", model: Model, tolerance: float) -> Iterator[Trial]:
 
 
 class _Bench:
-    def __init__(self, model: Model, found: Survey) -> None:
+    def __init__(self, model: Model, found: Dataset) -> None:
         self._survey, learned = found, set(model.card.learned_from)
         seen = {case.group for case in found.cases if case.digest in learned}
         self._unseen = [case for case in found.cases if case.group not in seen]

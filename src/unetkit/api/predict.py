@@ -9,20 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unetkit import progress
-from unetkit.api.case_job import Job, Options, Outcome, files_of
-from unetkit.data.inputs import Input, find_inputs
-from unetkit.data.threads import caught, in_threads
-from unetkit.errors import UnetkitError, listing
+from unetkit.api.case_job import BatchJob, CaseResult, PredictOptions, files_of
+from unetkit.config.plan import check_level
+from unetkit.dataset.discovery.for_prediction import Input, find_inputs
+from unetkit.errors import UnetkitError
+from unetkit.inference.batch.output_manifest import OutputManifest
 from unetkit.inference.ensemble import check_agreement
-from unetkit.inference.ledger import Ledger
-from unetkit.inference.memory import parse_bytes
+from unetkit.inference.memory.estimate import parse_bytes
 from unetkit.inference.model import Model, Models, load_all
+from unetkit.io.options import ReadOptions
 from unetkit.io.writing import check_format
-from unetkit.planning.plan import check_level
 from unetkit.report.review import Review
+from unetkit.util.threads import caught, in_threads
 
 if TYPE_CHECKING:
-    from unetkit.inference.cluster import Cluster
+    from unetkit.inference.blockwise.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -62,27 +63,29 @@ def predict(
     """
     models = load_all(model) + load_all(ensemble)
     card = models[0].card
-    options = Options(level, tta, probabilities, format, axes or card.preprocessing.axes)
+    options = PredictOptions(level, tta, probabilities, format, axes or card.preprocessing.axes)
     _check_request(models, options, memory, workers, scheduler)
     # Workers have folders of their own to start from.
     place = (lambda path: Path(path).absolute()) if workers or scheduler else Path
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     paths, fields_of_view = list(map(place, listed)), any(each.card.field_of_view for each in models)
-    cases = find_inputs(paths, card.files_per_case, options.axes, place(roi) if roi else fields_of_view)
+    cases = find_inputs(
+        paths, card.files_per_case, ReadOptions(options.axes), place(roi) if roi else fields_of_view
+    )
     if fields_of_view and not all(case.roi for case in cases):
         log.warning(
             "The model learned nothing outside its fields of view. Give --roi to leave that part empty."
         )
     folder = _checked_folder(Path(out), cases)
     job, review = (
-        Job(models, options, memory, device, Ledger(place(folder), overwrite)),
+        BatchJob(models, options, memory, device, OutputManifest(place(folder), overwrite)),
         Review(folder, overwrite),
     )
     done, faults = Predictions(), []
     with _cluster(job, workers, scheduler) as cluster:
         for case, outcome in _outcomes(job, cases, cluster):
             if isinstance(outcome, UnetkitError):
-                faults.append(str(outcome))
+                faults += outcome.faults
                 continue
             done.masks[case.name] = folder / outcome.row["mask"]
             done.review.append(outcome.row)
@@ -96,13 +99,13 @@ def predict(
         _warn_of_departures(done.review)
     if faults:
         others = f"; the other masks are in {folder}" if done.masks else ""
-        raise UnetkitError(listing(f"{len(faults)} of {len(cases)} cases failed{others}", faults))
+        raise UnetkitError(*faults, heading=f"{len(faults)} of {len(cases)} cases failed{others}")
     return done
 
 
 def _check_request(
     models: Sequence[Model],
-    options: Options,
+    options: PredictOptions,
     memory: str | int | None,
     workers: int | None,
     scheduler: str | None,
@@ -120,22 +123,22 @@ def _check_request(
 
 
 def _cluster(
-    job: Job, workers: int | None, scheduler: str | None
+    job: BatchJob, workers: int | None, scheduler: str | None
 ) -> AbstractContextManager["Cluster | None"]:
     if not (workers or scheduler):
         return nullcontext()
-    from unetkit.inference.cluster import joined
+    from unetkit.inference.blockwise.cluster import joined
 
     return joined(scheduler, workers, job)
 
 
 def _outcomes(
-    job: Job, cases: Sequence[Input], cluster: "Cluster | None"
-) -> Iterator[tuple[Input, Outcome | UnetkitError]]:
+    job: BatchJob, cases: Sequence[Input], cluster: "Cluster | None"
+) -> Iterator[tuple[Input, CaseResult | UnetkitError]]:
     """Cases side by side. Then, one by one, those whose blocks go side by side."""
-    first: Iterator[Outcome | UnetkitError | None]
+    first: Iterator[CaseResult | UnetkitError | None]
     if cluster:
-        first = progress.track(cluster.each(Job.attempt, cases, _name), "Predicting", len(cases))
+        first = progress.track(cluster.each(BatchJob.attempt, cases, _name), "Predicting", len(cases))
     elif len(cases) > 1:
         first = in_threads(job.attempt, cases, "Predicting")
     else:  # on this thread, where its progress shows and Ctrl-C reaches it

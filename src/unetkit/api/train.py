@@ -9,26 +9,26 @@ from typing import Any
 
 import torch
 
-from unetkit.analysis.tables import to_json, write_csv
 from unetkit.atomic import write_text
-from unetkit.data.source import DataSource, as_source
-from unetkit.data.survey import Survey, survey
+from unetkit.config.model_metadata import read_model
+from unetkit.config.plan_file import is_edited, read_plan
+from unetkit.dataset.dataset import Dataset, load_dataset
+from unetkit.dataset.source import DataSource, as_source
 from unetkit.errors import UnetkitError, raise_faults
+from unetkit.geometry.image import size_text
 from unetkit.inference.model import Model, load
-from unetkit.inference.model_file import read_model
 from unetkit.inference.summary import grid_text
-from unetkit.io.image import size_text
-from unetkit.planning.budget import Budget, Clock
-from unetkit.planning.machine import Machine
-from unetkit.planning.plan_file import is_edited, read_plan
+from unetkit.planning.time_budget import Clock, TimeBudget
 from unetkit.report.overlay import Preview
 from unetkit.report.training import previews, write_report
-from unetkit.training import setup
+from unetkit.training import prepare
+from unetkit.training.distributed import Ranks
 from unetkit.training.loop import stop_requests
-from unetkit.training.ranks import Ranks
 from unetkit.training.run_folder import RunFolder
-from unetkit.training.session import Outcome, Session
-from unetkit.training.state import Checkpoint, Order
+from unetkit.training.session import Session, TrainingResult
+from unetkit.training.state import Checkpoint, TrainOptions
+from unetkit.util.hardware import Machine
+from unetkit.util.tables import to_json, write_csv
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def train(
 
 def make_order(
     model: str | None, preset: str | None, seed: int | None, folds: int | None, config: Config | None
-) -> Order:
+) -> TrainOptions:
     if seed is not None and not 0 <= seed < 2**32:
         raise UnetkitError(f"--seed must lie between 0 and {2**32 - 1}, not {seed}.")
     if folds is not None and folds < 2:
@@ -71,23 +71,23 @@ def make_order(
     values = config if config is None or isinstance(config, Mapping) else read_plan(Path(config))
     # Through JSON, as a checkpoint keeps it, so that a resumed run can compare the two.
     plain = json.loads(json.dumps(values, default=str))
-    return Order(model=model, preset=preset, seed=seed, folds=folds, config=plain)
+    return TrainOptions(model=model, preset=preset, seed=seed, folds=folds, config=plain)
 
 
-def given_budget(time: str | float | None, steps: int | None) -> Budget | None:
-    return None if time is None and steps is None else Budget.of(time, steps)
+def given_budget(time: str | float | None, steps: int | None) -> TimeBudget | None:
+    return None if time is None and steps is None else TimeBudget.of(time, steps)
 
 
 def run(
     source: DataSource,
     folder: RunFolder,
-    order: Order,
-    budget: Budget | None,
+    order: TrainOptions,
+    budget: TimeBudget | None,
     resume: bool,
     init: PathLike | Model | None,
     device: str | None,
     clock: Clock,
-) -> tuple[Model, Outcome | None]:
+) -> tuple[Model, TrainingResult | None]:
     """There is an outcome only on the first rank, and only if something was left to do."""
     ranks = Ranks.launched()
     machine = ranks.machine(device)
@@ -99,7 +99,7 @@ def run(
             log.info("The run in %s is already complete.", folder.path)
         else:
             start = init if init is None or isinstance(init, Model) else load(init)
-            setup.model_and_preset(order, start)
+            prepare.model_and_preset(order, start)
             found = _sound_survey(source)
             checkpoint = None
             if ranks.leads:
@@ -110,8 +110,8 @@ def run(
         return Model(*ranks.from_leader(read_model(folder.model) if ranks.leads else None)), outcome
 
 
-def _sound_survey(source: DataSource) -> Survey:
-    found = survey(source)
+def _sound_survey(source: DataSource) -> Dataset:
+    found = load_dataset(source)
     raise_faults(found.faults)
     for note in (f"{len(found.cases)} cases: {found.layout}", *found.notes):
         log.info("%s", note)
@@ -119,10 +119,10 @@ def _sound_survey(source: DataSource) -> Survey:
 
 
 def _checkpoint(
-    found: Survey,
+    found: Dataset,
     folder: RunFolder,
-    order: Order,
-    budget: Budget | None,
+    order: TrainOptions,
+    budget: TimeBudget | None,
     machine: Machine,
     ranks: Ranks,
     clock: Clock,
@@ -130,11 +130,11 @@ def _checkpoint(
 ) -> Checkpoint:
     """The run's own, or else a first one."""
     if not folder.checkpoint.exists():
-        return setup.first_checkpoint(
-            found, order, budget or Budget.of(None, None), machine, clock, init, ranks.count
+        return prepare.first_checkpoint(
+            found, order, budget or TimeBudget.of(None, None), machine, clock, init, ranks.count
         )
     checkpoint = Checkpoint.read(folder.checkpoint)
-    setup.check_resumable(checkpoint, found, order, init)
+    prepare.check_resumable(checkpoint, found, order, init)
     if is_edited(folder.plan, checkpoint.state.plan):
         raise UnetkitError(
             f"{folder.plan} was edited, but a run keeps the plan that it began with. "
@@ -147,12 +147,12 @@ def _checkpoint(
 
 
 def _agreed(
-    found: Survey, own: Checkpoint | None, folder: RunFolder, machine: Machine, ranks: Ranks, clock: Clock
+    found: Dataset, own: Checkpoint | None, folder: RunFolder, machine: Machine, ranks: Ranks, clock: Clock
 ) -> tuple[Checkpoint, Machine]:
     """Every rank takes the first one's checkpoint, precision and clock."""
     checkpoint, name, dtype = ranks.from_leader((own, folder.path.name, machine.dtype))
     assert checkpoint
-    if (checkpoint.state.data_digest, name) != (setup.data_digest(found), folder.path.name):
+    if (checkpoint.state.data_digest, name) != (prepare.data_digest(found), folder.path.name):
         raise UnetkitError(
             f"Rank {ranks.number} has other data or another --out than rank 0. Give all the same."
         )
@@ -160,7 +160,7 @@ def _agreed(
     return checkpoint, Machine(machine.device, dtype)
 
 
-def complete(session: Session, init: Model | None = None) -> tuple[Outcome | None, list[Preview]]:
+def complete(session: Session, init: Model | None = None) -> tuple[TrainingResult | None, list[Preview]]:
     """Take a run from its checkpoint to its model and report, which only the first rank gets."""
     folder = session.folder
     _announce(session)
@@ -182,7 +182,7 @@ def complete(session: Session, init: Model | None = None) -> tuple[Outcome | Non
         folder.clear_cache(session.ranks.number)
 
 
-def _conclude(session: Session) -> tuple[Outcome, list[Preview]]:
+def _conclude(session: Session) -> tuple[TrainingResult, list[Preview]]:
     folder, outcome = session.folder, session.validate()
     outcome.model.save(folder.model)
     if outcome.scores:

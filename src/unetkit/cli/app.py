@@ -12,6 +12,7 @@ from unetkit.cli import check, compare, demo, evaluate, export, info, measure, o
 from unetkit.cli.console import err, out
 from unetkit.cli.display import shown
 from unetkit.errors import UnetkitError
+from unetkit.findings import for_command
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
@@ -48,7 +49,7 @@ def run() -> None:
         with shown():
             app(prog_name="unetkit")
     except (UnetkitError, OSError) as error:
-        err.print(f"Error: {error}", style="red")
+        err.print(for_command(f"Error: {error}"), style="red")
         sys.exit(1)
     except MemoryError:
         err.print("Error: out of memory. Use a lower --memory, or a plan with a smaller patch.", style="red")

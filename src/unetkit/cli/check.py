@@ -11,6 +11,7 @@ import typer
 from unetkit.cli import options
 from unetkit.cli.console import out as terminal
 from unetkit.errors import raise_faults
+from unetkit.findings import for_command
 
 _EXAMPLES = 3
 
@@ -55,7 +56,7 @@ def _show(result: dict[str, Any]) -> None:
         classes.add_row(Text(row["name"]), value, f"{100 * row['share']:.3g}%", str(row["cases"]))
     terminal.print("", classes, "")
     for note in result["notes"]:
-        terminal.print(note, soft_wrap=True)
+        terminal.print(for_command(note), soft_wrap=True)
     if result["contact_sheet"]:
         terminal.print(f"Contact sheet: {result['contact_sheet']}", soft_wrap=True)
 
@@ -78,14 +79,14 @@ def _facts(result: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _pair(case: dict[str, Any]) -> str:
-    from unetkit.data.names import some
+    from unetkit.util.text import some
 
     images, labels = (some([Path(file).name for file in case[side]], 1) for side in ("images", "labels"))
     return f"{images} with {labels}"
 
 
 def _sets(sets: list[list[str]]) -> str:
-    from unetkit.data.names import some
+    from unetkit.util.text import some
 
     return some([f"({some(names)})" for names in sets], 10)
 

@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from unetkit import progress
 from unetkit.cli.console import err
+from unetkit.findings import for_command
 
 _SECONDS_BETWEEN_LINES = 20
 
@@ -16,7 +17,7 @@ _SECONDS_BETWEEN_LINES = 20
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
-        err.print(record.getMessage(), style="yellow" if warning else None)
+        err.print(for_command(record.getMessage()), style="yellow" if warning else None)
 
 
 @contextmanager

@@ -47,9 +47,9 @@ def evaluate(
     sparse: options.Sparse = False,
 ) -> None:
     """Score predicted masks against the truth, with 95% intervals."""
-    from unetkit.analysis.tables import to_json
     from unetkit.api import evaluate as api
     from unetkit.cli.tables import show_scores
+    from unetkit.util.tables import to_json
 
     scores = api.evaluate(
         predictions,

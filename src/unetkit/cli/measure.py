@@ -28,9 +28,9 @@ def measure(
     ignore: options.Ignore = None,
 ) -> None:
     """Count the objects in masks, and measure their sizes, diameters, centroids and intensities."""
-    from unetkit.analysis.tables import to_json
     from unetkit.api import measure as api
     from unetkit.cli.tables import show_rows
+    from unetkit.util.tables import to_json
 
     result = api.measure(
         masks,

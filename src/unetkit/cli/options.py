@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from unetkit.data.source import DataSource
+    from unetkit.dataset.source import DataSource
 
 
 class Kind(StrEnum):
@@ -53,7 +53,7 @@ def data_source(
     ignore: Ignore = None,
     sparse: Sparse = False,
 ) -> "DataSource":
-    from unetkit.data.source import DataSource
+    from unetkit.dataset.source import DataSource
 
     return DataSource(
         path=data,

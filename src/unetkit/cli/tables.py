@@ -10,9 +10,9 @@ from rich.text import Text
 from unetkit.cli.console import out
 
 if TYPE_CHECKING:
-    from unetkit.analysis.scores import Scores
-    from unetkit.analysis.tables import Rows
+    from unetkit.evaluation.scores import Scores
     from unetkit.report.wording import Table
+    from unetkit.util.tables import Rows
 
 UNWRAPPED_WIDTH = 1000
 

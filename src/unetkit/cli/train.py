@@ -43,8 +43,8 @@ def train(
 ) -> None:
     """Train a model on a folder of images and masks, within a time budget."""
     from unetkit.api import train as api
-    from unetkit.planning.budget import Clock
-    from unetkit.training.ranks import Ranks
+    from unetkit.planning.time_budget import Clock
+    from unetkit.training.distributed import Ranks
     from unetkit.training.run_folder import RunFolder
 
     order, folder = api.make_order(model, preset, seed, folds, config), RunFolder(out)

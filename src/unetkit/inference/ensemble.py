@@ -6,13 +6,13 @@ from math import prod
 
 import numpy as np
 
-from unetkit.data.preprocess import Channels, Plane
+from unetkit.config.model_metadata import ModelMetadata
 from unetkit.errors import UnetkitError
-from unetkit.inference.model_file import Card
+from unetkit.geometry.boxes import Box, Shape
+from unetkit.geometry.image import Image
+from unetkit.geometry.raster import Raster
 from unetkit.inference.predictor import Predictor, weighted_mean
-from unetkit.io import Image
-from unetkit.io.boxes import Box, Shape
-from unetkit.io.raster import Raster
+from unetkit.preprocessing.preprocess import Channels, Plane
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Ensemble:
         return weighted_mean((each.part(seen, grid, box, share) for (each, _), seen in views), weights)
 
 
-def check_agreement(cards: Sequence[Card]) -> None:
+def check_agreement(cards: Sequence[ModelMetadata]) -> None:
     first = _terms(cards[0])
     for number, card in enumerate(cards[1:], start=2):
         for what, found in _terms(card).items():
@@ -51,7 +51,7 @@ def check_agreement(cards: Sequence[Card]) -> None:
                 )
 
 
-def _terms(card: Card) -> dict[str, object]:
+def _terms(card: ModelMetadata) -> dict[str, object]:
     labels = card.labels
     return {
         "kind of labels": labels.kind,

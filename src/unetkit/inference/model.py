@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from unetkit import io
+from unetkit.config.model_metadata import ModelMetadata, read_model, write_model
+from unetkit.config.plan import PredictionSettings, check_level
 from unetkit.errors import UnetkitError
+from unetkit.geometry.image import Image
 from unetkit.inference.ensemble import Ensemble, check_agreement
-from unetkit.inference.model_file import Card, read_model, write_model
-from unetkit.inference.outputs import Outputs
+from unetkit.inference.memory.outputs import RequestedOutputs
 from unetkit.inference.pipeline import Pipeline, Result
 from unetkit.inference.predictor import RUNTIME_BYTES, Predictor
-from unetkit.inference.runtime import open_runtimes
-from unetkit.inference.tensor_file import Weights
-from unetkit.io import Image
-from unetkit.planning.plan import Prediction, check_level
+from unetkit.io.options import ReadOptions
+from unetkit.runtime.select import open_runtimes
+from unetkit.util.tensor_file import Weights
 
 if TYPE_CHECKING:
     from unetkit.networks.base import Network
@@ -33,7 +34,7 @@ _LARGE_IMAGE_BYTES = 2**27
 
 
 class Model:
-    def __init__(self, card: Card, members: list[Weights]) -> None:
+    def __init__(self, card: ModelMetadata, members: list[Weights]) -> None:
         self.card = card
         self.members = members
         self._pipeline: tuple[object, Pipeline] | None = None
@@ -44,7 +45,7 @@ class Model:
     @cached_property
     def network(self) -> "Network":
         """A plain float32 copy of the network (an ensemble's first), for your own code."""
-        from unetkit.inference.torch_runtime import build_network
+        from unetkit.runtime.torch_runtime import build_network
 
         return build_network(self.card, self.members[0])
 
@@ -62,7 +63,7 @@ class Model:
 
         The probabilities of the models in `ensemble` are averaged with this one's.
         """
-        pipeline, result = self._run(source, Outputs(), level, tta, ensemble, memory, device)
+        pipeline, result = self._run(source, RequestedOutputs(), level, tta, ensemble, memory, device)
         for departure in pipeline.departures(result.image):
             log.warning("%s: %s.", result.image.name, departure)
         return result.mask
@@ -78,13 +79,13 @@ class Model:
         device: str | None = None,
     ) -> Image:
         """As `predict`, but with one channel of probabilities for each foreground class."""
-        outputs = Outputs(probabilities=True)
+        outputs = RequestedOutputs(probabilities=True)
         found = self._run(source, outputs, level, tta, ensemble, memory, device)[1].probabilities
         assert found is not None
         return found
 
     def run(self, image: Image, predictor: Predictor) -> Result:
-        return Pipeline(lambda: Ensemble([predictor]), 0, None).run(image, Outputs())
+        return Pipeline(lambda: Ensemble([predictor]), 0, None).run(image, RequestedOutputs())
 
     def pipeline(
         self,
@@ -119,11 +120,11 @@ class Model:
             card = self.with_prediction(card.prediction.model_copy(update={"level": level})).card
         return Predictor(card, open_runtimes(card, self.members, device, RUNTIME_BYTES, compiled), tta)
 
-    def __reduce__(self) -> tuple[type["Model"], tuple[Card, list[Weights]]]:
+    def __reduce__(self) -> tuple[type["Model"], tuple[ModelMetadata, list[Weights]]]:
         """Runtimes stay behind when a model is sent to a worker."""
         return Model, (self.card, self.members)
 
-    def with_prediction(self, prediction: Prediction) -> "Model":
+    def with_prediction(self, prediction: PredictionSettings) -> "Model":
         return Model(self.card.model_copy(update={"prediction": prediction}), self.members)
 
     def digest(self) -> str:
@@ -148,10 +149,10 @@ class Model:
         rows = (f"<tr><th>{escape(label)}</th><td>{escape(text)}</td></tr>" for label, text in self.summary())
         return f"<table>{''.join(rows)}</table>"
 
-    def _run(self, source: ImageSource, outputs: Outputs, *options: Any) -> tuple[Pipeline, Result]:
+    def _run(self, source: ImageSource, outputs: RequestedOutputs, *options: Any) -> tuple[Pipeline, Result]:
         axes, path = self.card.preprocessing.axes, None
         if isinstance(source, str | os.PathLike):
-            image = io.read_outline([path := Path(source)], axes)
+            image = io.read_header_only([path := Path(source)], ReadOptions(axes))
         else:
             image = source if isinstance(source, Image) else self._wrapped(source)
         pipeline = self.pipeline(*options, image_bytes=image.array.nbytes)  # type: ignore[misc]

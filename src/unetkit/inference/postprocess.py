@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unetkit.data.labels import Annotation
-from unetkit.data.resample import Resizing
-from unetkit.data.targets import Targets
-from unetkit.inference.mosaic import Mosaic, Packed, Parts
-from unetkit.io import Image, canonical_shape, from_canonical
-from unetkit.io.boxes import Crop, Shape, extent, inside, whole
-from unetkit.planning.plan import CleanUp
+from unetkit.config.plan import PostProcessing
+from unetkit.geometry.boxes import Crop, Shape, extent, inside, whole
+from unetkit.geometry.image import Image
+from unetkit.geometry.orientation import canonical_shape, from_canonical
+from unetkit.geometry.resample import Resizing
+from unetkit.inference.blockwise.components import BlockMask, ConnectedComponents, Packed
+from unetkit.labels.scheme import Annotation
+from unetkit.preprocessing.targets import Targets
 
 _CORE_THRESHOLD = 0.7  # a doubtful neck between two cores should part them
 _DECIDED_VOXELS = 2**19  # at once, which stays in the processor's cache
@@ -74,15 +75,15 @@ def marks(scores: np.ndarray, targets: Targets) -> list[Packed]:
     return [Packed.of(planes.max(axis=0) > (0.5 if targets.independent else 1 - planes.sum(axis=0)))]
 
 
-def unwanted(marked: Sequence[Mosaic], targets: Targets, settings: CleanUp) -> list[Mosaic]:
+def unwanted(marked: Sequence[BlockMask], targets: Targets, settings: PostProcessing) -> list[BlockMask]:
     """What is to go of each of the `marks`."""
-    parts = Parts(marked[0], corners=not targets.separation)
+    parts = ConnectedComponents(marked[0], corners=not targets.separation)
     sizes = parts.sizes()
     small = sizes < max(settings.min_voxels, sizes.max(initial=0) if settings.largest_component else 0)
     if targets.separation != "core":
         return [parts.where(small)]
     # A small core splits nothing off, and foreground that is left without a core goes.
-    bodies = Parts(marked[1], corners=False)
+    bodies = ConnectedComponents(marked[1], corners=False)
     return [parts.where(small), bodies.where(bodies.sizes(within=parts.where(~small)) == 0)]
 
 
@@ -93,9 +94,11 @@ def erase(scores: np.ndarray, masks: Sequence[np.ndarray], targets: Targets) -> 
     np.copyto(class_planes(scores, targets), 0, where=masks[-1])
 
 
-def clean(scores: np.ndarray, targets: Targets, settings: CleanUp, in_place: bool = False) -> np.ndarray:
+def clean(
+    scores: np.ndarray, targets: Targets, settings: PostProcessing, in_place: bool = False
+) -> np.ndarray:
     """Erase the unwanted parts of the foreground."""
-    if settings == CleanUp():
+    if settings == PostProcessing():
         return scores
     masks = [mask[whole(mask.shape)] for mask in unwanted(_whole_marks(scores, targets), targets, settings)]
     scores = scores if in_place else scores.copy()
@@ -105,12 +108,12 @@ def clean(scores: np.ndarray, targets: Targets, settings: CleanUp, in_place: boo
 
 def part_sizes(scores: np.ndarray, targets: Targets) -> np.ndarray:
     """Of the connected parts of the foreground, or of the cores."""
-    return Parts(_whole_marks(scores, targets)[0], corners=not targets.separation).sizes()
+    return ConnectedComponents(_whole_marks(scores, targets)[0], corners=not targets.separation).sizes()
 
 
-def _whole_marks(scores: np.ndarray, targets: Targets) -> list[Mosaic]:
+def _whole_marks(scores: np.ndarray, targets: Targets) -> list[BlockMask]:
     shape = scores.shape[1:]
-    return [Mosaic(shape, [(whole(shape), packed)]) for packed in marks(scores, targets)]
+    return [BlockMask(shape, [(whole(shape), packed)]) for packed in marks(scores, targets)]
 
 
 def tally(scores: np.ndarray, targets: Targets) -> np.ndarray:

@@ -7,21 +7,22 @@ from itertools import combinations
 
 import numpy as np
 
-from unetkit.data.preprocess import PLANE_AXES, Channels, Plane, View, slice_with_neighbours
-from unetkit.data.resample import Resizing
+from unetkit.config.model_metadata import ModelMetadata
 from unetkit.errors import UnetkitError
-from unetkit.inference.model_file import Card
-from unetkit.inference.tiling import Runtime, Tiler
-from unetkit.io import Image
-from unetkit.io.boxes import Box, Crop, Shape, extent, flipped, grown, whole
-from unetkit.io.raster import Raster
+from unetkit.geometry.boxes import Box, Crop, Shape, extent, flipped, grown, whole
+from unetkit.geometry.image import Image
+from unetkit.geometry.raster import Raster
+from unetkit.geometry.resample import Resizing
+from unetkit.inference.tiling import Tiler
+from unetkit.preprocessing.preprocess import PLANE_AXES, Channels, Plane, WorkingView, slice_with_neighbours
+from unetkit.runtime.interface import Runtime
 
 RUNTIME_BYTES = 2**30
 """Runtimes are always opened with this much, and each call then gets a share of it."""
 _USUAL_CALL_BYTES = 0.75 * 2**30  # decides between halo tiles and blended windows; a long CT fits beside it
 
 
-def voxel_bytes(card: Card, runtime: Runtime) -> float:
+def voxel_bytes(card: ModelMetadata, runtime: Runtime) -> float:
     """Of a call: the network's maps, and the copies of its input and its outputs."""
     return RUNTIME_BYTES / runtime.max_voxels + 8 * card.network.in_channels + 16 * card.network.out_channels
 
@@ -29,7 +30,7 @@ def voxel_bytes(card: Card, runtime: Runtime) -> float:
 class Predictor:
     """`share` is how much of `RUNTIME_BYTES` the runtimes' calls may take."""
 
-    def __init__(self, card: Card, runtimes: Sequence[Runtime], tta: bool = False) -> None:
+    def __init__(self, card: ModelMetadata, runtimes: Sequence[Runtime], tta: bool = False) -> None:
         self.card = card
         self.planes = {plane: weight for plane, weight in card.prediction.planes.items() if weight}
         self.tilers = [
@@ -50,7 +51,7 @@ class Predictor:
         return self.part(self.channels(image, Raster.of(image), plane), grid, whole(grid))
 
     def grid(self, image: Image, plane: Plane = "axial") -> Shape:
-        return View.of(image, self.card.preprocessing, plane).shape
+        return WorkingView.of(image, self.card.preprocessing, plane).shape
 
     def channels(self, image: Image, raster: Raster, plane: Plane) -> Channels:
         if self.card.files_per_case > 1 and image.channels != self.card.preprocessing.channels:

@@ -1,14 +1,14 @@
 """A model in a few lines of words."""
 
-from unetkit.data.preprocess import Preprocessing, Window
-from unetkit.inference.int8_weights import INT8_EXTRAS, input_ranges
-from unetkit.inference.model_file import Card
-from unetkit.inference.tensor_file import Weights
-from unetkit.io.image import size_text
-from unetkit.planning.plan import Prediction
+from unetkit.config.model_metadata import ModelMetadata
+from unetkit.config.plan import PredictionSettings
+from unetkit.geometry.image import size_text
+from unetkit.preprocessing.preprocess import Preprocessing, Window
+from unetkit.runtime.int8_weights import INT8_EXTRAS, input_ranges
+from unetkit.util.tensor_file import Weights
 
 
-def summary(card: Card, members: list[Weights]) -> list[tuple[str, str]]:
+def summary(card: ModelMetadata, members: list[Weights]) -> list[tuple[str, str]]:
     statistics = ("running_mean", "running_var", "num_batches_tracked", *INT8_EXTRAS)
     parameters = sum(array.size for name, array in members[0].items() if not name.endswith(statistics))
     settings, network = card.preprocessing, card.network
@@ -40,7 +40,7 @@ def _precision_text(weights: Weights) -> str:
     return f"8 bits; {len(input_ranges(weights))} of {stored} layers run in int8" if stored else "float32"
 
 
-def network_text(card: Card) -> str:
+def network_text(card: ModelMetadata) -> str:
     network = card.network
     words = [f"{network.spatial_dims}D", f"widths {', '.join(map(str, network.widths))}"]
     if network.spatial_dims < card.preprocessing.image_dims:
@@ -66,7 +66,7 @@ def normalisation_text(settings: Preprocessing) -> str:
     return " and ".join(dict.fromkeys(texts))
 
 
-def prediction_text(prediction: Prediction) -> str:
+def prediction_text(prediction: PredictionSettings) -> str:
     steps = []
     planes = {plane: weight for plane, weight in prediction.planes.items() if weight}
     if len(planes) == 1 and "axial" not in planes:

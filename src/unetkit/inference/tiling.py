@@ -6,46 +6,17 @@ from fractions import Fraction
 from functools import reduce
 from itertools import product
 from math import ceil, inf, prod
-from typing import Protocol
 
 import numpy as np
 
-from unetkit.io.boxes import Box, Crop, Shape, blocks, extent, grown, inside, overlap, whole
+from unetkit.geometry.boxes import Box, Crop, Shape, blocks, extent, grown, inside, overlap, whole
+from unetkit.runtime.interface import Runtime
 
 WINDOW_STEP_SHARE = Fraction(7, 10)  # exact, so that an exported graph places the same windows
 BELL_SHARPNESS = 4
 _LEAST_USEFUL_SHARE = 0.2  # of a tile; below it the halo costs more than blended windows do
 _LEAST_TOLERABLE_SHARE = 0.1  # where memory is short
 _AMPLE_SHARE = 0.9  # of the usual tile's useful share
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """For each axis of a network."""
-
-    stride: tuple[int, ...]  # tiles equal a single pass only if they start at multiples of it
-    halo: tuple[int, ...] | None  # how far an output looks; None if it looks at the whole input
-    margin: tuple[int, ...]  # what an unpadded network loses on each side
-    smallest_output: tuple[int, ...]  # of an unpadded network; the other legal sizes are whole strides more
-
-    def needs_windows(self, window_step: int | None) -> bool:
-        return not any(self.margin) and (self.halo is None or bool(window_step))
-
-
-class Runtime(Protocol):
-    @property
-    def geometry(self) -> Geometry: ...
-
-    @property
-    def max_voxels(self) -> int:
-        """Of one call, to stay within the memory limit."""
-
-    @property
-    def batch_voxels(self) -> int:
-        """Of a batch of slices or windows that keeps the device busy."""
-
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        """(batch, channels, ...) to the foreground planes' probabilities, which the caller may keep."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Files to `Image` and back. Each format's library is imported when the first such file is met."""
 
-from unetkit.io.alignment import align
-from unetkit.io.image import Image
+from unetkit.geometry.alignment import align
+from unetkit.geometry.image import Image
+from unetkit.geometry.orientation import canonical_shape, canonical_spacing, from_canonical, to_canonical
+from unetkit.io.dicom.series import Series, Source, find_series
 from unetkit.io.names import is_image_file, stem
-from unetkit.io.orientation import canonical_shape, canonical_spacing, from_canonical, to_canonical
-from unetkit.io.reading import read, read_channels, read_mask, read_outline
-from unetkit.io.series import Series, Source, find_series
+from unetkit.io.reading import read, read_channels, read_header_only, read_mask
 from unetkit.io.writing import mask_suffix, probabilities_suffix, write_mask, write_probabilities
 
 __all__ = [
@@ -22,8 +22,8 @@ __all__ = [
     "probabilities_suffix",
     "read",
     "read_channels",
+    "read_header_only",
     "read_mask",
-    "read_outline",
     "stem",
     "to_canonical",
     "write_mask",

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from unetkit.errors import UnetkitError
-from unetkit.io.image import size_text
+from unetkit.geometry.image import size_text
 
 MAX_VOXELS = 2**31
 MAX_TILED_VOXELS = 2**40

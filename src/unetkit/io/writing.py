@@ -9,7 +9,7 @@ import numpy as np
 
 from unetkit.atomic import atomic_path
 from unetkit.errors import UnetkitError
-from unetkit.io.image import Image, size_text
+from unetkit.geometry.image import Image, size_text
 from unetkit.io.names import FORMATS, ZARR, suffix
 
 _log = logging.getLogger(__name__)
@@ -94,19 +94,19 @@ def _write(path: Path, image: Image, class_names: Mapping[int, str] | None = Non
         image = image.with_array(image.array[..., 0])
     kind = suffix(path)
     if FORMATS.get(kind) == "zarr":
-        from unetkit.io.ome_zarr import write_zarr
+        from unetkit.io.formats.ome_zarr import write_zarr
 
         write_zarr(path, image, class_names)
         return
     if kind == ".png":
         _check_fits_png(path, image)
-        from unetkit.io.pictures import write_png as write
+        from unetkit.io.formats.pictures import write_png as write
     elif FORMATS.get(kind) == "tiff":
-        from unetkit.io.tiff import write_tiff as write
+        from unetkit.io.formats.tiff import write_tiff as write
     elif FORMATS.get(kind) == "nifti":
-        from unetkit.io.nifti import write_nifti as write
+        from unetkit.io.formats.nifti import write_nifti as write
     elif kind in (".nrrd", ".mha"):
-        from unetkit.io.itk import write_itk as write
+        from unetkit.io.formats.itk import write_itk as write
     else:
         raise UnetkitError(f"Cannot write {path}. Its name must end in {', '.join(MASK_FORMATS.values())}.")
     with atomic_path(path) as partial:

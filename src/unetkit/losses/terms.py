@@ -1,4 +1,4 @@
-"""The terms of a segmentation loss. They share their intermediate results through `Prediction`."""
+"""The terms of a segmentation loss. They share their intermediate results through `Logits`."""
 
 from functools import cached_property
 
@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from unetkit.losses.ssim import ms_ssim
 
 
-class Prediction:
+class Logits:
     """Logits and their target, in float32. Each derived map is computed once, and only if a term asks."""
 
     def __init__(
@@ -61,13 +61,13 @@ def _per_image(x: Tensor) -> Tensor:
     return x.sum(tuple(range(2, x.ndim)))
 
 
-def cross_entropy(x: Prediction) -> Tensor:
+def cross_entropy(x: Logits) -> Tensor:
     if x.softmax:
         return -x.mean(x.log_p * x.target)
     return x.mean(F.binary_cross_entropy_with_logits(x.logits, x.target, reduction="none"))
 
 
-def focal(x: Prediction) -> Tensor:
+def focal(x: Logits) -> Tensor:
     """γ = 2, no class factor."""
     losses = x.target * (1 - x.p).square() * x.log_p
     if not x.softmax:
@@ -75,24 +75,24 @@ def focal(x: Prediction) -> Tensor:
     return -x.mean(losses)
 
 
-def dice(x: Prediction) -> Tensor:
+def dice(x: Logits) -> Tensor:
     """Summed over the batch, so that a patch without a class does not score it."""
     both, total = x.overlap
     return 1 - ((2 * both.sum(0) + 1) / (total.sum(0) + 1)).mean()
 
 
-def squared_dice(x: Prediction) -> Tensor:
+def squared_dice(x: Logits) -> Tensor:
     """V-Net's form, summed over the batch."""
     p, y = x.foreground
     total = _per_image(p.square()) + _per_image(y.square())
     return 1 - ((2 * x.overlap[0].sum(0) + 1e-5) / (total.sum(0) + 1e-5)).mean()
 
 
-def iou(x: Prediction) -> Tensor:
+def iou(x: Logits) -> Tensor:
     """Per image."""
     both, total = x.overlap
     return 1 - ((both + 1) / (total - both + 1)).mean()
 
 
-def structure(x: Prediction) -> Tensor:
+def structure(x: Logits) -> Tensor:
     return 1 - ms_ssim(*x.foreground)

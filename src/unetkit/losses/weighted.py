@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from unetkit.errors import UnetkitError
 from unetkit.losses import terms
 
-TERMS: dict[str, Callable[[terms.Prediction], Tensor]] = {
+TERMS: dict[str, Callable[[terms.Logits], Tensor]] = {
     "ce": terms.cross_entropy,
     "dice": terms.dice,
     "squared_dice": terms.squared_dice,
@@ -42,7 +42,7 @@ class WeightedLoss(nn.Module):
         """
         _check_shapes(logits, target, valid, pixel_weights)
         with torch.autocast(logits.device.type, enabled=False):
-            prediction = terms.Prediction(logits, target, valid, pixel_weights, self.overlapping)
+            prediction = terms.Logits(logits, target, valid, pixel_weights, self.overlapping)
             return torch.stack(
                 [weight * TERMS[name](prediction) for name, weight in self.terms.items()]
             ).sum()

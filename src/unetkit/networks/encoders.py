@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from unetkit.errors import UnetkitError
 from unetkit.networks import blocks
+from unetkit.networks.download import check_registered, weights_file
 from unetkit.networks.spec import VGG16, VGG16_WIDTHS, NetworkSpec
-from unetkit.networks.weights import check_registered, weights_file
 
 
 class Stages(nn.ModuleList):

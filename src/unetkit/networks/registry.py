@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from unetkit.networks.attention import AttentionUNet
+from unetkit.networks.architectures.attention import AttentionUNet
+from unetkit.networks.architectures.dra import DraUNet
+from unetkit.networks.architectures.lean import LeanUNet
+from unetkit.networks.architectures.unet import UNet
+from unetkit.networks.architectures.unet3p import UNet3Plus
+from unetkit.networks.architectures.unetpp import UNetPlusPlus
+from unetkit.networks.architectures.vgg import FCN8s, VggUNet
+from unetkit.networks.architectures.vnet import VNet
 from unetkit.networks.base import Network
-from unetkit.networks.dra import DraUNet
-from unetkit.networks.lean import LeanUNet
 from unetkit.networks.spec import Architecture, NetworkSpec
-from unetkit.networks.unet import UNet
-from unetkit.networks.unet3p import UNet3Plus
-from unetkit.networks.unetpp import UNetPlusPlus
-from unetkit.networks.vgg import FCN8s, VggUNet
-from unetkit.networks.vnet import VNet
 
 ARCHITECTURES: dict[Architecture, Callable[[NetworkSpec], Network]] = {
     "unet": UNet,

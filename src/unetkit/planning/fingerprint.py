@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from unetkit.data.cases import CaseInfo
-from unetkit.data.labels import IGNORE, LabelScheme
-from unetkit.data.survey import Survey
-from unetkit.data.targets import with_gaps
-from unetkit.io import to_canonical
+from unetkit.dataset.cases import CaseInfo
+from unetkit.dataset.dataset import Dataset
+from unetkit.geometry.orientation import to_canonical
+from unetkit.labels.scheme import IGNORE, LabelScheme
+from unetkit.preprocessing.targets import with_gaps
 
 _MAX_CASES = 40
 _MAX_VOXELS = 200_000_000
@@ -47,7 +47,7 @@ class Fingerprint:
     thickness: float  # the foreground's volume over the area of its outer voxel faces; 0.4 of a disc's radius
     finest_thickness: float  # the same, of the finest class
     mirror_axes: tuple[int, ...]  # along which a flipped case looks like another case
-    twin_axes: tuple[int, ...]  # along which classes are each other's mirror image
+    mirrored_class_axes: tuple[int, ...]  # along which classes are each other's mirror image
 
     @property
     def dims(self) -> int:
@@ -58,19 +58,29 @@ class Fingerprint:
         return np.median(self.shapes * self.spacings, axis=0)
 
     @classmethod
-    def of(cls, survey: Survey) -> Self:
-        cases = survey.cases
+    def of(cls, dataset: Dataset) -> Self:
+        cases = dataset.cases
         known = [case.spacing for case in cases if case.spacing]
-        median = np.median(known, axis=0) if known else np.ones(survey.spatial_dims)
-        glances = [_Glance.of(survey, case, case.spacing or tuple(median)) for case in _examples(cases)]
-        volumes, surfaces = np.sum([glance.volumes_and_surfaces for glance in glances], axis=0)
+        median = np.median(known, axis=0) if known else np.ones(dataset.spatial_dims)
+        case_statistics = [
+            _CaseStatistics.of(dataset, case, case.spacing or tuple(median)) for case in _examples(cases)
+        ]
+        volumes, surfaces = np.sum(
+            [statistics.volumes_and_surfaces for statistics in case_statistics], axis=0
+        )
         # Thin gaps between thick objects, such as membranes between cells, need resolving too.
-        volumes[0] = min(volumes[0], len(glances) - volumes[0]) if volumes[0] < len(glances) else volumes[0]
+        volumes[0] = (
+            min(volumes[0], len(case_statistics) - volumes[0])
+            if volumes[0] < len(case_statistics)
+            else volumes[0]
+        )
         thickness = np.divide(volumes, surfaces, out=np.full(len(volumes), np.inf), where=surfaces > 0)
-        intensities = tuple(_intensities(glances, channel) for channel in range(survey.channels))
-        has_air = survey.spatial_dims == 3 and all(_looks_like_ct(glance.values[:, 0]) for glance in glances)
+        intensities = tuple(_intensities(case_statistics, channel) for channel in range(dataset.channels))
+        has_air = dataset.spatial_dims == 3 and all(
+            _looks_like_ct(statistics.values[:, 0]) for statistics in case_statistics
+        )
         return cls(
-            scheme=survey.scheme,
+            scheme=dataset.scheme,
             cases=len(cases),
             shapes=np.array([case.shape for case in cases]),
             spacings=np.array([case.spacing or median for case in cases]),
@@ -78,16 +88,16 @@ class Fingerprint:
             oriented=all(case.oriented for case in cases),
             has_empty_cases=any(not any(case.class_voxels[1:]) for case in cases),
             intensities=intensities,
-            is_ct=survey.channels == 1 and (survey.modality == "CT" or (not survey.modality and has_air)),
+            is_ct=dataset.channels == 1 and (dataset.modality == "CT" or (not dataset.modality and has_air)),
             thickness=float(thickness[0] if np.isfinite(thickness[0]) else median.min()),
             finest_thickness=float(thickness.min()),
-            mirror_axes=_mirror_axes(np.stack([glance.class_maps for glance in glances])),
-            twin_axes=survey.no_flip_axes,
+            mirror_axes=_mirror_axes(np.stack([statistics.class_maps for statistics in case_statistics])),
+            mirrored_class_axes=dataset.no_flip_axes,
         )
 
 
 @dataclass(frozen=True)
-class _Glance:
+class _CaseStatistics:
     """What one case adds to the fingerprint."""
 
     values: np.ndarray  # (samples, channels)
@@ -96,9 +106,9 @@ class _Glance:
     class_maps: np.ndarray  # (classes, cells, cells[, cells])
 
     @classmethod
-    def of(cls, survey: Survey, case: CaseInfo, spacing: tuple[float, ...]) -> Self:
-        image, annotation = survey.load(case)
-        dims, count = image.spatial_dims, len(survey.scheme.names)
+    def of(cls, dataset: Dataset, case: CaseInfo, spacing: tuple[float, ...]) -> Self:
+        image, annotation = dataset.load(case)
+        dims, count = image.spatial_dims, len(dataset.scheme.names)
         classes = to_canonical(annotation.classes, image)
         if classes.ndim > dims:  # overlapping classes: the last one lies on top
             classes = ((classes == 1) * np.arange(1, count + 1, dtype=np.uint8)).max(axis=-1)
@@ -109,7 +119,7 @@ class _Glance:
         sparse = (slice(step // 2, None, step),) * dims if min(case.shape) > step else (...,)
         labels = classes[sparse]
         values = to_canonical(image.array, image)[sparse].reshape(labels.size, -1).astype(np.float32)
-        values = np.broadcast_to(values, (labels.size, survey.channels))
+        values = np.broadcast_to(values, (labels.size, dataset.channels))
         finite = np.isfinite(values).all(axis=1)
         return cls(
             values[finite],
@@ -170,9 +180,9 @@ def _mirror_axes(maps: np.ndarray) -> tuple[int, ...]:
     return tuple(axis for axis in axes if likeness(np.flip(maps, axis + 2)) >= _MIRROR_LIKENESS * plain)
 
 
-def _intensities(glances: list[_Glance], channel: int) -> Intensities:
-    values = np.concatenate([glance.values[:, channel] for glance in glances])
-    foreground = values[np.concatenate([glance.in_foreground for glance in glances])]
+def _intensities(case_statistics: list[_CaseStatistics], channel: int) -> Intensities:
+    values = np.concatenate([statistics.values[:, channel] for statistics in case_statistics])
+    foreground = values[np.concatenate([statistics.in_foreground for statistics in case_statistics])]
     if len(foreground) < 20:  # too fine a structure for the sparse sample
         foreground = values
     low, high = np.percentile(foreground, [0.5, 99.5]).tolist()

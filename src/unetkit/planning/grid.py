@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from unetkit.data.preprocess import Preprocessing, Window, ZScore
-from unetkit.planning.choices import Choices
 from unetkit.planning.fingerprint import Fingerprint
+from unetkit.planning.overrides import Choices
+from unetkit.preprocessing.preprocess import Preprocessing, Window, ZScore
 
 # Voxels across an object's thickness (volume over surface) that a one-minute run needs to draw its border.
 _THICKNESS_VOXELS = {2: 5.0, 3: 3.0}
@@ -31,10 +31,10 @@ def has_only_large_objects(data: Fingerprint) -> bool:
     )
 
 
-def choose_dims(data: Fingerprint, growth: float) -> tuple[int, str]:
+def choose_dims(data: Fingerprint, compute_minutes: float) -> tuple[int, str]:
     if data.dims == 2:
         return 2, "The images are 2D pictures."
-    slices, (depth, *in_plane) = np.median(data.shapes[:, 0]), _pitch(data, growth)
+    slices, (depth, *in_plane) = np.median(data.shapes[:, 0]), _pitch(data, compute_minutes)
     if slices < _FEWEST_SLICES:
         return 2, f"A volume has only about {slices:.0f} slices, so they are labelled one by one."
     if depth > _MOST_ANISOTROPY * min(in_plane):
@@ -43,7 +43,7 @@ def choose_dims(data: Fingerprint, growth: float) -> tuple[int, str]:
 
 
 def choose_grid(
-    choices: Choices, data: Fingerprint, growth: float, dims: int, keep_slices: bool, light: bool
+    choices: Choices, data: Fingerprint, compute_minutes: float, dims: int, keep_slices: bool, light: bool
 ) -> None:
     """Set one of size, spacing_mm and scale, unless the user has."""
     if data.spacing_mm:
@@ -51,13 +51,17 @@ def choose_grid(
     if any(choices.given.get(key) for key in ("size", "spacing_mm", "scale")):
         return
     if has_large_objects(data) and not data.spacing_mm:
-        side = _LIGHT_SIDE_PX * growth**0.12 if light else _WHOLE_SIDE_PX * max(growth / 2, 1) ** 0.2
+        side = (
+            _LIGHT_SIDE_PX * compute_minutes**0.12
+            if light
+            else _WHOLE_SIDE_PX * max(compute_minutes / 2, 1) ** 0.2
+        )
         side = min(side, _mean(data.extent))
         size = tuple(max(round(length * side / _mean(data.extent) / 32), 1) * 32 for length in data.extent)
         reason = "The objects fill much of each picture, so the network sees it whole and small."
         choices.choose("size", size, reason)
         return
-    pitch, native = _pitch(data, growth), np.median(data.spacings, axis=0)
+    pitch, native = _pitch(data, compute_minutes), np.median(data.spacings, axis=0)
     if np.allclose(pitch, native):
         reason = "The structures are fine or the images small, so the usual resolution is kept."
     else:
@@ -96,7 +100,7 @@ def working_shapes(data: Fingerprint, settings: Preprocessing) -> np.ndarray:
     return np.array(shapes)
 
 
-def _pitch(data: Fingerprint, growth: float) -> np.ndarray:
+def _pitch(data: Fingerprint, compute_minutes: float) -> np.ndarray:
     """The coarsest spacing that still resolves every class. It gets finer as the budget grows."""
     native, dims = np.median(data.spacings, axis=0), data.dims
     coarsest = min(
@@ -104,7 +108,7 @@ def _pitch(data: Fingerprint, growth: float) -> np.ndarray:
         data.finest_thickness / _FINEST_THICKNESS_VOXELS,
         _mean(data.extent) / _SMALLEST_VOXELS[dims] ** (1 / dims),
     )
-    pitch = coarsest / max(growth / 2, 1) ** (0.6 / dims)
+    pitch = coarsest / max(compute_minutes / 2, 1) ** (0.6 / dims)
     return native if pitch < 1.25 * native.min() else np.maximum(native, pitch)
 
 

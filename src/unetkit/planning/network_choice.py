@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from unetkit import networks
 from unetkit.errors import UnetkitError
 from unetkit.planning import grid
-from unetkit.planning.choices import Choices
-from unetkit.planning.effort import Effort
+from unetkit.planning.compute import ComputeBudget
 from unetkit.planning.fingerprint import Fingerprint
+from unetkit.planning.overrides import Choices
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class NetworkChoice:
         given = {"encoder", "architecture", "widths", "strides"} & self.network.given.keys()
         return self.model == "auto" and bool(encoder) and not given and grid.has_only_large_objects(self.data)
 
-    def preset_name(self, dims: int, encoder: str | None, effort: Effort) -> str:
+    def preset_name(self, dims: int, encoder: str | None, compute: ComputeBudget) -> str:
         """Of the network in `networks.presets`."""
         if self.model != "auto":
             return self.model
@@ -61,7 +61,7 @@ class NetworkChoice:
             architecture, reason = "unet", "Valid padding needs the plain U-Net."
         elif dims == 3 and not self.network.given.get("output_level"):
             architecture, reason = "unet", "In 3D, a leaner network finds small structures less well."
-        elif effort.is_ample and not encoder:
+        elif compute.is_ample and not encoder:
             architecture, reason = "unet", "There is time enough for a full U-Net."
         return "unet" if self.network.choose("architecture", architecture, reason) == "unet" else "auto"
 

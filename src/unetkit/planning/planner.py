@@ -8,32 +8,32 @@ from typing import Any
 import numpy as np
 
 from unetkit import networks
-from unetkit.data.preprocess import Plane, Preprocessing
-from unetkit.data.targets import Separation, Targets
+from unetkit.config.plan import Plan, PredictionSettings, Training
 from unetkit.errors import UnetkitError
 from unetkit.networks.spec import NetworkSpec
 from unetkit.planning import grid, sizing
-from unetkit.planning.choices import Choices, Layer, validated
-from unetkit.planning.effort import Effort
+from unetkit.planning.compute import ComputeBudget
+from unetkit.planning.feasibility import refuse_the_impossible
 from unetkit.planning.fingerprint import Fingerprint
-from unetkit.planning.limits import refuse_the_impossible
-from unetkit.planning.machine import Machine
+from unetkit.planning.hyperparameters import choose_recipe
 from unetkit.planning.network_choice import NetworkChoice
+from unetkit.planning.overrides import Choices, Overrides, validated
 from unetkit.planning.papers import TWO_OUTPUTS, paper_config
-from unetkit.planning.plan import Plan, Prediction, Training
-from unetkit.planning.recipe import choose_recipe
+from unetkit.preprocessing.preprocess import Plane, Preprocessing
+from unetkit.preprocessing.targets import Separation, Targets
+from unetkit.util.hardware import Machine
 
 log = logging.getLogger(__name__)
 
 _SLICE_WISE = ("dra-unet", "u3+gan", "vgg-unet", "unet-original")
-_PAPER_GROWTH = 60.0  # papers work near full resolution, whatever the budget
+_PAPER_MINUTES = 60.0  # papers work near full resolution, whatever the budget
 
 
 @dataclass(frozen=True)
 class Request:
     model: str = "auto"
     preset: str | None = None
-    layers: Sequence[Layer] = ()  # the last one wins
+    layers: Sequence[Overrides] = ()  # the last one wins
     fine_tuning: bool = False
     axes: str | None = None
 
@@ -41,7 +41,7 @@ class Request:
 @dataclass
 class Planner:
     data: Fingerprint
-    effort: Effort
+    compute: ComputeBudget
     machine: Machine
     request: Request
     weights_available: Callable[[str], bool]
@@ -50,12 +50,12 @@ class Planner:
     def __post_init__(self) -> None:
         layers = list(self.request.layers)
         if self.request.preset:
-            layers.insert(0, Layer(paper_config(self.request.model, self.data), "As in the paper."))
+            layers.insert(0, Overrides(paper_config(self.request.model, self.data), "As in the paper."))
         self.method = self.request.model
         self.preprocessing = Choices("preprocessing", Preprocessing, layers, self.reasons)
         self.network = Choices("network", NetworkSpec, layers, self.reasons)
         self.training = Choices("training", Training, layers, self.reasons)
-        self.prediction = Choices("prediction", Prediction, layers, self.reasons)
+        self.prediction = Choices("prediction", PredictionSettings, layers, self.reasons)
         self.kind = NetworkChoice(self.method, self.data, self.network, self.training)
 
     def plan(self) -> Plan:
@@ -67,7 +67,12 @@ class Planner:
         preprocessing = self._preprocessing(dims, planes, encoder)
         network = self._network_and_step(preprocessing, dims, encoder)
         choose_recipe(
-            self.training, self.data, network, pretrained, self.request.fine_tuning, self.effort.growth
+            self.training,
+            self.data,
+            network,
+            pretrained,
+            self.request.fine_tuning,
+            self.compute.compute_minutes,
         )
         self.prediction.choose(
             "fit_clean_up",
@@ -78,7 +83,7 @@ class Planner:
             "preprocessing": preprocessing,
             "network": network,
             "training": self.training.settle(Training),
-            "prediction": self.prediction.settle(Prediction),
+            "prediction": self.prediction.settle(PredictionSettings),
         }
         head = {"model": self.request.model, "preset": self.request.preset, "reasons": self.reasons}
         plan = validated(Plan, head | sections)
@@ -92,7 +97,7 @@ class Planner:
             return 2, "This is a 2D method, so it labels a volume slice by slice."
         if self.method == "vnet":
             return self.data.dims, "V-Net works on whole volumes, and has a 2D form for pictures."
-        return grid.choose_dims(self.data, self.effort.growth)
+        return grid.choose_dims(self.data, self.compute.compute_minutes)
 
     def _planes(self, dims: int) -> dict[Plane, float]:
         if dims == self.data.dims:
@@ -134,9 +139,13 @@ class Planner:
             neighbours = choices.choose("neighbour_slices", wanted, "Slices on each side, as extra channels.")
         if self.request.axes:
             choices.choose("axes", self.request.axes, "As given with --axes.")
-        growth = max(self.effort.growth, _PAPER_GROWTH) if self.request.preset else self.effort.growth
+        compute_minutes = (
+            max(self.compute.compute_minutes, _PAPER_MINUTES)
+            if self.request.preset
+            else self.compute.compute_minutes
+        )
         keep_slices = not neighbours and len(planes) == 1
-        grid.choose_grid(choices, self.data, growth, dims, keep_slices, self.kind.is_light(encoder))
+        grid.choose_grid(choices, self.data, compute_minutes, dims, keep_slices, self.kind.is_light(encoder))
         settings = choices.settle(Preprocessing)
         if (settings.image_dims, settings.channels) != (self.data.dims, len(self.data.intensities)):
             raise UnetkitError(
@@ -166,12 +175,12 @@ class Planner:
         whole = preprocessing.size or (self.method == "dra-unet" and dims < self.data.dims)
         thickness = self.data.thickness / pitch.min() * (4 if whole else 1)
         patch = given_patch or (preprocessing.size or ())[-dims:]
-        patch = patch or sizing.choose_patch(shape, pitch, thickness, self.effort.growth)
+        patch = patch or sizing.choose_patch(shape, pitch, thickness, self.compute.compute_minutes)
         make = self._maker(preprocessing, dims, encoder, self._strides(patch, pitch, encoder, bool(whole)))
         size = sizing.fit_step(
-            make, lambda spec: given_patch or sizing.legal_patch(patch, spec), self.effort, self.machine
+            make, lambda spec: given_patch or sizing.legal_patch(patch, spec), self.compute, self.machine
         )
-        budget = f"{self.effort.description}, so that a step is neither too costly nor too small."
+        budget = f"{self.compute.description}, so that a step is neither too costly nor too small."
         for key, reason in {
             "widths": f"Sized to {budget}",
             "strides": "Deep enough to span the patch.",
@@ -195,8 +204,8 @@ class Planner:
             most = 4 if self.method == "auto" and max(patch) < 384 else 5
             return networks.halvings(int(np.clip(np.log2(min(patch) / 8), 2, most)), len(patch))
         if self.method == "unet-original":  # each level doubles the margin that the network throws away
-            return networks.halvings(3 if self.effort.growth < 16 else 4, len(patch))
-        smallest = 4 if self.effort.is_ample else 5 if whole or len(patch) == 3 else 10
+            return networks.halvings(3 if self.compute.compute_minutes < 16 else 4, len(patch))
+        smallest = 4 if self.compute.is_ample else 5 if whole or len(patch) == 3 else 10
         return sizing.choose_strides(patch, pitch, smallest, 5)
 
     def _maker(
@@ -219,7 +228,7 @@ class Planner:
         if self.kind.is_light(encoder):
             reason = "The objects' outlines are smooth at this size, so the finest levels are left out."
             changes["output_level"] = self.network.choose("output_level", min(2, len(strides) - 1), reason)
-        common = (self.kind.preset_name(dims, encoder, self.effort), changes["in_channels"], outputs, dims)
+        common = (self.kind.preset_name(dims, encoder, self.compute), changes["in_channels"], outputs, dims)
 
         def make(width: int) -> NetworkSpec:
             if self.request.preset:

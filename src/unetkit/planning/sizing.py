@@ -8,8 +8,8 @@ import numpy as np
 
 from unetkit.networks.cost import cost
 from unetkit.networks.spec import NetworkSpec
-from unetkit.planning.effort import Effort, step_bytes, step_seconds
-from unetkit.planning.machine import Machine
+from unetkit.planning.compute import ComputeBudget, step_bytes, step_seconds
+from unetkit.util.hardware import Machine
 
 Strides = tuple[tuple[int, ...], ...]
 
@@ -30,11 +30,11 @@ class Size:
 
 
 def choose_patch(
-    shape: np.ndarray, pitch: np.ndarray, thickness_voxels: float, growth: float
+    shape: np.ndarray, pitch: np.ndarray, thickness_voxels: float, compute_minutes: float
 ) -> tuple[int, ...]:
     """As near a cube in mm as the image allows, and wide enough to hold an object with its surroundings."""
     dims = len(shape)
-    usual = _BASE_PATCH_VOXELS[dims] * max(growth, 1) ** 0.3
+    usual = _BASE_PATCH_VOXELS[dims] * max(compute_minutes, 1) ** 0.3
     context = np.clip((16 * thickness_voxels) ** dims, usual, _MOST_CONTEXT[dims] * usual)
     voxels = min(context, _MOST_PATCH_VOXELS[dims])
     patch = shape.astype(float)
@@ -66,20 +66,20 @@ def legal_patch(patch: Sequence[int], network: NetworkSpec) -> tuple[int, ...]:
 def fit_step(
     make: Callable[[int], NetworkSpec],
     patch_for: Callable[[NetworkSpec], tuple[int, ...]],
-    effort: Effort,
+    compute: ComputeBudget,
     machine: Machine,
 ) -> Size:
     """The widest network that the budget can train, with the batch that fills a step."""
-    for width in _WIDTHS[0 if effort.growth >= 16 else 1 :]:
+    for width in _WIDTHS[0 if compute.compute_minutes >= 16 else 1 :]:
         network = make(width)
         patch = patch_for(network)
         found, least = cost(network, patch), _LEAST_BATCH[network.spatial_dims]
         if network.output_level:  # the encoder is nearly all of the cost, and it sees large pictures
             least = min(least, 3)
             break
-        if step_seconds(found, least) <= 5 * effort.step_seconds:
+        if step_seconds(found, least) <= 5 * compute.step_seconds:
             break
-    spare = effort.step_seconds - step_seconds(found, 0)
+    spare = compute.step_seconds - step_seconds(found, 0)
     batch = round(spare / (step_seconds(found, 1) - step_seconds(found, 0)))
     batch = min(max(batch, least), _MOST_BATCH[network.spatial_dims])
     while batch > 2 and step_bytes(found, batch, machine) > _MEMORY_SHARE * machine.memory_bytes:

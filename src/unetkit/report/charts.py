@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from unetkit.analysis.scores import Scores
+from unetkit.evaluation.scores import Scores
 from unetkit.metrics.ranking import curves
 from unetkit.report.wording import label, number
 
@@ -19,7 +19,7 @@ MOST_CLASSES = 6
 
 
 @dataclass(frozen=True)
-class Series:
+class Curve:
     name: str
     colour: str
     dashes: str
@@ -35,7 +35,7 @@ class Chart:
     y_label: str
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
-    series: list[Series]
+    series: list[Curve]
     levels: list[tuple[float, str]] = field(default_factory=list)
 
 
@@ -62,7 +62,7 @@ def chart(
             points = points[np.linspace(0, len(points) - 1, MOST_POINTS).astype(int)]
         placed = [(x_axis.place(x), y_axis.place(y)) for x, y in points.tolist()]
         style = COLOURS[index % len(COLOURS)], DASHES[index % len(DASHES)]
-        series.append(Series(name, *style, placed, tips[name] if tips else ()))
+        series.append(Curve(name, *style, placed, tips[name] if tips else ()))
     marks = [(y_axis.place(value), f"{name} {number(value)}") for name, value in levels.items()]
     return Chart(title, x_label, y_label, x_axis.ticks(), y_axis.ticks(), series, marks)
 

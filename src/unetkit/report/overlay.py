@@ -12,10 +12,10 @@ import PIL.ImageFont
 import PIL.ImageOps
 
 from unetkit import atomic
-from unetkit.data.labels import Annotation
-from unetkit.io import Image
+from unetkit.geometry.image import Image
+from unetkit.labels.scheme import Annotation
 from unetkit.report import palette
-from unetkit.report.planes import Plane, planes_of, to_rgb
+from unetkit.report.planes import ShownSlice, planes_of, to_rgb
 from unetkit.report.wording import shortened
 
 OPACITY = 0.7
@@ -103,7 +103,7 @@ def write_contact_sheet(
     atomic.write_bytes(path, _encoded(sheet, "PNG", compress_level=3))
 
 
-def _cut(plane: Plane, annotation: Annotation | None) -> Annotation | None:
+def _cut(plane: ShownSlice, annotation: Annotation | None) -> Annotation | None:
     if annotation is None:
         return None
     instances = annotation.instances

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import jinja2
 
 from unetkit import atomic
-from unetkit.analysis.comparison import Comparison
-from unetkit.analysis.scores import CaseScore, Scores
-from unetkit.analysis.tables import Rows
+from unetkit.evaluation.comparison import Comparison
+from unetkit.evaluation.scores import CaseScore, Scores
 from unetkit.report import charts, wording
 from unetkit.report.overlay import OPACITY, Preview, write_contact_sheet
-from unetkit.report.wording import Cell, Table, cell, counted, label
+from unetkit.report.wording import Cell, Table, cell, label
+from unetkit.util.tables import Rows
+from unetkit.util.text import counted
 
 Curves = Mapping[str, Sequence[tuple[float, float]]]
 """Seconds and values, by name."""
@@ -31,7 +32,7 @@ CASE_COLUMN_PREFIXES = (
 )  # fmt: skip
 
 
-class Card(NamedTuple):
+class CasePanel(NamedTuple):
     preview: Preview
     caption: str
 
@@ -59,7 +60,11 @@ def write_training_report(
         tables={title: wording.table_of(rows) for title, rows in (tables or {}).items() if rows},
         plan=plan_rows,
         methods={"": methods} | ({"Scoring": wording.scoring_methods(scores)} if scores else {}),
-        **(_score_sections(scores, previews) if scores else {"cards": [Card(each, "") for each in previews]}),
+        **(
+            _score_sections(scores, previews)
+            if scores
+            else {"cards": [CasePanel(each, "") for each in previews]}
+        ),
     )
 
 
@@ -124,7 +129,7 @@ def write_review_page(path: Path, rows: Rows, previews: Sequence[Preview]) -> No
         title="Cases to review",
         subtitle=f"{counted(len(rows), 'case')}, least certain first. A certain model can still be wrong.",
         cases=wording.table_of(rows),
-        cards=[Card(each, f"rank {rank[each.name] + 1}") for each in ranked[:MOST_PREVIEWS]],
+        cards=[CasePanel(each, f"rank {rank[each.name] + 1}") for each in ranked[:MOST_PREVIEWS]],
     )
 
 
@@ -185,15 +190,15 @@ def _case_table(scores: Scores) -> Table:
     return Table(["Case", *map(label, metrics), *(f"Dice: {name}" for name in classes)], rows)
 
 
-def _scored_cards(scores: Scores, previews: Sequence[Preview]) -> list[Card]:
+def _scored_cards(scores: Scores, previews: Sequence[Preview]) -> list[CasePanel]:
     by_name = {each.name: each for each in previews}
     dice = {case.name: f"Dice {wording.number(case.dice)}" for case in scores.worst_first()}
     names = [name for name in dice if name in by_name] + [name for name in by_name if name not in dice]
-    return [Card(by_name[name], dice.get(name, "")) for name in _worst_and_spread(names)]
+    return [CasePanel(by_name[name], dice.get(name, "")) for name in _worst_and_spread(names)]
 
 
 def _write(
-    path: Path, *, cards: Sequence[Card], charts: Sequence[charts.Chart | None] = (), **sections: Any
+    path: Path, *, cards: Sequence[CasePanel], charts: Sequence[charts.Chart | None] = (), **sections: Any
 ) -> None:
     page = _templates().get_template("page.html")
     html = page.render(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unetkit.data.labels import IGNORE, Annotation
+from unetkit.labels.scheme import IGNORE, Annotation
 from unetkit.metrics.voxels import neighbours
 
 HIT, MISS, FALSE_ALARM, WRONG_CLASS, UNSCORED, BORDER, SEAM, FIRST_CLASS = range(1, 9)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unetkit.data.labels import IGNORE, Annotation
-from unetkit.io import Image, canonical_shape, canonical_spacing, to_canonical
+from unetkit.geometry.image import Image
+from unetkit.geometry.orientation import canonical_shape, canonical_spacing, to_canonical
+from unetkit.labels.scheme import IGNORE, Annotation
 from unetkit.metrics.voxels import bounding_box
 
 PICTURE_SIDE_PX = (384, 768)
@@ -17,7 +18,7 @@ MOST_WEIGHED_CLASSES = 8
 
 
 @dataclass(frozen=True)
-class Plane:
+class ShownSlice:
     grid: Image
     slice_index: tuple[slice | int, ...]
     rows: np.ndarray
@@ -33,7 +34,7 @@ class Plane:
         return to_canonical(array, self.grid)[self.slice_index][self.rows].take(self.columns, axis=1)
 
 
-def planes_of(grid: Image, annotations: Sequence[Annotation]) -> list[Plane]:
+def planes_of(grid: Image, annotations: Sequence[Annotation]) -> list[ShownSlice]:
     """The picture, or three planes of a volume at one scale, with square pixels."""
     shape = canonical_shape(grid)
     spacing = np.array(canonical_spacing(grid) or [1.0] * len(shape))
@@ -44,7 +45,7 @@ def planes_of(grid: Image, annotations: Sequence[Annotation]) -> list[Plane]:
         ((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(shape, shown, strict=True)
     ]
     if len(shape) == 2:
-        return [Plane(grid, (), samples[0], samples[1])]
+        return [ShownSlice(grid, (), samples[0], samples[1])]
 
     oriented = grid.affine is not None
     # As radiologists view them: head or front at the top, the patient's right on the left.
@@ -53,7 +54,7 @@ def planes_of(grid: Image, annotations: Sequence[Annotation]) -> list[Plane]:
     planes = []
     for axis, position in enumerate(_telling_slices(grid, annotations, shape)):
         rows, columns = (samples[other] for other in range(3) if other != axis)
-        planes.append(Plane(grid, (*[slice(None)] * axis, position), rows, columns, labels[axis]))
+        planes.append(ShownSlice(grid, (*[slice(None)] * axis, position), rows, columns, labels[axis]))
     return planes
 
 

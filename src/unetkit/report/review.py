@@ -8,13 +8,13 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from unetkit.analysis.tables import write_csv
 from unetkit.atomic import write_bytes
 from unetkit.errors import UnetkitError
-from unetkit.inference.ledger import FOLDER
-from unetkit.inference.pipeline import Findings
+from unetkit.inference.batch.output_manifest import FOLDER
+from unetkit.inference.pipeline import ReviewInfo
 from unetkit.report.overlay import Preview, preview
 from unetkit.report.pages import MOST_PREVIEWS, write_review_page
+from unetkit.util.tables import write_csv
 
 _PREVIEWS = TypeAdapter(list[Preview], config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
 
@@ -26,7 +26,7 @@ class Shortlist:
         self._least_certain: list[float] = []
         self._lock = threading.Lock()
 
-    def preview(self, name: str, findings: Findings) -> Preview | None:
+    def preview(self, name: str, findings: ReviewInfo) -> Preview | None:
         with self._lock:
             heapq.heappush(self._least_certain, findings.uncertainty)
             is_full = len(self._least_certain) > MOST_PREVIEWS

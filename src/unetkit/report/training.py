@@ -3,16 +3,16 @@
 from importlib.metadata import version
 from pathlib import Path
 
-from unetkit.data.augment import Augmentation
-from unetkit.data.split import Split
-from unetkit.data.threads import for_each
+from unetkit.config.augmentation import Augmentation
+from unetkit.config.plan import Training
+from unetkit.config.plan_file import plan_rows
+from unetkit.dataset.split import Split
+from unetkit.geometry.image import size_text
 from unetkit.inference import summary
-from unetkit.io.image import size_text
-from unetkit.planning.plan import Training
-from unetkit.planning.plan_file import plan_rows
 from unetkit.report import pages
 from unetkit.report.overlay import Preview, preview
-from unetkit.training.session import Outcome
+from unetkit.training.session import TrainingResult
+from unetkit.util.threads import for_each
 
 _TERMS = {
     "ce": "cross-entropy",
@@ -24,7 +24,7 @@ _TERMS = {
 _OPTIMISERS = {"muon": "Muon (hidden kernels) and AdamW", "adam": "Adam", "sgd": "SGD"}
 
 
-def write_report(path: Path, outcome: Outcome, shown: list[Preview]) -> None:
+def write_report(path: Path, outcome: TrainingResult, shown: list[Preview]) -> None:
     pages.write_training_report(
         path,
         scores=outcome.scores,
@@ -39,11 +39,11 @@ def write_report(path: Path, outcome: Outcome, shown: list[Preview]) -> None:
     )
 
 
-def curve(outcome: Outcome, column: str) -> list[tuple[float, float]]:
+def curve(outcome: TrainingResult, column: str) -> list[tuple[float, float]]:
     return [(row.seconds, value) for row in outcome.state.log if (value := getattr(row, column)) is not None]
 
 
-def previews(outcome: Outcome) -> list[Preview]:
+def previews(outcome: TrainingResult) -> list[Preview]:
     if not (validation := outcome.validation) or not outcome.scores:
         return []
     names = set(pages.cases_to_show(outcome.scores))
@@ -51,7 +51,7 @@ def previews(outcome: Outcome) -> list[Preview]:
     return for_each(lambda case: preview(case.name, *validation.labelled(case)), shown, "Drawing")
 
 
-def methods(outcome: Outcome) -> str:
+def methods(outcome: TrainingResult) -> str:
     state, card = outcome.state, outcome.model.card
     plan, training = state.plan, state.plan.training
     sentences = [

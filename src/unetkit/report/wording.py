@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from unetkit.analysis.scores import Scores
-from unetkit.analysis.tables import Rows, columns_of
+from unetkit.evaluation.scores import Scores
 from unetkit.metrics.bootstrap import RESAMPLES, Estimate
+from unetkit.util.tables import Rows, columns_of
+from unetkit.util.text import counted
 
 UNDEFINED = "–"
 MOST_CLASS_TABLES = 3
@@ -70,10 +71,6 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 13]}...{text[-10:]}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def cell(value: Any) -> Cell:
     if isinstance(value, Estimate):
         interval = "" if value.low is None else f"[{number(value.low)}, {number(value.high)}]"
@@ -124,9 +121,11 @@ def score_notes(scores: Scores) -> list[str]:
         else f"{cases}. An interval needs two or more patients."
     ]
     for name in scores.class_names:
-        census = scores.census(name)
+        histogram = scores.histogram(name)
         special = [
-            f"{counted(census[key], 'case')} {text}" for key, text in SPECIAL_CASES.items() if census[key]
+            f"{counted(histogram[key], 'case')} {text}"
+            for key, text in SPECIAL_CASES.items()
+            if histogram[key]
         ]
         if special:
             notes.append(f"{name}: {', '.join(special)}.")

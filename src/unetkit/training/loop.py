@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from unetkit.data.sampling import Sampler
 from unetkit.errors import UnetkitError
-from unetkit.inference.torch_runtime import weights_of
 from unetkit.progress import Update
-from unetkit.training.pace import Pace
-from unetkit.training.ranks import RankLostError
-from unetkit.training.recipes import Supervised
+from unetkit.runtime.torch_runtime import weights_of
+from unetkit.training.distributed import RankLostError
+from unetkit.training.sampling import Sampler
+from unetkit.training.schedule import ProgressSchedule
 from unetkit.training.state import Checkpoint, LogRow
+from unetkit.training.steps import SupervisedStep
 
 CHECKPOINT_SECONDS = 25.0
 _LOG_ROWS = 128
@@ -31,10 +31,10 @@ _MOST_VALIDATION_BATCHES = 50
 class Loop:
     """Trains one fold."""
 
-    recipe: Supervised
+    recipe: SupervisedStep
     sampler: Sampler
     validation: Sampler | None
-    pace: Pace
+    schedule: ProgressSchedule
     checkpoint: Checkpoint
     seed: int
     save: Callable[[], None]
@@ -46,7 +46,7 @@ class Loop:
         self._status = ""
 
     def run(self, stop: threading.Event, show: Update) -> None:
-        position, clock, ranks = self.pace.position, self.pace.clock, self.recipe.ranks
+        position, clock, ranks = self.schedule.position, self.schedule.clock, self.recipe.ranks
         # A lost GPU rank ends the others without warning, so several ranks save their first step.
         saved = clock.spent if ranks.count == 1 else -math.inf
         while position.progress < 1:
@@ -60,7 +60,7 @@ class Loop:
                 raise
             if _crossed(before, position.progress, _LOG_ROWS):
                 self._log(validate=_crossed(before, position.progress, _VALIDATIONS))
-            show((self.pace.fold + position.progress) / self.pace.folds, self._status)
+            show((self.schedule.fold + position.progress) / self.schedule.folds, self._status)
             # One more step like the last must still end in time.
             due = 2 * clock.spent - began - saved > CHECKPOINT_SECONDS
             if stopping or (due and position.progress < 1):
@@ -73,12 +73,12 @@ class Loop:
     def _step(self) -> None:
         # Seeded by its number, a step needs no generator state to be the same after a resume.
         rng = np.random.default_rng(
-            [self.seed, self.pace.fold, self.pace.position.step, self.recipe.ranks.number]
+            [self.seed, self.schedule.fold, self.schedule.position.step, self.recipe.ranks.number]
         )
         seed_torch(int(rng.integers(2**62)), self.recipe.machine.device)
-        self.recipe.schedule(self.pace.position.progress)
+        self.recipe.schedule(self.schedule.position.progress)
         self._losses.append(self.recipe.step(self.sampler.draw(rng)))
-        self.pace.advance()
+        self.schedule.advance()
         self.checkpoint.state.steps += 1
 
     def _save(self) -> None:
@@ -92,18 +92,20 @@ class Loop:
             raise self._diverged()
         self._losses.clear()
         dice = self._validate(self.validation) if validate and self.validation else None
-        seconds = round(self.pace.clock.spent, 2)
+        seconds = round(self.schedule.clock.spent, 2)
         state.log.append(
-            LogRow(fold=self.pace.fold, step=state.steps, seconds=seconds, loss=loss, validation_dice=dice)
+            LogRow(
+                fold=self.schedule.fold, step=state.steps, seconds=seconds, loss=loss, validation_dice=dice
+            )
         )
         known = [row.validation_dice for row in state.log if row.validation_dice is not None]
         self._status = f"loss {loss:.3f}" + (f", Dice {known[-1]:.3f}" if known else "")
 
     def _validate(self, sampler: Sampler) -> float | None:
         """Dice on the same patches each time; whole cases are scored once, at the end."""
-        position = self.pace.position
+        position = self.schedule.position
         if not self._validation_batches:
-            steps = self.pace.steps or position.step / position.progress
+            steps = self.schedule.steps or position.step / position.progress
             least = 8 if self.recipe.settings.keep == "best" else 2
             self._validation_batches = int(
                 np.clip(steps / _STEPS_PER_VALIDATION_BATCH, least, _MOST_VALIDATION_BATCHES)
@@ -113,7 +115,7 @@ class Loop:
             batch, began = sampler.draw(rng), time.perf_counter()
             overlaps.append(self.recipe.overlap(batch).cpu().numpy())
             fastest = min(fastest, (time.perf_counter() - began) / batch.valid[:, 0].numel())
-        self.pace.reserve_seconds = self.reserve(fastest)
+        self.schedule.reserve_seconds = self.reserve(fastest)
         shared, sizes = np.sum(overlaps, axis=0)[:, : len(sampler.store.targets.scheme.names)]
         if not sizes.any():
             return None

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from unetkit.config.plan import Optimiser
 from unetkit.networks.base import Network
-from unetkit.planning.plan import Optimiser
 
 # Coefficients of the quintic that drives singular values towards 1 (Jordan et al. 2024).
 _QUINTIC = (3.4445, -4.7750, 2.0315)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from unetkit.analysis.tables import write_csv
 from unetkit.atomic import atomic_path, write_text
-from unetkit.data.split import Split
+from unetkit.config.model_metadata import MODEL_FILE
+from unetkit.dataset.split import Split
 from unetkit.errors import UnetkitError
-from unetkit.inference.model_file import MODEL_FILE
 from unetkit.training.state import LogRow
+from unetkit.util.tables import write_csv
 
 _CHECKPOINT, _CACHE, _REPORT, _PLAN = "checkpoint.safetensors", "checkpoint.cache", "report.html", "plan.yaml"
 _SPLIT, _LOG, _EVENTS = "split.json", "log.csv", "events.out.tfevents.unetkit"

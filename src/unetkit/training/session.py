@@ -10,42 +10,42 @@ from typing import Any
 import torch
 
 from unetkit import networks, progress
-from unetkit.analysis.scores import Scores
-from unetkit.data.augment import Augmentation
-from unetkit.data.cases import CaseInfo
-from unetkit.data.domain import Domain
-from unetkit.data.sampling import Sampler
-from unetkit.data.shelf import Shelf
-from unetkit.data.split import Split
-from unetkit.data.store import Store
-from unetkit.data.survey import Survey
-from unetkit.data.targets import Targets
+from unetkit.config.augmentation import Augmentation
+from unetkit.config.model_metadata import ModelMetadata
+from unetkit.config.plan_file import write_plan
+from unetkit.dataset.cases import CaseInfo
+from unetkit.dataset.dataset import Dataset
+from unetkit.dataset.split import Split
 from unetkit.errors import UnetkitError
+from unetkit.evaluation.scores import Scores
 from unetkit.inference.model import Model
-from unetkit.inference.model_file import Card
-from unetkit.inference.tensor_file import Weights
-from unetkit.inference.torch_runtime import weights_of
 from unetkit.networks.base import Network
-from unetkit.planning.budget import Clock
-from unetkit.planning.host import host_memory_bytes
-from unetkit.planning.machine import Machine
-from unetkit.planning.plan_file import write_plan
+from unetkit.planning.time_budget import Clock
+from unetkit.preprocessing.targets import Targets
+from unetkit.preprocessing.training_ranges import TrainingRanges
+from unetkit.runtime.torch_runtime import weights_of
+from unetkit.training.distributed import Ranks
 from unetkit.training.loop import Loop, seed_torch
-from unetkit.training.pace import Pace
-from unetkit.training.ranks import Ranks
-from unetkit.training.recipes import Supervised, make_recipe
+from unetkit.training.prepare import splits
 from unetkit.training.run_folder import RunFolder
-from unetkit.training.setup import splits
+from unetkit.training.sampling import Sampler
+from unetkit.training.schedule import ProgressSchedule
 from unetkit.training.state import Checkpoint, Position, State, restore, snapshot
+from unetkit.training.steps import SupervisedStep, make_recipe
+from unetkit.training.store import PreprocessedCases
 from unetkit.training.validation import Validation, expected_seconds
+from unetkit.util.hardware import Machine
+from unetkit.util.host import host_memory_bytes
+from unetkit.util.spill_cache import SpillCache
+from unetkit.util.tensor_file import Weights
 
 log = logging.getLogger(__name__)
 
-_SHELF_MEMORY_SHARE = 0.25
+_CACHE_MEMORY_FRACTION = 0.25
 
 
 @dataclass
-class Outcome:
+class TrainingResult:
     model: Model
     state: State
     splits: list[Split]
@@ -57,32 +57,32 @@ class Outcome:
 class Session:
     def __init__(
         self,
-        survey: Survey,
+        dataset: Dataset,
         checkpoint: Checkpoint,
         folder: RunFolder,
         machine: Machine,
         ranks: Ranks,
         clock: Clock,
     ) -> None:
-        self.survey, self.checkpoint, self.folder = survey, checkpoint, folder
+        self.dataset, self.checkpoint, self.folder = dataset, checkpoint, folder
         self.machine, self.ranks, self.clock = machine, ranks, clock
         self.state, self.plan = checkpoint.state, checkpoint.state.plan
         self.seed, training = self.state.order.seed or 0, self.plan.training
         self.state.most_ranks = max(self.state.most_ranks, ranks.count)
-        self.splits = splits(survey, self.state)
-        voxels = [sum(counts) for counts in zip(*(case.class_voxels for case in survey.cases), strict=True)]
+        self.splits = splits(dataset, self.state)
+        voxels = [sum(counts) for counts in zip(*(case.class_voxels for case in dataset.cases), strict=True)]
         shares = tuple(count / sum(voxels) for count in voxels)
-        targets = Targets(survey.scheme, training.separation, training.weight_map, shares)
-        shelf = Shelf(
-            folder.cache(ranks.number), int(_SHELF_MEMORY_SHARE * host_memory_bytes() / ranks.local_count)
+        targets = Targets(dataset.scheme, training.separation, training.weight_map, shares)
+        spill_cache = SpillCache(
+            folder.cache(ranks.number), int(_CACHE_MEMORY_FRACTION * host_memory_bytes() / ranks.local_count)
         )
-        self.store = Store(self.plan.preprocessing, targets, shelf)
+        self.store = PreprocessedCases(self.plan.preprocessing, targets, spill_cache)
 
     def prepare(self) -> None:
         if self.ranks.leads:
             self.folder.write_split(self.splits)
             write_plan(self.folder.plan, self.plan)
-        self.store.fill(self.survey, self.plan.training.planes)
+        self.store.fill(self.dataset, self.plan.training.planes)
         self.ranks.wait_for_all()
 
     def train(self, init: Model | None, stop: threading.Event) -> None:
@@ -95,13 +95,15 @@ class Session:
                 checkpoint.recipe, checkpoint.best, self.state.position = {}, {}, Position()
                 self._save(None)
 
-    def validate(self) -> Outcome:
-        outcome = Outcome(self._model(self.checkpoint.members), self.state, self.splits)
+    def validate(self) -> TrainingResult:
+        outcome = TrainingResult(self._model(self.checkpoint.members), self.state, self.splits)
         held_out = [validation for _, validation in self.splits]
         if not all(held_out):
             log.warning("No case was held out, so the model has no score. That needs two independent cases.")
             return outcome
-        run = Validation(outcome.model, held_out, self.survey, self.store.shelf, str(self.machine.device))
+        run = Validation(
+            outcome.model, held_out, self.dataset, self.store.spill_cache, str(self.machine.device)
+        )
         outcome.tables = run.fit(self.store, self.splits[0][0])
         if rows := run.level_rows():
             outcome.tables["Pruning levels"] = rows
@@ -125,7 +127,9 @@ class Session:
             recipe,
             self._sampler(training, self.plan.training.augmentation),
             self._sampler(validation, Augmentation()) if validation and self.ranks.leads else None,
-            Pace(self.state.budget, self.clock, fold, len(self.splits), self.state.position, reserve(0.0)),
+            ProgressSchedule(
+                self.state.budget, self.clock, fold, len(self.splits), self.state.position, reserve(0.0)
+            ),
             self.checkpoint,
             self.seed,
             partial(self._save, recipe),
@@ -136,7 +140,7 @@ class Session:
         fresh = not self.checkpoint.recipe and self.ranks.leads  # the other ranks are sent its weights
         network = networks.build(self.plan.network, pretrained=self.plan.training.pretrained and fresh)
         if init and fresh:
-            _start_from(network, init, same_classes=init.card.labels.names == self.survey.scheme.names)
+            _start_from(network, init, same_classes=init.card.labels.names == self.dataset.scheme.names)
         return network
 
     def _sampler(self, cases: list[CaseInfo], augmentation: Augmentation) -> Sampler:
@@ -153,10 +157,10 @@ class Session:
             training.origin_step,
         )
 
-    def _weights(self, recipe: Supervised) -> Weights:
+    def _weights(self, recipe: SupervisedStep) -> Weights:
         return self.checkpoint.best or weights_of(recipe.network.state_dict())
 
-    def _save(self, recipe: Supervised | None) -> None:
+    def _save(self, recipe: SupervisedStep | None) -> None:
         """The checkpoint, then a model that can be used as it is."""
         if not self.ranks.leads:
             return
@@ -172,18 +176,18 @@ class Session:
     def _model(self, members: list[Weights]) -> Model:
         plan = self.plan
         learned = {case.digest for training, _ in self.splits for case in training}
-        card = Card(
+        card = ModelMetadata(
             model=plan.model,
             network=plan.network,
             preprocessing=plan.preprocessing,
-            labels=self.survey.scheme,
+            labels=self.dataset.scheme,
             separation=plan.training.separation,
             prediction=plan.prediction,
             patch=plan.training.patch,
             flip_axes=plan.training.augmentation.flip_axes,
-            files_per_case=self.survey.files_per_case,
-            field_of_view=any(self.survey.files(case).roi for case in self.survey.cases),
-            domain=Domain.spanning(self.store.domains),
+            files_per_case=self.dataset.files_per_case,
+            field_of_view=any(self.dataset.files(case).roi for case in self.dataset.cases),
+            domain=TrainingRanges.spanning(self.store.domains),
             learned_from=tuple(sorted(learned | set(self.state.inherited))),
             steps=self.state.steps,
         )

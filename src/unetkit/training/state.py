@@ -8,23 +8,16 @@ from typing import Any, Literal
 import torch
 from pydantic import BaseModel, Field
 
+from unetkit.config.plan import Plan
 from unetkit.errors import UnetkitError
-from unetkit.inference.tensor_file import (
-    UNREADABLE,
-    Weights,
-    in_number_order,
-    numbered,
-    read_groups,
-    write_groups,
-)
-from unetkit.inference.torch_runtime import weights_of
-from unetkit.planning.budget import Budget
-from unetkit.planning.plan import Plan
+from unetkit.planning.time_budget import TimeBudget
+from unetkit.runtime.torch_runtime import weights_of
 from unetkit.settings import Settings
-from unetkit.training.recipes import Supervised
+from unetkit.training.steps import SupervisedStep
+from unetkit.util.tensor_file import UNREADABLE, Weights, in_number_order, numbered, read_groups, write_groups
 
 
-class Order(Settings):
+class TrainOptions(Settings):
     """What the user asked for. None stands for an option that was left out."""
 
     model: str | None = None
@@ -52,8 +45,8 @@ class Position(BaseModel):
 
 class State(BaseModel):
     format: Literal[1, 2] = 2
-    order: Order
-    budget: Budget
+    order: TrainOptions
+    budget: TimeBudget
     plan: Plan
     data_digest: str
     inherited: tuple[str, ...] = ()  # content hashes that an --init model learned from
@@ -87,7 +80,7 @@ class Checkpoint:
             ) from error
 
 
-def snapshot(recipe: Supervised) -> Weights:
+def snapshot(recipe: SupervisedStep) -> Weights:
     """The networks' weights and the optimisers' moments."""
     tensors = dict(recipe.modules.state_dict())
     for number, optimiser in enumerate(recipe.optimisers):
@@ -96,7 +89,7 @@ def snapshot(recipe: Supervised) -> Weights:
     return weights_of(tensors)
 
 
-def restore(recipe: Supervised, saved: Weights) -> None:
+def restore(recipe: SupervisedStep, saved: Weights) -> None:
     tensors = {name: torch.tensor(array) for name, array in saved.items()}
     recipe.modules.load_state_dict({name: tensors.pop(name) for name in recipe.modules.state_dict()})
     states: list[dict[int, dict[str, torch.Tensor]]] = [{} for _ in recipe.optimisers]

@@ -10,24 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from unetkit.analysis.geometry import upright_spacing
-from unetkit.analysis.scores import CaseScore, Scores, score_case
-from unetkit.data.cases import CaseInfo
-from unetkit.data.labels import Annotation
-from unetkit.data.preprocess import Plane
-from unetkit.data.shelf import Shelf
-from unetkit.data.store import Store
-from unetkit.data.survey import Survey
-from unetkit.data.threads import for_each
+from unetkit.config.plan import Plan, PostProcessing, PredictionSettings, levels
+from unetkit.dataset.cases import CaseInfo
+from unetkit.dataset.dataset import Dataset
+from unetkit.evaluation.scores import CaseScore, Scores, score_case
+from unetkit.geometry.image import Image
+from unetkit.geometry.spacing import upright_spacing
 from unetkit.inference import postprocess
 from unetkit.inference.model import Model
 from unetkit.inference.predictor import fuse
 from unetkit.inference.tiling import windows
-from unetkit.io import Image
+from unetkit.labels.scheme import Annotation
 from unetkit.networks.cost import cost
-from unetkit.planning.plan import CleanUp, Plan, Prediction, levels
+from unetkit.preprocessing.preprocess import Plane
 from unetkit.progress import track
-from unetkit.training.clean_ups import safe_clean_ups
+from unetkit.training.postprocess_search import safe_clean_ups
+from unetkit.training.store import PreprocessedCases
+from unetkit.util.spill_cache import SpillCache
+from unetkit.util.threads import for_each
 
 _PLANE_WEIGHT_STEPS = 4
 # Seconds on the reference machine, beside the network's.
@@ -40,8 +40,8 @@ class Validation:
 
     model: Model
     held_out: Sequence[Sequence[CaseInfo]]
-    survey: Survey
-    shelf: Shelf
+    dataset: Dataset
+    spill_cache: SpillCache
     device: str
     predict_seconds: float = 0.0  # of the network, for one case
     _planes: dict[str, dict[Plane, np.ndarray | Path]] = field(default_factory=dict)
@@ -53,25 +53,27 @@ class Validation:
             self._planes[case.name] = planes
             self.predict_seconds += seconds / len(self.cases)
 
-    def fit(self, store: Store, learned: Sequence[CaseInfo]) -> dict[str, list[dict[str, Any]]]:
+    def fit(self, store: PreprocessedCases, learned: Sequence[CaseInfo]) -> dict[str, list[dict[str, Any]]]:
         """Settle `prediction`. Returns the tables of what was tried."""
         tables = {}
         if self.prediction.fit_planes:
             options = [{"planes": weights} for weights in _plane_weights(self.prediction.planes)]
             tables["Plane weights"] = self._keep_best(options)
-        undecided = self.prediction.fit_clean_up and self.prediction.clean_up == CleanUp()
+        undecided = self.prediction.fit_clean_up and self.prediction.clean_up == PostProcessing()
         true_shares = (
             sample.planes[store.preprocessing.channels :][: store.targets.planes].astype(np.float32)
             for sample in store.samples(learned)
         )
         if undecided and (clean_ups := safe_clean_ups(true_shares, store.targets)):
-            tables["Clean-up"] = self._keep_best([{"clean_up": each} for each in (CleanUp(), *clean_ups)])
+            tables["Clean-up"] = self._keep_best(
+                [{"clean_up": each} for each in (PostProcessing(), *clean_ups)]
+            )
         return tables
 
-    def scores(self, detail: bool = True, prediction: Prediction | None = None) -> Scores:
+    def scores(self, detail: bool = True, prediction: PredictionSettings | None = None) -> Scores:
         def score(case: CaseInfo) -> CaseScore:
             image, predicted, truth = self.labelled(case, prediction)
-            scheme = self.survey.scheme
+            scheme = self.dataset.scheme
             return score_case(
                 case.name, predicted, truth, scheme, upright_spacing(image), group=case.group, detail=detail
             )
@@ -79,12 +81,12 @@ class Validation:
         return Scores(for_each(score, self.cases, "Scoring"))
 
     def labelled(
-        self, case: CaseInfo, prediction: Prediction | None = None
+        self, case: CaseInfo, prediction: PredictionSettings | None = None
     ) -> tuple[Image, Annotation, Annotation]:
         """The image, its predicted labels and its true ones."""
         prediction, targets = prediction or self.prediction, self.model.card.targets
-        image, truth = self.survey.load(case)
-        planes = {plane: Shelf.get(stored) for plane, stored in self._planes[case.name].items()}
+        image, truth = self.dataset.load(case)
+        planes = {plane: SpillCache.get(stored) for plane, stored in self._planes[case.name].items()}
         scores = postprocess.clean(fuse(planes, prediction.planes), targets, prediction.clean_up)
         return image, postprocess.annotate(scores, image, targets), truth
 
@@ -93,7 +95,7 @@ class Validation:
         card, rows = self.model.card, []
         for level in levels(card.network):
             pruned = self.model.with_prediction(self.prediction.model_copy(update={"level": level}))
-            run = Validation(pruned, self.held_out, self.survey, self.shelf, self.device)
+            run = Validation(pruned, self.held_out, self.dataset, self.spill_cache, self.device)
             parameters = cost(self.model.network.at_level(level).spec, card.patch).parameters
             dice = run.scores(detail=False).mean["dice"]
             rows.append(
@@ -110,15 +112,15 @@ class Validation:
         for weights, cases in zip(self.model.members, self.held_out, strict=True):
             predictor = Model(self.model.card, [weights]).predictor(device=self.device, compiled=False)
             for case in cases:
-                image, began = self.survey.load(case)[0], time.perf_counter()
+                image, began = self.dataset.load(case)[0], time.perf_counter()
                 planes = {plane: predictor.plane_scores(image, plane) for plane in self.prediction.planes}
                 seconds = time.perf_counter() - began
-                yield case, {plane: self.shelf.put(scores) for plane, scores in planes.items()}, seconds
+                yield case, {plane: self.spill_cache.put(scores) for plane, scores in planes.items()}, seconds
 
     def _keep_best(self, options: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         """The first option stays unless another is better."""
         candidates = [self.prediction.model_copy(update=option) for option in options]
-        metric = "object_f1" if self.survey.scheme.kind == "instances" else "dice"
+        metric = "object_f1" if self.dataset.scheme.kind == "instances" else "dice"
         values = [self.scores(False, candidate).mean.get(metric) or 0.0 for candidate in candidates]
         best = int(np.argmax(values))
         self.prediction = candidates[best]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from unetkit.geometry.image import LPS_TO_RAS
 from unetkit.io.dicom.headers import Frame
-from unetkit.io.image import LPS_TO_RAS
 
 SAME_POSITION_MM = 1e-3
 EVEN_WITHIN_GAPS = 0.05

@@ -11,8 +11,8 @@ from unetkit.errors import UnetkitError
 from unetkit.io import limits
 from unetkit.io.dicom.geometry import has_place, is_same_plane
 from unetkit.io.dicom.headers import VARIANT_KEYWORDS, DicomFile, open_dataset, read_header
+from unetkit.io.dicom.series import Series
 from unetkit.io.names import stem
-from unetkit.io.series import Series
 
 Stack = list[DicomFile]
 

@@ -18,8 +18,8 @@ from pydicom.uid import (
     SecondaryCaptureImageStorage,
 )
 
+from unetkit.geometry.image import known_spacing
 from unetkit.io import limits
-from unetkit.io.image import known_spacing
 
 Numbers = tuple[float, ...]
 

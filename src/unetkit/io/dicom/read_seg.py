@@ -12,12 +12,12 @@ from pydicom import Dataset
 from pydicom.pixels import iter_pixels
 
 from unetkit.errors import UnetkitError
+from unetkit.geometry.alignment import TOLERANCE_VOXELS, geometry_error, point_text
+from unetkit.geometry.image import Image, placeholder, size_text
 from unetkit.io import limits
-from unetkit.io.alignment import TOLERANCE_VOXELS, geometry_error, point_text
 from unetkit.io.dicom import geometry
 from unetkit.io.dicom.headers import DicomFile, open_dataset
 from unetkit.io.dicom.volume import DicomHeader, check_parallel, on_dicom_grid
-from unetkit.io.image import Image, placeholder, size_text
 
 Place = tuple[Any, ...]
 """Selects in a grid the view that has a frame's own shape and directions, but for a transpose."""

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from unetkit.errors import UnetkitError
+from unetkit.geometry.image import Header, Image, placeholder, without_flat_axis
 from unetkit.io import limits
 from unetkit.io.dicom import geometry
 from unetkit.io.dicom.headers import DicomFile, Frame
 from unetkit.io.dicom.pixels import likely_dtype, read_frames, rescaled
-from unetkit.io.image import Header, Image, placeholder, without_flat_axis
-from unetkit.io.series import Series
+from unetkit.io.dicom.series import Series
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -13,10 +13,10 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from unetkit.errors import UnetkitError
+from unetkit.geometry.image import Image
 from unetkit.io import limits
 from unetkit.io.dicom.headers import open_dataset
 from unetkit.io.dicom.volume import DicomHeader
-from unetkit.io.image import Image
 
 _MOST_FRAMES_KEPT = 2048
 """Empty frames are kept, so that the SEG alone gives the whole grid, unless there would be more frames."""

@@ -1,0 +1,1 @@
+"""The settings that plans and model files store, and their migrations."""

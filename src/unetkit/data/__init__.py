@@ -1,1 +1,0 @@
-"""Find cases, decode labels, split, preprocess, sample and augment."""

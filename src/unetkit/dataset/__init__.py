@@ -1,0 +1,1 @@
+"""The cases of a data set: their files, patients and parts."""

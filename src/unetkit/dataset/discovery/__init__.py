@@ -1,0 +1,1 @@
+"""Finding the images and masks in a folder or a manifest, and pairing them."""

@@ -1,0 +1,1 @@
+"""Making a trained model faster, and exporting it to ONNX."""

@@ -1,0 +1,125 @@
+"""What int8 must know of a network: the range of each layer's input, and which layers mind rounding most."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from unetkit.config.model_metadata import ModelMetadata
+from unetkit.geometry.image import Image
+from unetkit.inference.predictor import Predictor
+from unetkit.progress import track
+from unetkit.runtime.compiling import compile_onnx
+from unetkit.runtime.graph import int8, nodes, translate
+from unetkit.runtime.graph.nodes import Node, op
+from unetkit.runtime.int8_weights import int8_layer
+from unetkit.runtime.interface import Runtime
+from unetkit.runtime.torch_runtime import build_network
+from unetkit.util.tensor_file import Weights
+
+_MOST_PATCHES, _MOST_VOXELS = 64, 2**22
+_RANKING_VOXELS = 2**19
+
+
+def patches(card: ModelMetadata, runtime: Runtime, images: Iterable[Image], count: int) -> list[np.ndarray]:
+    """Pieces of what the network is given for `count` images, in turn around foreground and anywhere."""
+    wanted = math.ceil(min(_MOST_PATCHES, _MOST_VOXELS / math.prod(card.patch)) / count)
+    size, rng, found = card.network.valid_input(card.patch), np.random.default_rng(0), []
+    for image in images:
+        watcher = _Watcher(runtime, size, wanted, rng)
+        Predictor(card, [watcher]).scores(image)
+        found += watcher.kept()
+    return [found[index] for index in rng.permutation(len(found))]
+
+
+class _Watcher:
+    """A runtime that keeps pieces of its inputs."""
+
+    def __init__(self, runtime: Runtime, size: Sequence[int], wanted: int, rng: np.random.Generator) -> None:
+        self.geometry, self.max_voxels, self.batch_voxels = (
+            runtime.geometry,
+            runtime.max_voxels,
+            runtime.batch_voxels,
+        )
+        self._runtime, self._size, self._wanted, self._rng = runtime, size, wanted, rng
+        self._best: dict[int, tuple[float, np.ndarray]] = {}
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        scores = self._runtime(images)
+        foreground = np.flatnonzero(scores.max(1) > 0.5)
+        for slot in range(self._wanted):
+            choices = foreground if slot % 3 < 2 and foreground.size else None
+            # Every voxel of the kind is as likely, whichever call it came in.
+            draw = self._rng.random() ** (1 / (scores[:, 0].size if choices is None else choices.size))
+            draw += choices is not None
+            if draw > self._best.get(slot, (0.0,))[0]:
+                at = self._rng.integers(scores[:, 0].size) if choices is None else self._rng.choice(choices)
+                index, *centre = np.unravel_index(at, scores[:, 0].shape)
+                self._best[slot] = draw, self._piece(images[index], np.add(centre, self.geometry.margin))
+        return scores
+
+    def kept(self) -> list[np.ndarray]:
+        return [piece for _, piece in self._best.values()]
+
+    def _piece(self, image: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        for axis, (at, side) in enumerate(zip(centre, self._size, strict=True), start=1):
+            start = max(min(at - side // 2, image.shape[axis] - side), 0)
+            image = image.take(range(start, start + side), axis, mode="clip")
+        return image
+
+
+class Calibration:
+    """Of one network, on patches of a size that it takes without padding."""
+
+    def __init__(self, card: ModelMetadata, weights: Weights, samples: Sequence[np.ndarray]) -> None:
+        self._weights, self._samples = weights, samples
+        self._image = op("Input", channels=card.network.in_channels)
+        self._scores = translate.probabilities(build_network(card, weights), self._image, card.softmax)
+        self._layers = {node.layer: node for node in nodes.in_order(self._scores) if node.layer}
+        self._ranges = self._measured_ranges()
+
+    @property
+    def layers(self) -> list[str]:
+        """Those that can run in int8."""
+        return list(self._ranges)
+
+    def weights(self, int8_layers: Iterable[str]) -> Weights:
+        """Every convolution is stored in 8 bits, and these also run in them."""
+        ranges = {layer: self._ranges[layer] for layer in int8_layers}
+        stored = dict(self._weights)
+        for layer, node in self._layers.items():
+            stored |= int8_layer(layer, stored[f"{layer}.weight"], int8.output_axis(node), ranges.get(layer))
+        return stored
+
+    def most_harmful_first(self) -> list[str]:
+        """By how far each layer alone moves the probabilities when it is rounded."""
+        samples = self._samples[: max(_RANKING_VOXELS // self._samples[0][0].size, 2)]
+        (exact,) = self._run([self._scores], samples)
+
+        def harm(layer: str) -> float:
+            (scores,) = self._run([int8.quantised(self._scores, {layer: self._ranges[layer]})], samples)
+            return float(np.square(scores - exact).mean())
+
+        harms = {layer: harm(layer) for layer in track(self.layers, "Ranking layers", len(self.layers))}
+        return sorted(harms, key=harms.__getitem__, reverse=True)
+
+    def _measured_ranges(self) -> Weights:
+        """The extremes. Clipping them gains a little on most images, and loses much on the rare kinds."""
+        layers = {name: node for name, node in self._layers.items() if int8.has_int8_form(node)}
+        space = list(range(2, self._samples[0].ndim + 1))
+        ends = [
+            op(end, node.source, axes=space) for node in layers.values() for end in ("ReduceMin", "ReduceMax")
+        ]
+        found = [each.reshape(len(each), -1) for each in self._run(ends, self._samples)]
+        return {
+            name: np.stack([low.min(0), high.max(0)])
+            for name, low, high in zip(layers, found[::2], found[1::2], strict=True)
+            if (low < high).any()  # not a gate on channel means, which has one pixel and costs nothing
+        }
+
+    def _run(self, outputs: Sequence[Node], samples: Sequence[np.ndarray]) -> list[np.ndarray]:
+        axes = [1, *samples[0].shape]
+        named = {f"output_{index}": (node, [None] * len(axes)) for index, node in enumerate(outputs)}
+        compiled = compile_onnx(nodes.to_onnx(self._image, axes, named))
+        results = [compiled(sample[None]) for sample in samples]
+        return [np.concatenate([result[name] for result in results]) for name in named]

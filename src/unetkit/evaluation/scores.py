@@ -1,0 +1,179 @@
+"""The scores of a set of cases: means, pooled values and their intervals."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from unetkit.errors import UnetkitError
+from unetkit.evaluation.case_score import CaseScore, ratio_scores, score_case
+from unetkit.metrics import bootstrap
+from unetkit.metrics.bootstrap import Estimate
+from unetkit.metrics.ranking import curve_areas
+
+__all__ = ["CaseScore", "Scores", "score_case"]
+
+Resampled = dict[str, tuple[np.ndarray, np.ndarray]]
+"""For each score, its value in every resample and the cases that count towards it."""
+
+
+class Scores:
+    """A mean is over cases, then over foreground classes. Undefined scores are None and are left out."""
+
+    def __init__(self, cases: Iterable[CaseScore]) -> None:
+        self.cases = _with_centreline_in_all_or_none(list(cases))
+        if not self.cases:
+            raise UnetkitError("There are no cases to score.")
+        self.class_names = tuple(self.cases[0].classes)
+        self.groups = [case.group for case in self.cases]
+
+    @property
+    def mean(self) -> dict[str, float | None]:
+        return {metric: estimate.value for metric, estimate in self.estimates.items()}
+
+    @property
+    def classes(self) -> dict[str, dict[str, float | None]]:
+        return {
+            name: {metric: estimate.value for metric, estimate in estimates.items()}
+            for name, estimates in self.class_estimates.items()
+        }
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        """`mean`, with 95% intervals."""
+        overall: Resampled = {}
+        classes = self._resampled.values()
+        for metric in dict.fromkeys(metric for scores in classes for metric in scores):
+            values, counted = zip(*(scores[metric] for scores in classes if metric in scores), strict=True)
+            overall[metric] = bootstrap.defined_mean(values, axis=0), np.any(counted, axis=0)
+        return {"dice": Estimate(None)} | self._estimates(overall)
+
+    @cached_property
+    def class_estimates(self) -> dict[str, dict[str, Estimate]]:
+        """`classes`, with 95% intervals."""
+        return {
+            name: {"dice": Estimate(None)} | self._estimates(scores)
+            for name, scores in self._resampled.items()
+        }
+
+    def values(self, metric: str, name: str) -> np.ndarray:
+        """One score of one class in every case; NaN where it is undefined."""
+        return np.array([case.classes[name].values.get(metric, np.nan) for case in self.cases], dtype=float)
+
+    def histogram(self, name: str) -> dict[str, int]:
+        """How many cases have a Dice for this class, and how many are special."""
+        counts = [case.classes[name].counts for case in self.cases]
+        filled = [(bool(c["tp"] + c["fn"]), bool(c["tp"] + c["fp"])) for c in counts if c]
+        return {
+            "cases": len(filled) - filled.count((False, False)),
+            "both_empty": filled.count((False, False)),
+            "empty_prediction": filled.count((True, False)),
+            "empty_truth": filled.count((False, True)),
+            "not_annotated": len(counts) - len(filled),
+        }
+
+    def pooled_curve(self, name: str) -> np.ndarray | None:
+        """True and false positives at each threshold, over all cases; None without probabilities."""
+        curves = [curve for case in self.cases if (curve := case.classes[name].curve) is not None]
+        return np.sum(curves, axis=0) if curves else None
+
+    def worst_first(self) -> list[CaseScore]:
+        return sorted(self.cases, key=lambda case: np.inf if case.dice is None else case.dice)
+
+    def case_rows(self) -> list[dict[str, Any]]:
+        """A row for each case and class."""
+        return [
+            {"case": case.name, "group": case.group, "class": name, **case.class_row(name)}
+            for case in self.cases
+            for name in self.class_names
+        ]
+
+    def summary_rows(self) -> list[dict[str, Any]]:
+        """A row for each class and score: the table of a paper."""
+        return [
+            {"class": name, "metric": metric, **estimate._asdict(), **_spread(self.values(metric, name))}
+            for name, estimates in self.class_estimates.items()
+            for metric, estimate in estimates.items()
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "mean": _flat(self.estimates),
+            "classes": {
+                name: _flat(self.class_estimates[name]) | self.histogram(name) for name in self.class_names
+            },
+            "cases": [case.to_dict() for case in self.cases],
+        }
+
+    def __repr__(self) -> str:
+        dice = self.mean["dice"]
+        return f"Scores({len(self.cases)} cases, mean Dice {'undefined' if dice is None else f'{dice:.4f}'})"
+
+    @cached_property
+    def _resampled(self) -> dict[str, Resampled]:
+        weights = bootstrap.case_weights(self.groups)
+        return {name: self._resample(name, weights) for name in self.class_names}
+
+    def _resample(self, name: str, weights: np.ndarray) -> Resampled:
+        annotated = np.array([bool(case.classes[name].counts) for case in self.cases])
+        scores = [case.classes[name] for case in self.cases if case.classes[name].counts]
+        if not scores:
+            return {}
+        metrics = list(dict.fromkeys(metric for score in scores for metric in score.values))
+        table = np.column_stack([self.values(metric, name) for metric in metrics])
+        means = bootstrap.weighted_means(weights, table)
+        result = {metric: (means[:, i], ~np.isnan(table[:, i])) for i, metric in enumerate(metrics)}
+
+        weights = weights[:, annotated]
+        pooled = ratio_scores(
+            {key: weights @ [score.counts[key] for score in scores] for key in scores[0].counts}
+        )
+        curves = [score.curve for score in scores if score.curve is not None]
+        if len(curves) == len(scores):
+            pooled |= curve_areas(np.tensordot(weights, np.array(curves, dtype=float), axes=1))
+        return result | {f"pooled_{metric}": (values, result[metric][1]) for metric, values in pooled.items()}
+
+    def _estimates(self, scores: Resampled) -> dict[str, Estimate]:
+        return {
+            metric: bootstrap.estimate(values, bootstrap.count_groups(counted, self.groups))
+            for metric, (values, counted) in scores.items()
+        }
+
+
+def _with_centreline_in_all_or_none(cases: list[CaseScore]) -> list[CaseScore]:
+    """A class that is thin in some cases only is no vessel, and a mean over those cases would mislead."""
+    metric = "centreline_dice"
+    thick = {
+        name
+        for case in cases
+        for name, score in case.classes.items()
+        if score.values and metric not in score.values
+    }
+
+    def trimmed(case: CaseScore) -> CaseScore:
+        classes = dict(case.classes)
+        for name in thick:
+            values = {key: value for key, value in classes[name].values.items() if key != metric}
+            classes[name] = replace(classes[name], values=values)
+        return replace(case, classes=classes)
+
+    return [trimmed(case) for case in cases]
+
+
+def _flat(estimates: dict[str, Estimate]) -> dict[str, float | None]:
+    return {
+        metric + suffix: number
+        for metric, estimate in estimates.items()
+        for suffix, number in zip(("", "_low", "_high"), estimate, strict=True)
+    }
+
+
+def _spread(values: np.ndarray) -> dict[str, float | None]:
+    defined = values[~np.isnan(values)]
+    if not defined.size:
+        return {}
+    q1, median, q3 = np.percentile(defined, [25, 50, 75]).tolist()
+    sd = float(defined.std(ddof=1)) if defined.size > 1 else None
+    return {"sd": sd, "median": median, "q1": q1, "q3": q3, "cases": defined.size}

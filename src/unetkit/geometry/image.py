@@ -1,0 +1,176 @@
+"""An array together with where it lies."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unetkit.errors import UnetkitError
+
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # its own inverse
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Header:
+    """What a reader keeps of a file, so that masks can be matched with it and written on its grid."""
+
+    path: Path
+    mask_suffix: str
+    qform_affine: np.ndarray | None = None
+    """Where other programs put the same voxels (NIfTI's qform), so where their masks claim to lie."""
+    slice_origins: np.ndarray | None = None
+    """RAS+ mm of each slice's first pixel, where the gaps are uneven and the affine is only their mean."""
+    reading_copies: float = 1.0
+    """The peak memory of reading the file, in units of its array."""
+    is_tiled: bool = False
+    """Whether parts of it can be read on their own."""
+
+
+@dataclass(frozen=True)
+class StatedLabels:
+    """What a mask file says about its own values. Masks that unetkit writes always say it."""
+
+    kind: str | None = None
+    """The name of a label kind, such as "classes" or "instances"."""
+    names: tuple[tuple[int, str], ...] = ()
+    """The value and the name of each class. A colour's value is 0xRRGGBB."""
+    background: int | None = None
+    by_model: bool = False
+    """Whether a model made the mask, and nobody has changed it since."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Image:
+    """A picture or a volume.
+
+    `axes` names the array's axes, such as "yx", "yxc" or "zyx"; a channel axis is moved to the end.
+    `affine` (4×4) maps spatial indices, in array order, to RAS+ millimetres; a picture's third column
+    is its normal. `spacing` is in millimetres, in array order. Either is None when it is unknown.
+    """
+
+    array: np.ndarray
+    axes: str
+    affine: np.ndarray | None = None
+    spacing: tuple[float, ...] | None = None
+    modality: str | None = None
+    patient_id: str | None = None
+    source: Header | None = None
+    palette: np.ndarray | None = None
+    """(N, 3) colours of a mask whose values are palette indices."""
+    channel_names: tuple[str, ...] | None = None
+    """The name of each channel, where the file states them. In a mask, each channel is one segment."""
+    stated_labels: StatedLabels | None = None
+
+    def __post_init__(self) -> None:
+        array, axes = np.asarray(self.array), self.axes.lower()
+        check_axes(axes, array.shape)
+        if "c" in axes:
+            array, axes = np.moveaxis(array, axes.index("c"), -1), axes.replace("c", "") + "c"
+        object.__setattr__(self, "array", array.astype(array.dtype.newbyteorder("="), copy=False))
+        object.__setattr__(self, "axes", axes)
+        object.__setattr__(self, "affine", self._checked_affine())
+        object.__setattr__(self, "spacing", self._checked_spacing())
+
+    def _checked_affine(self) -> np.ndarray | None:
+        if self.affine is None:
+            return None
+        affine = np.array(self.affine, dtype=np.float64)
+        if not is_usable_affine(affine):
+            raise UnetkitError(f"An affine must be a finite, invertible 4×4 matrix, not {affine.tolist()}.")
+        return affine
+
+    def _checked_spacing(self) -> tuple[float, ...] | None:
+        if self.spacing is None:
+            if self.affine is None:
+                return None
+            return tuple(np.linalg.norm(self.affine[:3, : self.spatial_dims], axis=0).tolist())
+        spacing = known_spacing(self.spacing)
+        if spacing is None or len(spacing) != self.spatial_dims:
+            raise UnetkitError(
+                f"Spacing needs one positive number of mm for each of '{self.spatial_axes}', "
+                f"not {self.spacing}."
+            )
+        return spacing
+
+    @property
+    def spatial_axes(self) -> str:
+        return self.axes.removesuffix("c")
+
+    @property
+    def spatial_dims(self) -> int:
+        return len(self.spatial_axes)
+
+    @property
+    def spatial_shape(self) -> tuple[int, ...]:
+        return self.array.shape[: self.spatial_dims]
+
+    @property
+    def channels(self) -> int:
+        return self.array.shape[-1] if self.axes.endswith("c") else 1
+
+    @property
+    def name(self) -> str:
+        """What to call it in a message."""
+        return str(self.source.path) if self.source else "the image"
+
+    def with_array(self, array: np.ndarray) -> "Image":
+        """Other values on the same grid, with or without a trailing channel axis."""
+        if array.shape[: self.spatial_dims] != self.spatial_shape:
+            raise UnetkitError(f"An array of {array.shape} does not fit a grid of {self.spatial_shape}.")
+        axes = self.spatial_axes + "c" * (array.ndim > self.spatial_dims)
+        return replace(self, array=array, axes=axes, palette=None, channel_names=None)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.array, dtype=dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"Image({size_text(self.array.shape)} {self.axes}, {self.array.dtype}, spacing={self.spacing})"
+
+
+def placeholder(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """The array of an outline: a size and a type, in no memory."""
+    return np.broadcast_to(np.zeros((), np.dtype(dtype).newbyteorder("=")), shape)
+
+
+def are_axes(letters: str) -> bool:
+    return "".join(sorted(letters)) in ("xy", "cxy", "xyz", "cxyz")
+
+
+def check_axes(axes: str, shape: tuple[int, ...]) -> None:
+    if not are_axes(axes) or len(axes) != len(shape):
+        raise UnetkitError(
+            f"The axes '{axes}' do not describe an array of {size_text(shape)}. Give one letter for each "
+            "axis: y and x, z for slices and c for channels, as in 'yxc' or 'zyx'."
+        )
+
+
+def is_usable_affine(affine: np.ndarray) -> bool:
+    return affine.shape == (4, 4) and bool(np.isfinite(affine).all()) and np.linalg.det(affine) != 0
+
+
+def known_spacing(values: Any) -> tuple[float, ...] | None:
+    """The values as a spacing, or None if one is missing, zero or not finite."""
+    spacing = np.array(values, dtype=np.float64, ndmin=1)
+    return tuple(spacing.tolist()) if (np.isfinite(spacing) & (spacing > 0)).all() else None
+
+
+def size_text(shape: tuple[int, ...]) -> str:
+    return "×".join(map(str, shape))
+
+
+def without_flat_axis(image: Image) -> Image:
+    """A volume of one slice as the picture that it is; anything else unchanged."""
+    if image.spatial_dims == 2 or 1 not in image.spatial_shape:
+        return image
+    depth = image.axes.index("z")
+    flat = depth if image.spatial_shape[depth] == 1 else image.spatial_shape.index(1)
+    kept = [axis for axis in range(3) if axis != flat]
+    letters = "xy" if image.axes[kept[0]] < image.axes[kept[1]] else "yx"
+    return replace(
+        image,
+        array=image.array.squeeze(flat),
+        axes=letters + image.axes[3:],
+        affine=None if image.affine is None else image.affine[:, [*kept, flat, 3]],
+        spacing=None if image.spacing is None else tuple(image.spacing[axis] for axis in kept),
+    )

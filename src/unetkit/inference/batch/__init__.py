@@ -1,0 +1,1 @@
+"""Predicting many files into an output folder."""

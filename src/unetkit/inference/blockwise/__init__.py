@@ -1,0 +1,1 @@
+"""Predicting an image block by block, when it is too large for one pass."""

@@ -1,0 +1,121 @@
+"""Where labelled blocks go: arrays on the image's grid, and a small copy for previews."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from unetkit.geometry.boxes import Box, Shape
+from unetkit.geometry.image import Image
+from unetkit.geometry.orientation import canonical_spacing, to_canonical
+from unetkit.geometry.raster import Raster, Spread, planes_first
+from unetkit.inference.blockwise.labelling import OutputSink
+from unetkit.io.spill import let_go, on_disk
+from unetkit.labels.scheme import Annotation, LabelScheme
+
+THUMBNAIL_VALUES = 2**23
+
+
+class OutputArray:
+    """An array in the image's own axis order, laid out as files are. With a `folder`, it lies there."""
+
+    def __init__(self, image: Image, planes: int, dtype: type[np.generic], folder: Path | None) -> None:
+        letters, dims = image.spatial_axes, image.spatial_dims
+        shape = (max(planes, 1), *(image.spatial_shape[letters.index(axis)] for axis in "zyx"[-dims:]))
+        stored = on_disk(shape, dtype, folder) if folder else np.zeros(shape, dtype)
+        stored = stored.transpose(*("czyx".index(axis) + dims - 3 for axis in letters), 0)
+        self.array = stored if planes else stored[..., 0]
+        self._canonical = to_canonical(self.array, image)
+
+    def __getitem__(self, box: Box) -> np.ndarray:
+        return self._canonical[box]
+
+    def __setitem__(self, box: Box, values: np.ndarray) -> None:
+        for out, plane in zip(*(planes_first(each, len(box)) for each in (self[box], values)), strict=True):
+            out[...] = plane
+            let_go(out)
+
+
+@dataclass(frozen=True)
+class EncodingSink:
+    """Writes classes in the training masks' own values. Objects are their own values."""
+
+    sink: OutputSink
+    scheme: LabelScheme
+
+    def __getitem__(self, box: Box) -> np.ndarray:
+        return self.sink[box]
+
+    def __setitem__(self, box: Box, values: np.ndarray) -> None:
+        self.sink[box] = values if is_own_code(self.scheme) else self.scheme.encode(Annotation(values))
+
+
+def is_own_code(scheme: LabelScheme) -> bool:
+    indices = tuple(range(len(scheme.names) + 1))
+    return scheme.kind != "classes" or (
+        not scheme.colours and (scheme.background, *scheme.file_values) == indices
+    )
+
+
+class ThumbnailSink:
+    """Passes blocks on to `sink`, and keeps every few voxels of them."""
+
+    def __init__(
+        self, sink: OutputSink, image: Image, raster: Raster, planes: int, dtype: type[np.generic]
+    ) -> None:
+        self._sink, self._image, self._raster = sink, image, raster
+        spacing = canonical_spacing(image) or (1.0,) * len(raster.shape)
+        self._steps = _steps(raster.shape, spacing, THUMBNAIL_VALUES // max(planes, image.channels))
+        self._shape = tuple(-(-size // step) for size, step in zip(raster.shape, self._steps, strict=True))
+        self.labels = np.zeros((*self._shape, *[planes] * bool(planes)), dtype)
+
+    def __getitem__(self, box: Box) -> np.ndarray:
+        return self._sink[box]
+
+    def __setitem__(self, box: Box, values: np.ndarray) -> None:
+        self._sink[box] = values
+        self.labels[_place(box, self._steps)] = _sampled(values, box, self._steps)
+
+    def picture(self, spread: Spread) -> Image:
+        """The same voxels of the image, in canonical order."""
+        raster, image = self._raster, self._image
+        if isinstance(raster.pixels, np.ndarray):
+            pixels = raster.pixels[*(slice(None, None, step) for step in self._steps)]
+        else:
+            pixels = np.empty((*self._shape, *image.array.shape[image.spatial_dims :]), raster.dtype)
+            samples = spread(partial(_sample_of, raster, self._steps), raster.pieces())
+            for box, sample in zip(raster.pieces(), samples, strict=True):
+                pixels[_place(box, self._steps)] = sample
+        spacing = np.multiply(canonical_spacing(image) or 1.0, self._steps)
+        is_oriented = image.affine is not None and image.spatial_dims == 3
+        return replace(
+            image,
+            array=pixels,
+            axes="zyx"[-image.spatial_dims :] + image.axes[image.spatial_dims :],
+            affine=np.diag([*spacing[::-1], 1])[:, [2, 1, 0, 3]] if is_oriented else None,
+            spacing=tuple(spacing),
+        )
+
+
+def _steps(shape: Shape, spacing: tuple[float, ...], most_voxels: int) -> Shape:
+    steps = [1] * len(shape)
+    while prod(-(-size // step) for size, step in zip(shape, steps, strict=True)) > most_voxels:
+        longer = (axis for axis, size in enumerate(shape) if size > steps[axis])
+        steps[min(longer, key=lambda axis: spacing[axis] * (steps[axis] + 1))] += 1
+    return tuple(steps)
+
+
+def _place(box: Box, steps: Shape) -> Box:
+    return tuple(
+        slice(-(-side.start // step), -(-side.stop // step)) for side, step in zip(box, steps, strict=True)
+    )
+
+
+def _sampled(values: np.ndarray, box: Box, steps: Shape) -> np.ndarray:
+    return values[*(slice(-side.start % step, None, step) for side, step in zip(box, steps, strict=True))]
+
+
+def _sample_of(raster: Raster, steps: Shape, box: Box) -> np.ndarray:
+    return _sampled(raster.pixels[box], box, steps).copy()

@@ -1,0 +1,1 @@
+"""Estimating the memory of a prediction, and keeping it within a limit."""

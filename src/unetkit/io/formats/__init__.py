@@ -1,0 +1,1 @@
+"""One module reads and writes each file format."""

@@ -1,0 +1,1 @@
+"""What the values in masks mean: classes, instances and areas that are not annotated."""

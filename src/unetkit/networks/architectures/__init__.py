@@ -1,0 +1,1 @@
+"""One module defines each network architecture."""

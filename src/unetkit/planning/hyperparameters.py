@@ -1,0 +1,106 @@
+"""Choosing how a network learns: losses, optimiser and augmentation."""
+
+from unetkit.config.augmentation import Augmentation
+from unetkit.config.plan import Adversarial, Optimiser
+from unetkit.errors import UnetkitError
+from unetkit.networks.spec import NetworkSpec
+from unetkit.planning.fingerprint import Fingerprint
+from unetkit.planning.overrides import Choices
+
+_MOST_VALIDATION_CASES = 40
+_VALIDATION_SHARE = 0.12
+
+
+def choose_recipe(
+    choices: Choices,
+    data: Fingerprint,
+    network: NetworkSpec,
+    pretrained: bool,
+    fine_tuning: bool,
+    compute_minutes: float,
+) -> None:
+    losses = {"ce": 1.0, "dice": 1.0}
+    reason = "Cross-entropy learns fast, and Dice keeps a small class from being ignored."
+    if network.classifier:
+        losses["classification"] = 0.5
+    if network.coarse_head:
+        terms = Adversarial(
+            adversarial=0.002,
+            reconstruction=1,
+            feature_matching=0.01,
+            discriminator_width=16,
+            discriminator_rate=1e-3,
+        )
+        choices.choose(
+            "adversarial", terms, "Light terms beside the supervised loss, so that a short run is stable."
+        )
+    choices.choose("losses", losses, reason)
+    choices.choose("optimiser", *_optimiser(network, pretrained, fine_tuning))
+    if pretrained or fine_tuning:
+        _freeze(choices, network)
+    elif choices.given.get("frozen"):
+        raise UnetkitError(
+            "training.frozen would keep random weights. Delete it, or set training.pretrained."
+        )
+    choices.choose(
+        "foreground_share", 0.33, "A third of the patches hold foreground, each class equally often."
+    )
+    choices.choose("augmentation", *_augmentation(data, network.spatial_dims, pretrained, compute_minutes))
+    fewest = 2 if data.cases >= 10 else 1
+    share = round(
+        min(max(_VALIDATION_SHARE * data.cases, fewest), _MOST_VALIDATION_CASES) / max(data.cases, 2), 4
+    )
+    choices.choose(
+        "validation_share", share, "Held out by patient, to score the model and choose its clean-up."
+    )
+
+
+def _is_convnext(network: NetworkSpec) -> bool:
+    return (network.encoder or "").startswith("convnext")
+
+
+def _optimiser(network: NetworkSpec, pretrained: bool, fine_tuning: bool) -> tuple[Optimiser, str]:
+    # With no batch norm to absorb them, large steps wipe out what a ConvNeXt knows.
+    gentle = _is_convnext(network)
+    if fine_tuning:
+        settings = Optimiser(rate=0.002, muon_rate=0.005, encoder_rate=5e-5 if gentle else 3e-4)
+        return settings, "Low rates keep what the model knows."
+    reason = "Muon needs fewer steps than Adam or SGD. The rates fall to zero as the budget runs out."
+    if pretrained and gentle:
+        return Optimiser(encoder_rate=1e-4, warm_up=0.1), reason
+    return Optimiser(encoder_rate=0.001 if pretrained else None), reason
+
+
+def _freeze(choices: Choices, network: NetworkSpec) -> None:
+    if _is_convnext(network) and network.output_level:
+        reason = "The early stages and depthwise kernels cost the most to train, and need it the least."
+        choices.choose("frozen", ("stem*", "stages_[01].*", "*.conv_dw.*"), reason)
+
+
+def _augmentation(
+    data: Fingerprint, dims: int, pretrained: bool, compute_minutes: float
+) -> tuple[Augmentation, str]:
+    hidden = data.dims - dims  # the axis through the slices
+    mirror_axes = set(data.mirror_axes) - set(data.mirrored_class_axes)
+    flips = tuple(axis - hidden for axis in sorted(mirror_axes) if axis >= hidden)
+    free = dims == 2 and len(flips) == 2
+    # A short run cannot overfit, and strong changes only slow it down.
+    strength = min(max(compute_minutes, 1) ** 0.3 * (1.5 if pretrained else 1), 2.0)
+    # A pretrained encoder soon knows its few pictures by heart.
+    variety = strength * (1.75 if pretrained else 1)
+    settings = Augmentation(
+        flip_axes=flips,
+        warp_share=round(min(0.5 * strength, 0.9), 2),
+        rotation_degrees=180 if free else round(10 * strength),
+        zoom=round(0.15 * variety, 2),
+        stretch=round(0.05 * strength, 2),
+        contrast=round(0.1 * strength * (0.5 if data.is_ct else 1), 2),
+        brightness=round(0.15 * strength, 2),
+        colour=round(0.05 * variety, 2) if len(data.intensities) > 1 else 0,
+        noise=round(0.1 * (strength - 1), 2),
+    )
+    if data.mirrored_class_axes:
+        return settings, "Some classes are left and right twins, so that axis is never flipped."
+    if free:
+        return settings, "The objects have no usual pose, so patches are flipped and turned freely."
+    return settings, "The objects have a usual pose, so turns are small, and only symmetric axes are flipped."

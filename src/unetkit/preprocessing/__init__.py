@@ -1,0 +1,1 @@
+"""Turning images and labels into the arrays that a network takes."""

@@ -1,0 +1,241 @@
+"""From an image to the array that a network sees. Training and prediction share this one path."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from unetkit.errors import UnetkitError
+from unetkit.geometry.boxes import Box, Shape, extent, inside, whole
+from unetkit.geometry.image import Image
+from unetkit.geometry.orientation import canonical_shape, canonical_spacing, to_canonical
+from unetkit.geometry.raster import PIECE_VOXELS, Raster, Spread, planes_first
+from unetkit.geometry.resample import Resizing
+from unetkit.settings import Settings
+
+Plane = Literal["axial", "coronal", "sagittal"]
+# Canonical axes in the order (through the plane, rows, columns).
+PLANE_AXES: dict[Plane, tuple[int, int, int]] = {
+    "axial": (0, 1, 2),
+    "coronal": (1, 0, 2),
+    "sagittal": (2, 0, 1),
+}
+
+
+class ZScore(Settings):
+    """Each image by its own mean and deviation, for intensities that have no fixed meaning."""
+
+    kind: Literal["zscore"] = "zscore"
+
+
+class Window(Settings):
+    """The same clipping and scaling for every image, as Hounsfield units need."""
+
+    kind: Literal["window"] = "window"
+    low: float
+    high: float
+    mean: float
+    std: PositiveFloat
+
+
+Normalisation = Annotated[ZScore | Window, Field(discriminator="kind")]
+
+
+class Preprocessing(Settings):
+    """The working grid is set by `size`, else by `spacing_mm`, else by `scale`, each in (z,) y, x order."""
+
+    image_dims: Literal[2, 3]
+    normalisation: tuple[Normalisation, ...] = Field(min_length=1)  # one a channel
+    size: tuple[PositiveInt, ...] | None = None
+    spacing_mm: tuple[PositiveFloat | None, ...] | None = None  # None keeps an axis as it is
+    assumed_spacing_mm: tuple[PositiveFloat, ...] | None = None  # for a file that states none
+    scale: tuple[PositiveFloat, ...] | None = None
+    neighbour_slices: NonNegativeInt = 0  # on each side, as extra channels of a 2D network
+    axes: str | None = None  # of files that do not state theirs
+
+    @model_validator(mode="after")
+    def _one_value_an_axis(self) -> Self:
+        for name in ("size", "spacing_mm", "assumed_spacing_mm", "scale"):
+            if (values := getattr(self, name)) is not None and len(values) != self.image_dims:
+                raise ValueError(f"{name} needs {self.image_dims} values, one an axis")
+        if self.spacing_mm and not self.assumed_spacing_mm:
+            raise ValueError("spacing_mm needs files that state their spacing; use scale or size")
+        if self.neighbour_slices and self.image_dims == 2:
+            raise ValueError("neighbour_slices needs volumes, and these are 2D pictures")
+        return self
+
+    @property
+    def channels(self) -> int:
+        return len(self.normalisation)
+
+    @property
+    def network_channels(self) -> int:
+        return self.channels * (2 * self.neighbour_slices + 1)
+
+    def working_shape(
+        self, shape: tuple[int, ...], spacing_mm: tuple[float, ...] | None, plane: Plane = "axial"
+    ) -> tuple[int, ...]:
+        """The grid for an image of this canonical shape, with the axis through `plane` first."""
+        order = PLANE_AXES[plane][: self.image_dims]
+        if self.size:
+            return self.size
+        factors = self.scale or (1.0,) * self.image_dims
+        if self.spacing_mm and (native := spacing_mm or self.assumed_spacing_mm):
+            factors = tuple(
+                native[axis] / target if target else 1.0
+                for axis, target in zip(order, self.spacing_mm, strict=True)
+            )
+        return tuple(max(round(shape[axis] * factor), 1) for axis, factor in zip(order, factors, strict=True))
+
+
+@dataclass(frozen=True)
+class WorkingView:
+    """An image's working grid, seen along one plane."""
+
+    image: Image
+    plane: Plane
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, image: Image, settings: Preprocessing, plane: Plane = "axial") -> Self:
+        return cls(
+            image, plane, settings.working_shape(canonical_shape(image), canonical_spacing(image), plane)
+        )
+
+    def turn(self, array: np.ndarray) -> np.ndarray:
+        """An array on the image's own grid, as (channels, *axes of this view), not yet resized."""
+        dims = self.image.spatial_dims
+        canonical = to_canonical(array, self.image)
+        if canonical.ndim == dims:
+            canonical = canonical[..., None]
+        return canonical.transpose(dims, *PLANE_AXES[self.plane][:dims])
+
+
+def preprocess(view: WorkingView, settings: Preprocessing) -> np.ndarray:
+    """The normalised float32 channels on the working grid."""
+    return Channels(Raster.of(view.image), settings, view.plane, view.shape).whole()
+
+
+@dataclass(frozen=True)
+class Channels:
+    """What the network sees of an image along one plane: whole, or box by box once it is `measured`."""
+
+    raster: Raster
+    settings: Preprocessing
+    plane: Plane
+    shape: Shape  # of the working grid
+    darkest: tuple[float, ...] = ()
+    scalings: tuple[tuple[float, float], ...] = ()  # each channel's mean and deviation
+
+    def whole(self) -> np.ndarray:
+        values = self._with_darkest(map)._resampled(whole(self.shape))
+        pieces = (self._moments(values[:, *piece.box]) for piece in self._pieces(whole(self.shape)))
+        return _normalised(values, self._scalings(pieces))
+
+    def measured(self, spread: Spread = map) -> Self:
+        """With what normalisation must know of the whole image."""
+        known = self._with_darkest(spread)
+        boxes = (piece.box for piece in self._pieces(whole(self.shape)))
+        return replace(known, scalings=self._scalings(spread(known._moments_of, boxes)))
+
+    def __getitem__(self, box: Box) -> np.ndarray:
+        return _normalised(self._resampled(box), self.scalings)
+
+    def _pieces(self, box: Box) -> Iterator[Resizing]:
+        shape = tuple(self.raster.shape[axis] for axis in self._order)
+        return Resizing(shape, self.shape, box).pieces(PIECE_VOXELS)
+
+    @property
+    def _order(self) -> tuple[int, ...]:
+        return PLANE_AXES[self.plane][: len(self.shape)]
+
+    def _read(self, canonical: Box) -> np.ndarray:
+        return _matching_channels(planes_first(self.raster.pixels[canonical], len(canonical)), self.settings)
+
+    def _resampled(self, box: Box) -> np.ndarray:
+        result = np.empty((self.settings.channels, *extent(box)), np.float32)
+        for piece in self._pieces(box):
+            channels = self._read(tuple(piece.source[axis] for axis in np.argsort(self._order)))
+            for index, normalisation in enumerate(self.settings.normalisation):
+                channel = channels[index].transpose(self._order)
+                if self.darkest and not (finite := np.isfinite(channel)).all():
+                    channel = np.where(finite, channel, self.darkest[index])
+                if isinstance(normalisation, Window):
+                    # Clipped first, or air and metal would bleed into their neighbours.
+                    channel = _clipped(channel, normalisation)
+                result[index, *inside(piece.box, box)] = channel if piece.old == piece.new else piece(channel)
+        return result
+
+    def _with_darkest(self, spread: Spread) -> Self:
+        """NaN and infinity mark voxels that were not measured; they become the darkest value."""
+        if self.raster.dtype.kind != "f":
+            return self
+        darkest = np.min(list(spread(self._darkest_of, self.raster.pieces())), axis=0)
+        if np.isinf(darkest).any():
+            raise UnetkitError("a channel of the image holds nothing but NaN. Export the image again.")
+        return replace(self, darkest=tuple(darkest.tolist()))
+
+    def _darkest_of(self, canonical: Box) -> list[float]:
+        return [
+            least if np.isfinite(least := each.min()) else each.min(where=np.isfinite(each), initial=np.inf)
+            for each in self._read(canonical)
+        ]
+
+    def _moments_of(self, box: Box) -> list[tuple[int, float, float]]:
+        return self._moments(self._resampled(box))
+
+    def _moments(self, values: np.ndarray) -> list[tuple[int, float, float]]:
+        return [(channel.size, channel.mean(), channel.var()) for channel in values]
+
+    def _scalings(self, moments: Iterable[list[tuple[int, float, float]]]) -> tuple[tuple[float, float], ...]:
+        normalisations = self.settings.normalisation
+        pieces = np.array(list(moments) if ZScore() in normalisations else [], np.float64)
+        return tuple(
+            (each.mean, each.std) if isinstance(each, Window) else _pooled(*pieces[:, index].T)
+            for index, each in enumerate(normalisations)
+        )
+
+
+def _pooled(counts: np.ndarray, means: np.ndarray, variances: np.ndarray) -> tuple[float, float]:
+    shares = counts / counts.sum()
+    mean = float(shares @ means)
+    std = float(np.sqrt(shares @ (variances + (means - mean) ** 2)))
+    # Below this, the deviation is the rounding of a constant image.
+    return mean, std if std > 1e-5 * abs(mean) else np.inf
+
+
+def _normalised(values: np.ndarray, scalings: Sequence[tuple[float, float]]) -> np.ndarray:
+    for channel, (mean, std) in zip(values, scalings, strict=True):
+        channel -= mean
+        channel /= std
+    return values
+
+
+def slice_with_neighbours(volume: np.ndarray, index: int, neighbours: int) -> np.ndarray:
+    """One slice of (channels, z, y, x) as (channels × slices, y, x). The end slices repeat."""
+    indices = np.clip(np.arange(index - neighbours, index + neighbours + 1), 0, volume.shape[1] - 1)
+    return volume[:, indices].reshape(-1, *volume.shape[2:])
+
+
+def _matching_channels(channels: np.ndarray, settings: Preprocessing) -> np.ndarray:
+    found, wanted = len(channels), settings.channels
+    if found == wanted:
+        return channels
+    if settings.image_dims == 2 and (found, wanted) == (1, 3):
+        return np.broadcast_to(channels, (3, *channels.shape[1:]))
+    if (found, wanted) == (3, 1) and all(np.array_equal(channels[0], other) for other in channels[1:]):
+        return channels[:1]
+    raise UnetkitError(
+        f"the image has {found} channel(s), but the model takes {wanted}. "
+        "Give it the channels that it was trained on, or train a model on images like this one."
+    )
+
+
+def _clipped(channel: np.ndarray, window: Window) -> np.ndarray:
+    if channel.dtype == np.int16 and all(
+        v.is_integer() and abs(v) < 2**15 for v in (window.low, window.high)
+    ):
+        return channel.clip(int(window.low), int(window.high))  # faster than in floats
+    return np.clip(channel, np.float32(window.low), np.float32(window.high), dtype=np.float32)

@@ -1,0 +1,123 @@
+"""From weights to a program that OpenVINO runs on this CPU. Only the first time needs torch."""
+
+import hashlib
+import io
+import json
+import os
+import platform
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from unetkit.config.model_metadata import ModelMetadata
+from unetkit.runtime import compile_cache as disk
+from unetkit.runtime.footprint import Footprint
+from unetkit.runtime.graph import Untranslatable
+from unetkit.runtime.int8_weights import input_ranges
+from unetkit.runtime.telemetry import import_openvino
+from unetkit.util.tensor_file import Weights
+
+if TYPE_CHECKING:
+    import onnx
+
+# OpenVINO makes a kernel for each layer and input size. Its own limit lets them take hundreds of megabytes.
+_KEPT_KERNELS = 100
+# What a program is made by, within the package.
+_SOURCES = ("**/*.py",)
+
+
+@dataclass(frozen=True)
+class Program:
+    compiled: Any  # for any batch, and any size that the network takes without padding
+    footprint: Footprint
+    precision: str  # of what is not int8
+
+
+def cached_program(card: ModelMetadata, weights: Weights) -> Program:
+    key = _key(card, weights)
+    if entry := disk.read(key):
+        line, _, blob = entry.partition(b"\n")
+        footprint, own = json.loads(line)
+        with suppress(RuntimeError):  # OpenVINO has checks of its own, and a refused entry is made again
+            return Program(_core().import_model(blob, "CPU", _settings(own)), Footprint(**footprint), own)
+    program = fresh_program(card, weights)
+    with suppress(RuntimeError):
+        facts = json.dumps([asdict(program.footprint), program.precision])
+        disk.write(key, f"{facts}\n".encode() + program.compiled.export_model().getvalue())
+    return program
+
+
+def fresh_program(card: ModelMetadata, weights: Weights) -> Program:
+    from unetkit.runtime.graph import int8, nodes, rewrites, translate
+    from unetkit.runtime.torch_runtime import build_network, needs_float32, pruned
+
+    network = pruned(card, build_network(card, weights))
+    ranges = input_ranges(weights) if has_fast_int8() else {}
+    image, free = nodes.op("Input", channels=card.network.in_channels), [None] * card.network.spatial_dims
+    scores = rewrites.faster(translate.probabilities(network, image, card.softmax), int8=bool(ranges))
+    outputs = {"scores": (int8.quantised(scores, ranges), [None, card.targets.planes, *free])}
+    model = nodes.to_onnx(image, [None, image.channels, *free], outputs)
+    own = "f32" if needs_float32(network) else precision()
+    return Program(compile_onnx(model, own), Footprint.of(network, card.patch), own)
+
+
+def compile_onnx(model: "onnx.ModelProto", precision: str = "f32") -> Any:
+    try:
+        graph = _core().read_model(io.BytesIO(model.SerializeToString()))
+        return _core().compile_model(graph, "CPU", _settings(precision))
+    except RuntimeError as error:
+        raise Untranslatable(f"OpenVINO refused it ({str(error).strip().splitlines()[-1]})") from error
+
+
+def precision() -> str:
+    """Left alone, OpenVINO would take float16 on ARM, whose range is too narrow to trust."""
+    return "bf16" if _core().get_property("CPU", "INFERENCE_PRECISION_HINT").to_string() == "bf16" else "f32"
+
+
+def has_fast_int8() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
+@cache
+def _core() -> Any:
+    return import_openvino().Core()
+
+
+def _settings(precision: str) -> dict[str, Any]:
+    threads = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return {
+        "INFERENCE_PRECISION_HINT": precision,
+        "INFERENCE_NUM_THREADS": int(threads) if threads.isdecimal() else 0,  # 0: the cores that it may use
+        "ENABLE_CPU_PINNING": False,  # two processes would pin themselves to the same cores
+        "CPU_RUNTIME_CACHE_CAPACITY": str(_KEPT_KERNELS),
+    }
+
+
+def _key(card: ModelMetadata, weights: Weights) -> str:
+    wanted = card.model_dump_json(include={"network": True, "prediction": {"level", "mean_of_levels"}})
+    digest = hashlib.sha256(f"{wanted} {card.softmax} {card.patch} {precision()} {_platform()}".encode())
+    if card.network.encoder:
+        from importlib.metadata import version
+
+        digest.update(version("timm").encode())
+    for name, array in sorted(weights.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:40]
+
+
+@cache
+def _platform() -> str:
+    """A cluster's nodes can share a home folder but not a kind of processor."""
+    package, code = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(path for pattern in _SOURCES for path in package.glob(pattern)):
+        code.update(path.read_bytes())
+    processor = (
+        _core().get_property("CPU", "FULL_DEVICE_NAME"),
+        np.show_config("dicts").get("SIMD Extensions"),
+    )
+    return f"{code.hexdigest()} {import_openvino().__version__} {processor}"

@@ -1,0 +1,168 @@
+"""Batches of augmented patches. Only a crop leaves the store; everything else happens on the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unetkit.config.augmentation import Augmentation, Warp, draw_flips, draw_intensity, draw_warp
+from unetkit.preprocessing.preprocess import slice_with_neighbours
+from unetkit.training.store import PreprocessedCase, PreprocessedCases
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor
+    targets: Tensor  # the planes of `Targets`, with no background
+    valid: Tensor
+    weights: Tensor | None
+
+
+@dataclass(frozen=True)
+class Sampler:
+    store: PreprocessedCases
+    samples: Sequence[PreprocessedCase]
+    patch: tuple[int, ...]
+    batch: int
+    foreground_share: float
+    augmentation: Augmentation
+    device: torch.device
+    margin: tuple[int, ...]  # of the patch, which an unpadded network does not label
+    origin_step: int = 1
+
+    def draw(self, rng: np.random.Generator) -> Batch:
+        planes = torch.stack([self._draw_patch(rng) for _ in range(self.batch)])
+        targets = self.store.targets
+        channels = self.store.preprocessing.network_channels
+        labelled = (
+            slice(margin, size - margin) for margin, size in zip(self.margin, self.patch, strict=True)
+        )
+        labels = planes[(slice(None), slice(channels, None), *labelled)]
+        shares, valid, weights = labels.tensor_split(
+            [targets.planes, targets.planes + targets.valid_planes], 1
+        )
+        return Batch(
+            self._change_intensity(planes[:, :channels], rng),
+            # Resampling mixed in zeros from outside the annotation; dividing takes them out again.
+            (shares / valid.clamp(min=1e-3)).clamp_(max=1),
+            valid,
+            weights if targets.weight_map else None,
+        )
+
+    def _draw_patch(self, rng: np.random.Generator) -> Tensor:
+        sample = self.samples[int(rng.integers(len(self.samples)))]
+        planes = sample.planes
+        spot = self._draw_spot(sample, planes.shape[1:], rng)
+        if len(spot) > len(self.patch):
+            planes, spot = self._slice(planes, spot[0]), spot[1:]
+        origin = self._draw_origin(spot, np.array(planes.shape[1:]), rng)
+        warp = draw_warp(self.augmentation, self._voxel_size, rng)
+        patch = (
+            self._warped(planes, origin, warp) if warp else self._crop(planes, origin, origin + self.patch)
+        )
+        flips = draw_flips(self.augmentation, rng)
+        return patch.flip([axis + 1 for axis in flips]) if flips else patch
+
+    def _draw_spot(
+        self, sample: PreprocessedCase, shape: tuple[int, ...], rng: np.random.Generator
+    ) -> np.ndarray:
+        spots = sample.annotated_spots
+        if sample.foreground_spots and rng.random() < self.foreground_share:
+            spots = sample.foreground_spots[rng.integers(len(sample.foreground_spots))]
+        if spots is None:
+            return rng.integers(shape)
+        return np.array(np.unravel_index(spots[rng.integers(len(spots))], shape))
+
+    def _draw_origin(self, spot: np.ndarray, shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Around the spot, but inside the image; where the patch is the larger, around the image."""
+        labelled = np.array(self.patch) - 2 * np.array(self.margin)
+        room = shape - labelled
+        origin = spot - labelled // 2 + rng.integers(-(labelled // 4), labelled // 4 + 1)
+        origin = origin // self.origin_step * self.origin_step
+        play = np.minimum(labelled, shape) // 16 if self.augmentation.warp_share else 0
+        loose = rng.integers(np.minimum(room, 0) - play, play + 1)
+        return np.where(room > 0, np.clip(origin, 0, np.maximum(room, 0)), loose) - self.margin
+
+    def _slice(self, planes: np.ndarray, index: int) -> np.ndarray:
+        settings = self.store.preprocessing
+        images = slice_with_neighbours(planes[: settings.channels], index, settings.neighbour_slices)
+        return np.concatenate([images, planes[settings.channels :, index]])
+
+    def _crop(self, planes: np.ndarray, low: np.ndarray, high: np.ndarray) -> Tensor:
+        """Beyond the image, the box is unannotated, or mirrored for an unpadded network."""
+        start, stop = np.maximum(low, 0), np.minimum(high, planes.shape[1:])
+        inside = planes[(slice(None), *map(slice, start, stop))]
+        beyond = [(0, 0), *zip(start - low, high - stop, strict=True)]
+        crop = np.pad(inside, beyond, "reflect" if any(self.margin) else "constant")
+        return self._upload(crop).float()
+
+    def _warped(self, planes: np.ndarray, origin: np.ndarray, warp: Warp) -> Tensor:
+        half = (np.array(self.patch) - 1) / 2
+        reach = np.abs(warp.matrix) @ half + 1
+        if warp.displacements is not None:
+            reach += 1.5 * np.abs(warp.displacements).max()
+        centre = origin + half
+        low, high = np.floor(centre - reach).astype(int), np.ceil(centre + reach).astype(int) + 1
+        if not any(self.margin):  # grid_sample supplies the zeros
+            shape = np.array(planes.shape[1:])
+            low = np.clip(low, 0, shape - 1)
+            high = np.clip(high, low + 1, shape)
+        # grid_sample wants (x, y, z), running from −1 to 1 across the crop.
+        unit = 2 / (high - low)
+        matrix, shift = (warp.matrix * unit[:, None])[::-1], ((centre - low + 0.5) * unit - 1)[::-1]
+        grid = torch.addmm(self._tensor(shift), self._offsets, self._tensor(matrix.T)).view(*self.patch, -1)
+        if warp.displacements is not None:
+            grid += self._dense((warp.displacements.T * unit).T[::-1])
+        return _sample(self._crop(planes, low, high), grid)
+
+    def _dense(self, displacements: np.ndarray) -> Tensor:
+        mode = "bicubic" if len(self.patch) == 2 else "trilinear"
+        field = F.interpolate(self._tensor(displacements)[None], self.patch, mode=mode, align_corners=True)
+        return field[0].movedim(0, -1)
+
+    def _change_intensity(self, images: Tensor, rng: np.random.Generator) -> Tensor:
+        settings = self.store.preprocessing
+        gain, offset = (
+            self._tensor(values.repeat(2 * settings.neighbour_slices + 1, axis=1)).view(
+                *images.shape[:2], *[1] * len(self.patch)
+            )
+            for values in draw_intensity(self.augmentation, self.batch, settings.channels, rng)
+        )
+        images = torch.addcmul(offset, images, gain)
+        if self.augmentation.noise:
+            generator = torch.Generator(self.device).manual_seed(int(rng.integers(2**62)))
+            noise = torch.randn(images.shape, generator=generator, device=self.device)
+            images.add_(noise, alpha=self.augmentation.noise * rng.random())
+        return images
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return self._upload(values.astype(np.float32, order="C"))
+
+    def _upload(self, values: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(values)
+        if self.device.type == "cuda":  # only from pinned memory does a copy not wait for the device
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    @cached_property
+    def _offsets(self) -> Tensor:
+        axes = [torch.arange(size, device=self.device) - (size - 1) / 2 for size in self.patch]
+        return torch.cartesian_prod(*axes)
+
+    @cached_property
+    def _voxel_size(self) -> np.ndarray:
+        settings = self.store.preprocessing
+        if settings.spacing_mm and settings.assumed_spacing_mm:
+            sizes = [a or b for a, b in zip(settings.spacing_mm, settings.assumed_spacing_mm, strict=True)]
+            return np.array(sizes[-len(self.patch) :])
+        return np.ones(len(self.patch))
+
+
+def _sample(crop: Tensor, grid: Tensor) -> Tensor:
+    # The CPU kernel threads over the batch alone, so the grid goes in as a batch of its rows.
+    rows = F.grid_sample(crop.expand(len(grid), *crop.shape), grid[:, None], align_corners=False)
+    return rows.squeeze(2).transpose(0, 1)

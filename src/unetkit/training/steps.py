@@ -1,0 +1,195 @@
+"""What one training step does. The loop is the same for every recipe."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from unetkit import losses
+from unetkit.config.plan import Training
+from unetkit.losses import adversarial
+from unetkit.networks.architectures.discriminator import Discriminator
+from unetkit.networks.base import Network, Outputs
+from unetkit.training.distributed import Ranks
+from unetkit.training.optimisers import make_optimisers, rate_factor
+from unetkit.training.precision import keep_small_maps_in_float32
+from unetkit.training.sampling import Batch
+from unetkit.util.hardware import Machine
+
+_ALONE = Ranks()
+
+
+class SupervisedStep:
+    """The plan's loss on each head of the network."""
+
+    def __init__(self, network: Network, settings: Training, machine: Machine, ranks: Ranks = _ALONE) -> None:
+        self.machine = machine
+        self.ranks = ranks
+        self.settings = settings
+        self._format = machine.memory_format(network.spec.spatial_dims)
+        self.network = network.to(machine.device, memory_format=self._format)  # type: ignore[call-overload]
+        self.modules = nn.ModuleDict({"network": network})
+        if machine == Machine(torch.device("cpu"), torch.bfloat16):
+            keep_small_maps_in_float32(network)
+        for name, parameter in network.encoder.backbone.named_parameters():
+            if any(fnmatchcase(name, pattern) for pattern in settings.frozen):
+                parameter.requires_grad_(False)
+        self.optimisers = make_optimisers(network, settings.optimiser, machine.dtype)
+        self._network_optimisers = list(self.optimisers)
+        self._scaler = torch.amp.GradScaler(machine.device.type, enabled=machine.dtype == torch.float16)
+        terms = {
+            term: weight for term, weight in settings.losses.items() if term != "classification" and weight
+        }
+        self._loss = losses.WeightedLoss(terms, network.spec.overlapping) if terms else None  # type: ignore[arg-type]
+        self._trainable = {parameter for parameter in network.parameters() if parameter.requires_grad}
+        self._norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm2d | nn.BatchNorm3d)]
+        self._learning: Sequence[str] = ()
+        self._forward = network.outputs
+
+    def schedule(self, progress: float) -> None:
+        """Set the learning rates, and which parts learn."""
+        factor = rate_factor(progress, self.settings.optimiser.warm_up)
+        for optimiser in self.optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = group.setdefault("peak_lr", group["lr"]) * factor
+        stages = (stage.parts for stage in self.settings.stages if progress < stage.until)
+        learning = next(stages, ("encoder", "decoder", "heads"))
+        if learning != self._learning or not self.network.training:
+            self._let_learn(learning)
+        if learning != self._learning:
+            del self._forward  # the earlier wrapper must go before the next one hooks the same parameters
+            self._learning, self._forward = learning, self.ranks.averaging(self.network, self.network.outputs)
+        # As the weights settle, a longer memory gives batch norm steadier statistics.
+        for norm in self._norms:
+            norm.momentum = max(0.1 * (1 - progress), 0.02)
+
+    def _let_learn(self, learning: Sequence[str]) -> None:
+        self.network.train()
+        for name, modules in self.network.parts().items():
+            for module in modules:
+                if name not in learning:
+                    module.eval()  # its BN statistics stay fixed too
+                for parameter in module.parameters():
+                    parameter.requires_grad_(name in learning and parameter in self._trainable)
+
+    def step(self, batch: Batch) -> Tensor:
+        loss = self._total_loss(self._outputs(batch), batch)
+        self._descend(loss, self._network_optimisers)
+        self._scaler.update()
+        return loss.detach()
+
+    @torch.no_grad()
+    def overlap(self, batch: Batch) -> Tensor:
+        """For each target plane: twice the voxels that prediction and target share, and their two sizes."""
+        with self.machine.autocast():
+            logits = self.network.eval()(batch.images.contiguous(memory_format=self._format))
+        predicted = (self._probabilities(logits, batch) > 0.5) * batch.valid
+        wanted = (batch.targets > 0.5) * batch.valid
+        axes = [0, *range(2, logits.ndim)]
+        return torch.stack([2 * torch.minimum(predicted, wanted).sum(axes), (predicted + wanted).sum(axes)])
+
+    def _outputs(self, batch: Batch) -> Outputs:
+        with self.machine.autocast():
+            return self._forward(batch.images.contiguous(memory_format=self._format))
+
+    def _total_loss(self, outputs: Outputs, batch: Batch) -> Tensor:
+        target = batch.targets
+        if outputs.heads[-1].shape[1] > target.shape[1]:
+            target = torch.cat([(1 - target.sum(1, keepdim=True)).clamp_(min=0), target], 1)
+        total = target.new_zeros(())
+        if self._loss:
+            weights = self.settings.head_weights or (1.0,) * len(outputs.heads)
+            for weight, logits in zip(weights, outputs.heads, strict=True):
+                total = total + weight * self._loss(logits, target, batch.valid, batch.weights)
+        if outputs.presence is not None:
+            presence = losses.presence_loss(outputs.presence, batch.targets, batch.valid, overlapping=True)
+            # An untrained classifier would gate the output at random, so it learns unless told otherwise.
+            total = total + self.settings.losses.get("classification", 1.0) * presence
+        return total
+
+    def _probabilities(self, logits: Tensor, batch: Batch) -> Tensor:
+        logits = logits.float()
+        return logits.softmax(1)[:, 1:] if logits.shape[1] > batch.targets.shape[1] else logits.sigmoid()
+
+    def _descend(self, loss: Tensor, optimisers: Sequence[torch.optim.Optimizer]) -> None:
+        self._scaler.scale(loss).backward()
+        for optimiser in optimisers:
+            if any(p.grad is not None for group in optimiser.param_groups for p in group["params"]):
+                self._scaler.step(optimiser)
+                optimiser.zero_grad()
+
+
+class AdversarialStep(SupervisedStep):
+    """U3+GAN: one step of the fine and coarse discriminators for each step of the generator."""
+
+    def __init__(
+        self, network: Network, settings: Training, machine: Machine, ranks: Ranks, planes: int
+    ) -> None:
+        super().__init__(network, settings, machine, ranks)
+        assert settings.adversarial
+        self._terms = terms = settings.adversarial
+        self._discriminators = nn.ModuleList()
+        if terms.needs_discriminators:
+            channels = network.spec.in_channels + planes
+            self._discriminators.extend(Discriminator(channels, terms.discriminator_width) for _ in range(2))
+            self._discriminators.to(machine.device, memory_format=self._format)  # type: ignore[call-overload]
+            self.modules["discriminators"] = self._discriminators
+            parameters = self._discriminators.parameters()
+            self.optimisers.append(
+                torch.optim.Adam(parameters, terms.discriminator_rate, (0.5, 0.999), fused=True)
+            )
+            self._judges_loss = ranks.averaging(self._discriminators, self._hinge_loss)
+
+    def _total_loss(self, outputs: Outputs, batch: Batch) -> Tensor:
+        assert outputs.coarse is not None
+        fine = (batch.images, 2 * batch.targets - 1, batch.valid)
+        scales = [fine, tuple(F.avg_pool2d(tensor, 2) for tensor in fine)]
+        masks = [2 * self._probabilities(logits, batch) - 1 for logits in (outputs.heads[-1], outputs.coarse)]
+        total = super()._total_loss(outputs, batch)
+        for mask, (_, real, valid) in zip(masks, scales, strict=True):
+            total = total + self._terms.reconstruction * adversarial.reconstruction(mask, real, valid)
+        if not self._discriminators:
+            return total
+        # Where nothing is annotated, both pairs show the same mask, so they cannot be told apart by it.
+        pairs = [
+            (torch.cat([images, real], 1), torch.cat([images, torch.lerp(real, mask, valid)], 1), valid)
+            for mask, (images, real, valid) in zip(masks, scales, strict=True)
+        ]
+        self._discriminators.requires_grad_(True)
+        self._descend(self._judges_loss(pairs), self.optimisers[-1:])
+        self._discriminators.requires_grad_(False)
+        judged = zip(self._discriminators, pairs, strict=True)
+        return total + torch.stack([self._generator_loss(judge, *pair) for judge, pair in judged]).sum()
+
+    def _judge(self, judge: nn.Module, pair: Tensor) -> tuple[Tensor, list[Tensor]]:
+        with self.machine.autocast():
+            return judge(pair.contiguous(memory_format=self._format))
+
+    def _hinge_loss(self, pairs: Sequence[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
+        terms = [
+            adversarial.hinge_discriminator(
+                self._judge(judge, real)[0], self._judge(judge, fake.detach())[0], valid
+            )
+            for judge, (real, fake, valid) in zip(self._discriminators, pairs, strict=True)
+        ]
+        return torch.stack(terms).sum()
+
+    def _generator_loss(self, judge: nn.Module, real: Tensor, fake: Tensor, valid: Tensor) -> Tensor:
+        terms = self._terms
+        scores, features = self._judge(judge, fake)
+        matching = adversarial.feature_matching(
+            features, self._judge(judge, real)[1], valid, terms.encoder_features, terms.decoder_features
+        )
+        return (
+            terms.adversarial * adversarial.hinge_generator(scores, valid) + terms.feature_matching * matching
+        )
+
+
+def make_recipe(
+    network: Network, settings: Training, machine: Machine, ranks: Ranks, planes: int
+) -> SupervisedStep:
+    if settings.adversarial:
+        return AdversarialStep(network, settings, machine, ranks, planes)
+    return SupervisedStep(network, settings, machine, ranks)

@@ -1,0 +1,77 @@
+"""Preprocessed cases, ready to be sampled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from unetkit.dataset.cases import CaseInfo
+from unetkit.dataset.dataset import Dataset
+from unetkit.errors import naming
+from unetkit.preprocessing.preprocess import Plane, Preprocessing, WorkingView, preprocess
+from unetkit.preprocessing.targets import Targets
+from unetkit.preprocessing.training_ranges import TrainingRanges
+from unetkit.util.spill_cache import SpillCache
+from unetkit.util.threads import for_each
+
+_SPOTS_PER_CLASS = 512
+_HALF_MAX = float(np.finfo(np.float16).max)
+
+
+@dataclass(frozen=True)
+class PreprocessedCase:
+    """One case on its working grid: float16 planes, the image's channels and then those of `Targets.make`."""
+
+    stored: np.ndarray | Path
+    foreground_spots: tuple[np.ndarray, ...]  # for each class that is present, flat indices of some voxels
+    annotated_spots: np.ndarray | None  # None if every voxel is annotated
+
+    @property
+    def planes(self) -> np.ndarray:
+        return SpillCache.get(self.stored)
+
+
+class PreprocessedCases:
+    def __init__(self, preprocessing: Preprocessing, targets: Targets, spill_cache: SpillCache) -> None:
+        self.preprocessing = preprocessing
+        self.targets = targets
+        self.spill_cache = spill_cache
+        self._samples: dict[str, list[PreprocessedCase]] = {}
+        self.domains: list[TrainingRanges] = []
+
+    def fill(self, dataset: Dataset, planes: Sequence[Plane]) -> None:
+        def prepare(case: CaseInfo) -> list[PreprocessedCase]:
+            image, annotation = dataset.load(case)
+            samples = []
+            for plane in planes:
+                view = WorkingView.of(image, self.preprocessing, plane)
+                with naming(case.name):
+                    channels = preprocess(view, self.preprocessing)
+                samples.append(self._keep(channels, self.targets.make(annotation, view)))
+            self.domains.append(TrainingRanges.of(image, self.preprocessing.channels))
+            return samples
+
+        prepared = for_each(prepare, dataset.cases, "Preparing")
+        self._samples = {case.name: samples for samples, case in zip(prepared, dataset.cases, strict=True)}
+
+    def samples(self, cases: Sequence[CaseInfo]) -> list[PreprocessedCase]:
+        return [sample for case in cases for sample in self._samples[case.name]]
+
+    def _keep(self, channels: np.ndarray, labels: list[np.ndarray]) -> PreprocessedCase:
+        planes = np.stack([*channels.clip(-_HALF_MAX, _HALF_MAX), *labels], dtype=np.float16)
+        spots = (_spots(plane > 0.5) for plane in labels[: len(self.targets.scheme.names)])
+        valid = labels[self.targets.planes :][: self.targets.valid_planes]
+        annotated = np.logical_or.reduce([plane > 0.1 for plane in valid])
+        return PreprocessedCase(
+            self.spill_cache.put(planes),
+            tuple(indices for indices in spots if len(indices)),
+            None if annotated.all() or not annotated.any() else _spots(annotated),
+        )
+
+
+def _spots(mask: np.ndarray) -> np.ndarray:
+    indices = np.flatnonzero(mask)
+    if len(indices) <= _SPOTS_PER_CLASS:
+        return indices
+    return np.random.default_rng(0).choice(indices, _SPOTS_PER_CLASS)
