@@ -108,7 +108,7 @@ class BatchJob:
         result = self.pipeline().run(image, outputs, inside)
         self.manifest.claim(case.name, origin, paths)
         labels = result.card.labels
-        names = None if labels.kind == "instances" else labels.class_names
+        names = None if labels.label_kind.has_objects else labels.class_names
         io.write_mask(paths[0], result.mask, names, labels.background)
         if result.probabilities:
             io.write_probabilities(paths[1], result.probabilities)
@@ -151,7 +151,7 @@ class BatchJob:
         """Of the mask and of any probabilities."""
         labels, chosen = self.models[0].card.labels, self.options.format
         suffix = io.mask_suffix(image, chosen)
-        if suffix == ".png" and labels.kind == "overlapping" and len(labels.names) > 1 and not chosen:
+        if suffix == ".png" and labels.label_kind.has_planes and len(labels.names) > 1 and not chosen:
             suffix = ".tif"
         paths = [self.manifest.folder / f"{case.name}{suffix}"]
         if self.options.probabilities:

@@ -17,8 +17,8 @@ from unetkit.geometry.spacing import slice_origins, upright_spacing, with_spacin
 from unetkit.io import read
 from unetkit.io.options import ReadOptions
 from unetkit.io.reading import read_image
+from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.merging import MergedScheme, Merges
-from unetkit.labels.scheme import LabelKind
 from unetkit.report import pages
 from unetkit.report.overlay import Preview, preview
 from unetkit.util.tables import write_csv
@@ -42,7 +42,7 @@ def evaluate(
     spacing: float | tuple[float, ...] | None = None,
     group: str | None = None,
     axes: str | None = None,
-    label_kind: LabelKind | None = None,
+    label_kind: LabelKindName | None = None,
     ignore: int | None = None,
     sparse: bool = False,
 ) -> Scores:

@@ -12,8 +12,8 @@ from unetkit.evaluation.measurements import Measurements, measure_case
 from unetkit.geometry.spacing import with_spacing
 from unetkit.io.options import ReadOptions
 from unetkit.io.reading import read_image
+from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.merging import MergedScheme, Merges
-from unetkit.labels.scheme import LabelKind
 from unetkit.util.tables import to_json, write_csv
 from unetkit.util.threads import for_each
 
@@ -30,7 +30,7 @@ def measure(
     out: str | Path | None = None,
     overwrite: bool = False,
     axes: str | None = None,
-    label_kind: LabelKind | None = None,
+    label_kind: LabelKindName | None = None,
     ignore: int | None = None,
 ) -> Measurements:
     """Count and measure the objects of each class in masks (files or folders).

@@ -207,7 +207,7 @@ def _check_classes(own: LabelScheme, found: LabelScheme) -> None:
         raise UnetkitError(
             f"The model finds {own.kind}, and these masks hold {found.kind}. Add --label-kind {own.kind}."
         )
-    wanted, given = (each.names if each.kind == "overlapping" else each.file_values for each in (own, found))
+    wanted, given = (each.names if each.label_kind.has_planes else each.file_values for each in (own, found))
     if wanted != given and not len(wanted) == len(given) == 1:
         raise UnetkitError(
             f"The model has the classes {list(wanted)}, and these masks have {list(given)}. "

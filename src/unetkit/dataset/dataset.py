@@ -190,7 +190,7 @@ def _check_labels(found: Dataset, description: DatasetJson) -> None:
     unseen = [
         n for v, n in description.class_names.items() if v != scheme.background and n not in scheme.names
     ]
-    if unseen and scheme.kind != "instances":
+    if unseen and not scheme.label_kind.has_objects:
         found.notes.append(
             f"No mask holds these classes of dataset.json, so they are left out: {some(unseen)}."
         )

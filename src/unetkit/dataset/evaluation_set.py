@@ -19,10 +19,11 @@ from unetkit.labels.class_table import ClassTable, class_table, map_layers
 from unetkit.labels.dataset_json import dataset_json_near
 from unetkit.labels.decode import MaskDecoder
 from unetkit.labels.histogram import scale_of
+from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.mask_files import MaskFiles
 from unetkit.labels.raw_mask import RawMask, read_raw_mask, read_roi
 from unetkit.labels.run_length import RunLengths
-from unetkit.labels.scheme import Annotation, LabelKind, LabelScheme
+from unetkit.labels.scheme import Annotation, LabelScheme
 from unetkit.util.threads import for_each
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ class MeasurementSet:
 
 def load_evaluation_set(
     pairs: Sequence[MaskPair],
-    label_kind: LabelKind | None = None,
+    label_kind: LabelKindName | None = None,
     ignore: int | None = None,
     group: str | None = None,
     sparse: bool = False,
@@ -99,7 +100,7 @@ def load_evaluation_set(
 
 def load_measurement_set(
     masks: Sequence[LoneMask],
-    label_kind: LabelKind | None = None,
+    label_kind: LabelKindName | None = None,
     ignore: int | None = None,
     reading: ReadOptions = AS_STATED,
 ) -> MeasurementSet:
@@ -116,7 +117,9 @@ def load_measurement_set(
     return MeasurementSet(table.scheme, table, dict(zip((mask.name for mask in masks), cases, strict=True)))
 
 
-def _read_pair(pair: MaskPair, kind: LabelKind | None, ignore: int | None, reading: ReadOptions) -> _ReadPair:
+def _read_pair(
+    pair: MaskPair, kind: LabelKindName | None, ignore: int | None, reading: ReadOptions
+) -> _ReadPair:
     """The image gives the grid; failing that the truth, unless that is DICOM SEG, which may omit slices."""
     like = _grid_of(pair.image, reading) if pair.image else None
     if like is None and _is_dicom(pair.truth):

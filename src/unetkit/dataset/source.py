@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from unetkit.io.options import ReadOptions
-from unetkit.labels.scheme import LabelKind
+from unetkit.labels.kinds import LabelKindName
 from unetkit.settings import Settings
 
 
@@ -18,7 +18,7 @@ class DataSource(Settings):
     group: str | None = None
     """A regular expression that picks the patient out of a case's name or path."""
     axes: str | None = None
-    label_kind: LabelKind | None = None
+    label_kind: LabelKindName | None = None
     ignore: int | None = None
     """The mask value that means "not annotated"."""
     sparse: bool = False

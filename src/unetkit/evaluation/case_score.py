@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unetkit.evaluation.result_units import Units, units_of
+from unetkit.labels.kinds import LabelKind
 from unetkit.labels.scheme import IGNORE, Annotation, connected_objects
 from unetkit.metrics.centreline import centreline_dice, is_thin
 from unetkit.metrics.objects import detect_lesions, lesion_scores, match_objects, object_scores
@@ -27,7 +28,7 @@ class Classes(Protocol):
     """What scoring needs of a label scheme."""
 
     @property
-    def kind(self) -> str: ...
+    def label_kind(self) -> LabelKind: ...
     @property
     def names(self) -> tuple[str, ...]: ...
 
@@ -93,7 +94,7 @@ def score_case(
     """
     if predicted.classes.shape != truth.classes.shape:
         raise ValueError(f"{name}: shapes differ, {predicted.classes.shape} and {truth.classes.shape}")
-    shape = truth.classes.shape[:-1] if scheme.kind == "overlapping" else truth.classes.shape
+    shape = scheme.label_kind.spatial_shape(truth)
     # NumPy and SciPy are several times slower across the grain, and NIfTI arrays lie the other way round.
     order = np.argsort([-abs(stride) for stride in truth.classes.strides[: len(shape)]], kind="stable")
     units = units_of(None if spacing is None else [spacing[axis] for axis in order], len(shape))
@@ -107,7 +108,7 @@ def score_case(
         if not masks.scored:
             continue
         score.counts = confusion(masks.predicted, masks.truth, masks.scored)
-        if scheme.kind == "instances":
+        if scheme.label_kind.has_objects:
             score.counts |= match_objects(
                 masks.objects(predicted, masks.predicted), masks.objects(truth, masks.truth)
             )
@@ -116,7 +117,7 @@ def score_case(
         values: dict[str, Any] = ratio_scores(score.counts) | _count_scores(score.counts)
         if detail:
             values |= _surface_scores(masks, units, tolerance) | _size_scores(score.counts, units)
-            thin = len(shape) == 2 and scheme.kind != "instances" and is_thin(masks.truth)
+            thin = len(shape) == 2 and not scheme.label_kind.has_objects and is_thin(masks.truth)
             if thin if centreline is None else centreline:
                 values["centreline_dice"] = centreline_dice(masks.predicted, masks.truth)
         if probabilities is not None:
@@ -168,7 +169,7 @@ def _transposed(annotation: Annotation, order: np.ndarray) -> Annotation:
 
 
 def _class_masks(predicted: Annotation, truth: Annotation, scheme: Classes) -> Iterator[_Masks]:
-    if scheme.kind == "overlapping":
+    if scheme.label_kind.has_planes:
         for index in range(len(scheme.names)):
             plane = truth.classes[..., index]
             yield _Masks(predicted.classes[..., index] == 1, plane == 1, _ignored(plane))

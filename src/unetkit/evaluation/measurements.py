@@ -45,7 +45,7 @@ def measure_case(
     """Objects are the instances, or else each class's connected parts, of at least `min_size` pixels."""
     result = Measurements()
     for index, class_name in enumerate(scheme.names):
-        if scheme.kind == "overlapping":
+        if scheme.label_kind.has_planes:
             objects = _Objects(annotation.classes[..., index], 1, None, min_size)
         else:
             objects = _Objects(annotation.classes, index + 1, annotation.instances, min_size)

@@ -70,7 +70,7 @@ class Result:
     @property
     def mask(self) -> Image:
         scheme = self.card.labels
-        is_ready = is_own_code(scheme) and scheme.kind != "instances"
+        is_ready = is_own_code(scheme) and not scheme.label_kind.has_objects
         return self.image.with_array(self.labels if is_ready else scheme.encode(self.annotation))
 
 
@@ -134,7 +134,7 @@ class Pipeline:
                 MemoryEstimate(self.ensemble, image, raster, kept, files, len(paths) > 1, chunk, at_once)
             )
             stack.enter_context(self._reserved(image, layout))
-            names = {} if scheme.kind == "instances" else scheme.class_names
+            names = {} if scheme.label_kind.has_objects else scheme.class_names
             labels = stack.enter_context(writing_zarr(paths[0], image, planes, dtype, names))
             probabilities = None
             if len(paths) > 1:

@@ -19,26 +19,24 @@ _DECIDED_VOXELS = 2**19  # at once, which stays in the processor's cache
 
 def annotate(scores: np.ndarray, image: Image, targets: Targets) -> Annotation:
     labels = label(scores, Resizing.whole(scores.shape[1:], canonical_shape(image)), targets)
-    if targets.scheme.kind == "instances":
+    if targets.scheme.label_kind.has_objects:
         labels = np.cumsum(np.bincount(labels[labels > 0], minlength=1) > 0, dtype=np.int32)[labels]
     return annotation(from_canonical(labels, image), targets)
 
 
 def annotation(labels: np.ndarray, targets: Targets) -> Annotation:
-    if targets.scheme.kind == "instances":
-        return Annotation((labels > 0).view(np.uint8), labels)
-    return Annotation(labels)
+    return targets.scheme.label_kind.annotation(labels)
 
 
 def label(scores: np.ndarray, resizing: Resizing, targets: Targets) -> np.ndarray:
     """Class indices, objects' numbers (with gaps), or a trailing 0/1 plane for each overlapping class."""
-    if targets.scheme.kind == "overlapping":
+    if targets.scheme.label_kind.has_planes:
         planes = np.empty((len(scores), *extent(resizing.box)), np.uint8)
         for plane, out in zip(scores, planes, strict=True):
             out[...] = decide(plane[None], resizing)
         return np.moveaxis(planes, 0, -1)
     classes = decide(class_planes(scores, targets), resizing)
-    if targets.scheme.kind != "instances":
+    if not targets.scheme.label_kind.has_objects:
         return classes
     return _objects(classes.view(bool), scores[1] if targets.separation == "core" else None, resizing)
 

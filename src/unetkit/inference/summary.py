@@ -24,7 +24,7 @@ def summary(card: ModelMetadata, members: list[Weights]) -> list[tuple[str, str]
         ("Input", f"{settings.image_dims}D, {settings.channels} channel(s)"),
         ("Resolution", grid_text(settings)),
         ("Intensities", normalisation_text(settings)),
-        ("Output", "numbered objects" if card.labels.kind == "instances" else classes),
+        ("Output", "numbered objects" if card.labels.label_kind.has_objects else classes),
         ("Post-processing", prediction_text(card.prediction)),
         (
             "Training",

@@ -8,8 +8,9 @@ import numpy as np
 from unetkit.errors import UnetkitError
 from unetkit.labels.class_table import ClassTable, class_table, map_layers
 from unetkit.labels.histogram import Scale, codes
+from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.raw_mask import RawMask
-from unetkit.labels.scheme import IGNORE, MAX_CLASSES, LabelKind, LabelScheme
+from unetkit.labels.scheme import IGNORE, MAX_CLASSES, LabelScheme
 from unetkit.util.text import some
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,7 @@ _MAX_SMALL_LABEL = 32
 
 
 def prediction_table(
-    masks: list[RawMask], truth: ClassTable, kind: LabelKind | None, scale: Scale
+    masks: list[RawMask], truth: ClassTable, kind: LabelKindName | None, scale: Scale
 ) -> ClassTable:
     scheme = truth.scheme
     values = {int(code) for layer in map_layers(masks) for code in codes(layer, scale)[:3]}

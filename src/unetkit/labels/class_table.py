@@ -10,8 +10,9 @@ from unetkit.errors import UnetkitError
 from unetkit.labels.dataset_json import DatasetJson
 from unetkit.labels.histogram import Scale, ValueHistogram, codes, scale_of
 from unetkit.labels.interpret import UNLABELLED, ValueMapping, interpret, void_value
+from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.raw_mask import MaskArray, RawMask
-from unetkit.labels.scheme import IGNORE, MAX_CLASSES, Annotation, LabelKind, LabelScheme, connected_objects
+from unetkit.labels.scheme import IGNORE, MAX_CLASSES, Annotation, LabelScheme, connected_objects
 from unetkit.util.name_tokens import natural_order
 from unetkit.util.text import some
 
@@ -81,7 +82,7 @@ class ClassTable:
 
 def class_table(
     masks: Sequence[RawMask],
-    kind: LabelKind | None = None,
+    kind: LabelKindName | None = None,
     ignore: int | None = None,
     description: DatasetJson | None = None,
     scale: Scale | None = None,
@@ -115,7 +116,7 @@ def _check_overlap(masks: Sequence[RawMask]) -> None:
         )
 
 
-def _of_planes(masks: Sequence[RawMask], kind: LabelKind | None) -> ClassTable:
+def _of_planes(masks: Sequence[RawMask], kind: LabelKindName | None) -> ClassTable:
     counts = Counter(name for mask in masks for name in mask.classes)
     same_order = len({mask.classes for mask in masks}) == 1
     names = list(counts) if same_order else sorted(counts, key=natural_order)
@@ -155,7 +156,7 @@ def _with_planes(table: ClassTable, masks: list[RawMask], example: RawMask) -> C
 
 def _of_maps(
     masks: Sequence[RawMask],
-    kind: LabelKind | None,
+    kind: LabelKindName | None,
     ignore: int | None,
     description: DatasetJson,
     scale: Scale | None,
@@ -201,7 +202,7 @@ def _of_maps(
 
 
 def _scheme(
-    meaning: ValueMapping, histogram: ValueHistogram, kind: LabelKind | None, named: dict[int, str]
+    meaning: ValueMapping, histogram: ValueHistogram, kind: LabelKindName | None, named: dict[int, str]
 ) -> LabelScheme:
     values = meaning.classes or [meaning.background + 1]
     names = [named.get(value, histogram.text(value)) for value in values]

@@ -8,9 +8,10 @@ import numpy as np
 
 from unetkit.labels import sparse
 from unetkit.labels.class_table import ClassTable
+from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.raw_mask import RawMask
 from unetkit.labels.run_length import RunLengths
-from unetkit.labels.scheme import IGNORE, Annotation, LabelKind
+from unetkit.labels.scheme import IGNORE, Annotation
 
 _SPARSE_NOTE = (
     "The masks label single slices with gaps between, so the other slices count as not annotated. "
@@ -25,7 +26,9 @@ class MaskDecoder:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, table: ClassTable, masks: Iterable[RawMask], kind: LabelKind | None, is_sparse: bool) -> Self:
+    def of(
+        cls, table: ClassTable, masks: Iterable[RawMask], kind: LabelKindName | None, is_sparse: bool
+    ) -> Self:
         """Sparse annotation is guessed only where the user has said nothing about the labels."""
         if not is_sparse and kind is None and table.ignore is None and _looks_sparse(table, masks):
             return cls(table, True, (_SPARSE_NOTE,))

@@ -8,7 +8,8 @@ import numpy as np
 
 from unetkit.errors import UnetkitError
 from unetkit.labels.histogram import ValueHistogram
-from unetkit.labels.scheme import MAX_CLASSES, LabelKind
+from unetkit.labels.kinds import LabelKindName
+from unetkit.labels.scheme import MAX_CLASSES
 from unetkit.util.text import some
 
 UNLABELLED = -1
@@ -49,7 +50,7 @@ def void_value(histogram: ValueHistogram, named: Collection[int]) -> int | None:
 
 def interpret(
     histogram: ValueHistogram,
-    kind: LabelKind | None,
+    kind: LabelKindName | None,
     named: Collection[int] = (),
     background: int | None = None,
     keep_strays: bool = False,

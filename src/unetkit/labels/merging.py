@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from unetkit.errors import UnetkitError
+from unetkit.labels.kinds import LABEL_KINDS
 from unetkit.labels.scheme import IGNORE, Annotation, LabelScheme
 
 Merges = Mapping[str, Sequence[int | str]] | Sequence[str] | str
@@ -30,6 +31,7 @@ class MergedScheme:
         self.original = scheme
         self.names = tuple(regions)
         self.kind: str = "overlapping" if len(set(merged)) < len(merged) else scheme.kind
+        self.label_kind = LABEL_KINDS[self.kind]
         self._regions = list(regions.values())
         self._unchanged = not merged or scheme.kind == "instances"
 

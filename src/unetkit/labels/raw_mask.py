@@ -11,9 +11,10 @@ from unetkit.geometry.image import Image
 from unetkit.io import Source
 from unetkit.io.options import ReadOptions
 from unetkit.io.reading import read_labels
+from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.mask_files import MaskFiles
 from unetkit.labels.run_length import RunLengths
-from unetkit.labels.scheme import IGNORE, MAX_CLASSES, LabelKind, pack_colours, unpack_colours
+from unetkit.labels.scheme import IGNORE, MAX_CLASSES, pack_colours, unpack_colours
 
 NOT_A_NUMBER = -1
 """NaN is read as this. Negative values mean "not annotated"."""
@@ -53,7 +54,7 @@ class RawMask:
 
 
 def read_raw_mask(
-    files: MaskFiles, like: Image | None, reading: ReadOptions, kind: LabelKind | None, ignore: int | None
+    files: MaskFiles, like: Image | None, reading: ReadOptions, kind: LabelKindName | None, ignore: int | None
 ) -> tuple[RawMask, Image]:
     """The mask on the grid of `like`, or else on that of its first file; and that grid."""
     first = read_labels(files.sources[0], like, reading)
@@ -167,7 +168,7 @@ def _planes(
     first: Image,
     grid: Image,
     reading: ReadOptions,
-    kind: LabelKind | None,
+    kind: LabelKindName | None,
     ignore: int | None,
 ) -> Iterator[tuple[str, np.ndarray]]:
     """One plane at a time, since a case can have thousands."""

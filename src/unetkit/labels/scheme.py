@@ -1,35 +1,21 @@
 """Labels as the package sees them, and the way back to the values in the user's masks."""
 
-from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from pydantic import model_validator
 
+from unetkit.labels.annotation import IGNORE, MAX_CLASSES, Annotation, connected_objects
+from unetkit.labels.kinds import LABEL_KINDS, LabelKind, LabelKindName
 from unetkit.settings import Settings
 
-IGNORE = 255
-MAX_CLASSES = 254
-"""Foreground classes that fit in a byte beside the background and IGNORE."""
-
-LabelKind = Literal["classes", "instances", "overlapping"]
-
-
-@dataclass(frozen=True)
-class Annotation:
-    """The labels of one image, on its own grid and in its own axis order."""
-
-    classes: np.ndarray
-    """uint8: 0 background, k the k-th class, IGNORE not annotated or outside the field of view.
-    Overlapping classes have a trailing axis with one 0/1/IGNORE plane each."""
-    instances: np.ndarray | None = None
-    """Objects 1..N, where the labels are instances. `classes` is then 0/1/IGNORE."""
+__all__ = ["IGNORE", "MAX_CLASSES", "Annotation", "LabelScheme", "connected_objects"]
 
 
 class LabelScheme(Settings):
     """A data set's class table. It goes into the model file, so it holds no path or case name."""
 
-    kind: LabelKind = "classes"
+    kind: LabelKindName = "classes"
     names: tuple[str, ...] = ("foreground",)
     """Foreground classes, in index order 1..K."""
     values: tuple[int, ...] = ()
@@ -56,26 +42,18 @@ class LabelScheme(Settings):
     def class_names(self) -> dict[int, str]:
         return dict(zip(self.file_values, self.names, strict=True))
 
+    @property
+    def label_kind(self) -> LabelKind:
+        """The entry of the table of label kinds that `kind` names."""
+        return LABEL_KINDS[self.kind]
+
     def encode(self, annotation: Annotation) -> np.ndarray:
-        """The mask to write, in the training masks' own values. IGNORE becomes background."""
-        if self.kind == "overlapping":
-            return (annotation.classes == 1).astype(np.uint8)
-        if self.kind == "instances":
-            objects = annotation.instances
-            if objects is None:
-                objects = connected_objects(annotation.classes == 1)
-            return objects.astype(np.uint16 if objects.max(initial=0) < 2**16 else np.uint32)
+        """Return the mask to write, in the training masks' own values. IGNORE becomes background."""
         table = np.full(256, self.background, np.uint32)
         table[1 : len(self.names) + 1] = self.file_values
         if self.colours:
-            return unpack_colours(table).astype(np.uint8)[annotation.classes]
-        return table.astype(np.min_scalar_type(int(table.max())))[annotation.classes]
-
-
-def connected_objects(foreground: np.ndarray) -> np.ndarray:
-    from scipy import ndimage
-
-    return ndimage.label(foreground)[0]
+            return self.label_kind.encode(annotation, unpack_colours(table).astype(np.uint8))
+        return self.label_kind.encode(annotation, table.astype(np.min_scalar_type(int(table.max()))))
 
 
 def pack_colours(rgb: np.ndarray) -> np.ndarray:

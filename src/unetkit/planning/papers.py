@@ -70,7 +70,7 @@ def paper_config(model: str, data: Fingerprint) -> Config:
         network["spatial_dims"] = 3 if model == "vnet" else 2
     if model == "vnet" and data.dims == 3:
         training["patch"] = (64, 128, 128)
-    if model == "unet-original" and data.scheme.kind == "instances":
+    if model == "unet-original" and data.scheme.label_kind.has_objects:
         training["separation"] = "gap"
     if model == "unet3+" and data.is_ct and data.dims == 3:
         preprocessing["neighbour_slices"], training["patch"] = 1, (320, 320)

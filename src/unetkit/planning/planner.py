@@ -76,7 +76,7 @@ class Planner:
         )
         self.prediction.choose(
             "fit_clean_up",
-            self.data.scheme.kind != "overlapping" and "clean_up" not in self.prediction.given,
+            not self.data.scheme.label_kind.has_planes and "clean_up" not in self.prediction.given,
             "Stray components are removed only if that improves the validation cases.",
         )
         sections = {
@@ -156,7 +156,7 @@ class Planner:
 
     def _targets(self) -> Targets:
         separation: Separation | None = None
-        if self.data.scheme.kind == "instances":
+        if self.data.scheme.label_kind.has_objects:
             reason = "A second output marks each object's core, from which touching objects are grown apart."
             separation = self.training.choose("separation", "core", reason)
         elif self.training.given.get("separation"):

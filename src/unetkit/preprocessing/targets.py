@@ -41,11 +41,11 @@ class Targets:
     @property
     def independent(self) -> bool:
         """Whether planes may overlap, so that each needs its own sigmoid."""
-        return self.scheme.kind == "overlapping" or self.separation == "core"
+        return self.scheme.label_kind.has_planes or self.separation == "core"
 
     @property
     def valid_planes(self) -> int:
-        return self.planes if self.scheme.kind == "overlapping" else 1
+        return self.planes if self.scheme.label_kind.has_planes else 1
 
     @property
     def out_channels(self) -> int:
@@ -57,7 +57,7 @@ class Targets:
         Targets are shares of a voxel, so a coarse grid still tells where in a voxel the border lies.
         """
         classes = view.turn(annotation.classes)
-        if self.scheme.kind == "overlapping":
+        if self.scheme.label_kind.has_planes:
             masks = (plane == 1 for plane in classes)
         else:
             masks = (classes[0] == index + 1 for index in range(len(self.scheme.names)))

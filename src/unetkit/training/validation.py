@@ -120,7 +120,7 @@ class Validation:
     def _keep_best(self, options: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         """The first option stays unless another is better."""
         candidates = [self.prediction.model_copy(update=option) for option in options]
-        metric = "object_f1" if self.dataset.scheme.kind == "instances" else "dice"
+        metric = self.dataset.scheme.label_kind.main_metric
         values = [self.scores(False, candidate).mean.get(metric) or 0.0 for candidate in candidates]
         best = int(np.argmax(values))
         self.prediction = candidates[best]

@@ -14,8 +14,8 @@ from unetkit.dataset.discovery.roles import Roles, sort_by_role
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.io import Source
 from unetkit.io.options import AS_STATED, ReadOptions
+from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.mask_files import MaskFiles
-from unetkit.labels.scheme import LabelKind
 from unetkit.util.name_tokens import DERIVED_WORDS, PREDICTION_WORDS, words_in
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def pair_masks(
     roi: Path | None = None,
     images: Path | None = None,
     probabilities: Path | None = None,
-    label_kind: LabelKind | None = None,
+    label_kind: LabelKindName | None = None,
     reading: ReadOptions = AS_STATED,
 ) -> list[MaskPair]:
     """A data folder or manifest given as `truth` also supplies its images and fields of view."""
@@ -128,7 +128,7 @@ def _contents(entries: list[ListedFile], reading: ReadOptions) -> Roles:
 def _pair_with_files(
     predicted: list[ListedFile],
     truth: Path,
-    kind: LabelKind | None,
+    kind: LabelKindName | None,
     is_one_file: bool,
     wants_roi: bool,
     reading: ReadOptions,

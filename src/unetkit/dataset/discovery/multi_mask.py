@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from unetkit.dataset.discovery.name_matching import Member
 from unetkit.errors import UnetkitError
+from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.mask_files import MaskFiles
-from unetkit.labels.scheme import LabelKind
 from unetkit.util.name_tokens import LABEL_WORDS, OBSERVER_WORDS, ROLE_WORDS, has_digit, words, words_in
 
 _MAX_OBSERVERS = 4
@@ -14,7 +14,7 @@ _UNNAMED = "foreground"
 
 
 def mask_files(
-    cases: Sequence[Sequence[Member]], kind: LabelKind | None, remedy: str | None = None
+    cases: Sequence[Sequence[Member]], kind: LabelKindName | None, remedy: str | None = None
 ) -> list[MaskFiles]:
     """Read the meaning from the names of all cases, so that it is the same for each.
 

@@ -91,7 +91,7 @@ class BlockTask:
             tally=postprocess.tally(held[self.own], targets) if self.with_tally else None,
             marks=postprocess.marks(held[self.own], targets) if self.with_marks else [],
         )
-        if targets.scheme.kind == "instances":
+        if targets.scheme.label_kind.has_objects:
             notes = self._with_objects(notes, Crop(around, resizing.box, self.shape), labels)
         return Block(labels, self._probabilities(held) if self.with_probabilities else None, notes)
 
@@ -126,7 +126,7 @@ class BlockTask:
 def margins(targets: Targets, grid: Shape, shape: Shape) -> Shape:
     """How many of the image's voxels around a block are labelled with it."""
     if targets.separation != "core":
-        return (int(targets.scheme.kind == "instances"),) * len(shape)
+        return (int(targets.scheme.label_kind.has_objects),) * len(shape)
     return tuple(ceil(OBJECT_MARGINS[len(shape)] * new / old) for old, new in zip(grid, shape, strict=True))
 
 
@@ -156,7 +156,7 @@ class Labelling:
             report(done / len(indices))
         if cleans_later:
             self._clean()
-        if everything.targets.scheme.kind == "instances":
+        if everything.targets.scheme.label_kind.has_objects:
             self._number_objects()
         return list(self._notes.values())
 

@@ -54,7 +54,7 @@ class EncodingSink:
 
 def is_own_code(scheme: LabelScheme) -> bool:
     indices = tuple(range(len(scheme.names) + 1))
-    return scheme.kind != "classes" or (
+    return not scheme.label_kind.stores_class_values or (
         not scheme.colours and (scheme.background, *scheme.file_values) == indices
     )
 

@@ -90,7 +90,7 @@ class MemoryEstimate:
 
     def _blocks(self, holds_scores: bool) -> Iterator[Shape]:
         targets = self._lead.card.targets
-        may_be_huge = self.chunk == 1 and (targets.scheme.kind == "instances" or not holds_scores)
+        may_be_huge = self.chunk == 1 and (targets.scheme.label_kind.has_objects or not holds_scores)
         offered = False
         for block in self._cuts(holds_scores):
             if offered and not holds_scores and self._work(block) > _MOST_WORK:
@@ -189,7 +189,7 @@ class MemoryEstimate:
 
     def _task_bytes(self, block: Shape, holds_scores: bool) -> int:
         targets, around = self._lead.card.targets, self._around(block)
-        each = {"classes": 2, "overlapping": 2 * targets.planes + 1, "instances": 12}[targets.scheme.kind]
+        each = targets.scheme.label_kind.labelling_bytes_per_voxel(targets.planes)
         each += 52 * (targets.separation == "core") + 12 * targets.planes * self.with_probabilities
         labelling = prod(around) * each
         if holds_scores:

@@ -44,7 +44,7 @@ class RequestedOutputs:
 
     def spill_folder(self, image: Image, scheme: LabelScheme, index: int) -> Path | None:
         """For the mask (0) or the probabilities (1). It only helps where files are written plane by plane."""
-        has_planes = index or scheme.kind == "overlapping"
+        has_planes = index or scheme.label_kind.has_planes
         if self.folder and has_planes and not writing_copies(self.suffixes[index], 1):
             return self.folder if self._sizes(image, scheme)[index] > _SPILLED_BYTES else None
         return None
@@ -57,12 +57,11 @@ class RequestedOutputs:
 
 def stored_as(scheme: LabelScheme) -> tuple[int, type[np.generic]]:
     """The planes (0 for no such axis) and the type of `postprocess.label`."""
-    planes = len(scheme.names) * (scheme.kind == "overlapping")
-    return planes, np.uint32 if scheme.kind == "instances" else np.uint8
+    return scheme.label_kind.plane_count(len(scheme.names)), scheme.label_kind.dtype
 
 
 def _code_bytes(scheme: LabelScheme) -> int:
     """For each voxel, to put a mask into the training masks' own values."""
-    if scheme.kind == "instances":
+    if scheme.label_kind.has_objects:
         return 6
     return 0 if is_own_code(scheme) else scheme.encode(Annotation(np.zeros(1, np.uint8))).nbytes

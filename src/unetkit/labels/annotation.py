@@ -1,0 +1,28 @@
+"""The labels of one image, in the form in which they are learned, scored and measured."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+IGNORE = 255
+"""The class index of a voxel that is not annotated."""
+MAX_CLASSES = 254
+"""The number of foreground classes that fit in a byte beside the background and IGNORE."""
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """The labels of one image, on its own grid and in its own axis order."""
+
+    classes: np.ndarray
+    """A uint8 array: 0 is the background, k is the k-th class, and IGNORE is not annotated or outside the
+    field of view. Overlapping classes have a last axis with one plane of 0, 1 and IGNORE for each class."""
+    instances: np.ndarray | None = None
+    """The number of each voxel's object, if the labels are instances. `classes` is then 0, 1 or IGNORE."""
+
+
+def connected_objects(foreground: np.ndarray) -> np.ndarray:
+    """Number the connected parts of a boolean array from 1. For example, [1, 0, 1] gives [1, 0, 2]."""
+    from scipy import ndimage
+
+    return ndimage.label(foreground)[0]
