@@ -81,8 +81,8 @@ def load_dataset(source: DataSource, max_kept_bytes: int | None = None) -> Datas
 
 def _fill(found: Dataset, max_kept_bytes: int) -> None:
     layout = find_cases(found.source)
-    found.layout, found.faults, found.notes = layout.description, layout.faults, layout.notes
-    cases = _read_all(found, layout.cases, max_kept_bytes)
+    found.layout, found.faults, found.notes = layout.description, [*layout.faults], [*layout.notes]
+    cases = _read_all(found, layout.labelled("train", None), max_kept_bytes)
     if not cases:
         return
     cases = _of_one_kind(found, cases)

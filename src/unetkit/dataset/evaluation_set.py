@@ -87,7 +87,7 @@ def load_evaluation_set(
     for note in dict.fromkeys([*truth.notes, *decoder.notes, *predicted.notes]):
         log.info(note)
     names = [pair.name for pair in pairs]
-    files = [CaseFiles(pair.name, (), pair.truth, group=pair.group) for pair in pairs]
+    files = [CaseFiles(pair.name, (), pair.truth, patient=pair.group) for pair in pairs]
     groups = group_cases(files, [case.grid.patient_id for case in cases], names, group)
     return EvaluationSet(
         truth.scheme,

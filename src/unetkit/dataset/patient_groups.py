@@ -32,13 +32,13 @@ def group_cases(
 ) -> Groups:
     """Join the cases that any clue links. Names are only guessed from if the user gives no groups."""
     clues: dict[str, Sequence[str | None]] = {
-        "the manifest": [case.group for case in cases],
+        "the manifest": [case.patient for case in cases],
         "DICOM patient ID": [None if _PLACEHOLDER.fullmatch(id or "") else id for id in patient_ids],
         "identical images": digests,
     }
     if pattern is not None:
         clues["--group"] = _by_pattern(cases, pattern)
-    elif not any(case.group for case in cases):
+    elif not any(case.patient for case in cases):
         clues |= _guesses(cases)
     leaders = list(range(len(cases)))
     used = [reason for reason, keys in clues.items() if _join(leaders, keys)]

@@ -17,6 +17,8 @@ class DataSource(Settings):
     """Field-of-view masks: what lies outside them is neither learned nor scored."""
     group: str | None = None
     """A regular expression that picks the patient out of a case's name or path."""
+    channels: tuple[str, ...] = ()
+    """The channels to use, in order. If the files do not name their channels, these become their names."""
     axes: str | None = None
     label_kind: LabelKindName | None = None
     ignore: int | None = None

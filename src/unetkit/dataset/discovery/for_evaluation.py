@@ -32,13 +32,23 @@ class MaskPair:
     probabilities: Source | None = None
     group: str | None = None
     """The patient, if a manifest names one."""
+    folders: tuple[str, ...] = ()
+    """The folders between the data folder and the image, which can tell the patient."""
 
 
 @dataclass(frozen=True)
 class LoneMask:
     name: str
     mask: MaskFiles
-    image: Source | None = None
+    images: tuple[Source, ...] = ()
+    """Several files are the channels of one image."""
+    channel_names: tuple[str, ...] = ()
+    """The channel in each file of `images`. It is empty if the files do not name their channels."""
+
+    @property
+    def image(self) -> Source | None:
+        """The first file of the image, which gives the grid."""
+        return self.images[0] if self.images else None
 
 
 def pair_masks(
@@ -96,7 +106,7 @@ def find_masks(
     names = case_names(cases)
     if len(set(names)) < len(names):
         names = [str(mask.sources[0]) for mask in masks]
-    return list(map(LoneMask, names, masks, sources))
+    return list(map(LoneMask, names, masks, [(source,) if source else () for source in sources]))
 
 
 def _list_masks(path: Path) -> list[ListedFile]:
@@ -185,7 +195,7 @@ def _pair_with_manifest(predicted: list[ListedFile], truth: Path) -> tuple[Match
     _check(found, truth)
     cases = [rows[bundle.masks[0].entry] for bundle in found.bundles]
     return found, [
-        MaskPair(name, prediction, case.labels, case.roi, case.images[0], group=case.group)
+        MaskPair(name, prediction, case.labels, case.roi, case.images[0], group=case.patient)
         for name, prediction, case in zip(*_predictions(found), cases, strict=True)
     ]
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from unetkit.dataset.cases import Part
 from unetkit.dataset.discovery.for_training import match_cases, match_rois
 from unetkit.dataset.discovery.listing import ListedFile, case_names, in_order, list_path
 from unetkit.dataset.discovery.manifest import is_manifest, read_manifest
@@ -29,6 +30,8 @@ class Input:
     sources: tuple[Source, ...]
     """Several files are the channels of one image."""
     roi: Source | None = None
+    part: Part | None = None
+    """The part of the data set that the case lies in, if the data says."""
 
 
 def find_inputs(
@@ -36,6 +39,9 @@ def find_inputs(
     files_per_case: int | None = None,
     reading: ReadOptions = AS_STATED,
     roi: Path | bool = False,
+    *,
+    channel_names: Sequence[str] = (),
+    channels: Sequence[str] = (),
 ) -> list[Input]:
     """Files named one by one are taken as they are; in a folder, labels and the like are left out.
 

@@ -20,6 +20,7 @@ from unetkit.dataset.discovery.name_matching import Bundle, Matching, Member, ma
 from unetkit.dataset.discovery.roles import Roles, sort_by_role
 from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError, raise_faults
+from unetkit.findings import as_finding
 from unetkit.io import Source
 from unetkit.io.names import FORMATS
 from unetkit.labels.mask_files import MaskFiles
@@ -39,7 +40,7 @@ def find_cases(source: DataSource) -> FoundCases:
     for case in layout.cases:
         by_name[case.name].append(case.images[0])
     layout.faults += [
-        f"Several cases go by the name '{name}': {some(images)}. Rename or remove all but one."
+        as_finding(f"Several cases go by the name '{name}': {some(images)}. Rename or remove all but one.")
         for name, images in by_name.items()
         if len(images) > 1
     ]
@@ -59,7 +60,9 @@ def match_cases(images: Sequence[ListedFile], masks: Sequence[ListedFile]) -> Ma
 
 def _from_files(source: DataSource) -> FoundCases:
     layout = FoundCases()
-    roles = _roles(source, layout.notes)
+    faults: list[str] = []
+    notes: list[str] = []
+    roles = _roles(source, notes)
     if source.images and source.labels and len(roles.images) == len(roles.labels) == 1:
         found = Matching([Bundle([Member(roles.images[0], ())], [Member(roles.labels[0], ())])])
     else:
@@ -69,20 +72,21 @@ def _from_files(source: DataSource) -> FoundCases:
         raise _no_pairs_error(source, roles)
     _check_channels(found.bundles[0].images)
     if not source.images and all(bundle.images[0].entry.folders for bundle in found.bundles):
-        _leave_out_loose_pictures(found, layout.notes)
-    layout.faults += found.faults
-    layout.faults += [f"{entry} has no mask. Add one, or move the image away." for entry in found.lone_images]
-    layout.faults += [f"{entry} has no image. Add it, or move the mask away." for entry in found.lone_masks]
+        _leave_out_loose_pictures(found, notes)
+    faults += found.faults
+    faults += [f"{entry} has no mask. Add one, or move the image away." for entry in found.lone_images]
+    faults += [f"{entry} has no image. Add it, or move the mask away." for entry in found.lone_masks]
     images = [[member.entry for member in bundle.images] for bundle in found.bundles]
     masks = mask_files([bundle.masks for bundle in found.bundles], source.label_kind)
     rois, roi_pattern = match_rois(
-        [case[0] for case in images], roles.rois, layout.faults, one_for_all=bool(source.roi)
+        [case[0] for case in images], roles.rois, faults, one_for_all=bool(source.roi)
     )
     layout.cases = [
         CaseFiles(name, tuple(entry.source for entry in case), labels, roi, folders=case[0].folders)
         for name, case, labels, roi in zip(case_names(images), images, masks, rois, strict=True)
     ]
-    layout.description = _description(found.bundles[0], masks[0], roi_pattern)
+    layout.evidence["pairing"] = _description(found.bundles[0], masks[0], roi_pattern)
+    layout.faults, layout.notes = list(map(as_finding, faults)), list(map(as_finding, notes))
     layout.roi_is_guessed = not source.roi
     return layout
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from unetkit.dataset.cases import CaseFiles, FoundCases
 from unetkit.dataset.discovery.listing import ListedFile, case_names, list_path
 from unetkit.errors import UnetkitError
+from unetkit.findings import as_finding
 from unetkit.io import Source, is_image_file, stem
 from unetkit.io.names import suffix
 from unetkit.labels.mask_files import MaskFiles
@@ -58,22 +59,27 @@ def read_manifest(path: Path, for_training: bool = True, labels_are_classes: boo
     if for_training and not columns.labels:
         raise UnetkitError(f"{path} has no column of mask files. Add a 'label' column with their paths.")
     used = [*columns.images, *columns.labels, columns.roi, columns.group]
-    layout = FoundCases(f"manifest with the columns {', '.join(header[at] for at in used if at is not None)}")
+    layout = FoundCases()
+    layout.evidence["pairing"] = (
+        f"manifest with the columns {', '.join(header[at] for at in used if at is not None)}"
+    )
     if for_training and columns.part is not None:
         kept = [row for row in rows if not words_in([row[1][columns.part]]) & HELD_OUT_WORDS]
         if len(kept) < len(rows):
             layout.notes.append(
-                f"Using only the training part: {len(rows) - len(kept)} rows that the "
-                f"'{header[columns.part]}' column holds out are left out."
+                as_finding(
+                    f"Using only the training part: {len(rows) - len(kept)} rows that the "
+                    f"'{header[columns.part]}' column holds out are left out."
+                )
             )
         rows = kept
     for line, cells in rows:
         try:
             layout.cases.append(_case(path.parent, header, cells, columns, for_training))
         except UnetkitError as error:
-            layout.faults.append(f"{path}, line {line}: {error}")
+            layout.faults.append(as_finding(f"{path}, line {line}: {error}"))
     if not rows:
-        layout.faults.append(f"{path} lists no cases to use. Add a row for each image.")
+        layout.faults.append(as_finding(f"{path} lists no cases to use. Add a row for each image."))
     layout.cases = _named(_with_channels_in_name_order(layout.cases))
     return layout
 
@@ -192,7 +198,7 @@ def _case(
         images=images,
         labels=MaskFiles(tuple(map(source, filled)), classes),
         roi=source(columns.roi) if columns.roi is not None and text(columns.roi) else None,
-        group=text(columns.group).casefold() or None,
+        patient=text(columns.group).casefold() or None,
         folders=tuple(re.findall(r"([^/\\:]+)[/\\]", cells[columns.images[0]])),
     )
 
@@ -234,6 +240,8 @@ def _named(cases: list[CaseFiles]) -> list[CaseFiles]:
         for case in cases
     ]
     return [
-        replace(case, name=name, group=case.group or case.name or None)  # a name that recurs is a patient's
+        replace(
+            case, name=name, patient=case.patient or case.name or None
+        )  # a name that recurs is a patient's
         for case, name in zip(cases, case_names(entries), strict=True)
     ]
