@@ -207,7 +207,7 @@ def test_a_mask_that_is_corrected_after_a_failed_rerun_or_during_one_is_kept(mod
 def test_of_two_jobs_on_one_image_the_earlier_gives_way(tmp_path):
     path, image = tmp_path / "mask.ome.zarr", unetkit.Image(np.ones((100, 130), np.uint8), "yx")
     with (
-        pytest.raises(UnetkitError, match="gave way"),
+        pytest.raises(UnetkitError, match="so this one stopped"),
         ome_zarr.writing_zarr(path, image, 0, np.uint8) as level,
     ):
         ome_zarr.write_zarr(path, image, None)
