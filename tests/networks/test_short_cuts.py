@@ -10,7 +10,6 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from unetkit import networks
-from unetkit.networks import winograd
 from unetkit.networks.enlarged import EnlargedConv, use_plain_form
 
 
@@ -35,21 +34,6 @@ def test_low_resolution_form(axes, depth, padding):
     assert_same(layer(x), layer.conv(enlarged), [x, *layer.parameters()])
 
 
-@pytest.fixture
-def winograd_everywhere(monkeypatch):
-    monkeypatch.setattr(winograd, "_LEAST_CHANNELS", 1)
-    monkeypatch.setattr(winograd, "_LEAST_COLUMNS", 1)
-
-
-@pytest.mark.parametrize("size", [(1, 1), (4, 5), (31, 2), (33, 7), (64, 3), (70, 9)])
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_winograd_form(winograd_everywhere, size, layout):
-    torch.manual_seed(0)
-    layer = winograd.WinogradConv(3, 5).double().to(memory_format=layout)
-    x = torch.randn(2, 3, *size, dtype=torch.float64).contiguous(memory_format=layout).requires_grad_()
-    assert_same(layer(x), F.conv2d(x, layer.weight, layer.bias, padding=1), [x, *layer.parameters()])
-
-
 def flops(network, *size):
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         network(torch.zeros(1, 1, *size))
@@ -64,7 +48,7 @@ def small_pair():
     return ours, plain
 
 
-def test_mixed_precision_training_is_about_as_exact_as_the_plain_form(winograd_everywhere):
+def test_mixed_precision_training_is_about_as_exact_as_the_plain_form():
     image, target = torch.randn(2, 2, 1, 40, 36, generator=torch.Generator().manual_seed(0))
 
     def gradient(network, mixed):
@@ -86,7 +70,7 @@ def test_the_work_is_less_and_grows_with_the_pixels_only():
     assert flops(ours, 32, 32) < flops(plain, 32, 32)
 
 
-def test_training_may_follow_inference_mode(winograd_everywhere):
+def test_training_may_follow_inference_mode():
     network, image = small_pair()[0], torch.randn(2, 1, 28, 44)
     with torch.inference_mode():
         network.eval()(image)
@@ -96,7 +80,7 @@ def test_training_may_follow_inference_mode(winograd_everywhere):
 
 @pytest.mark.filterwarnings("ignore")
 @torch.no_grad()
-def test_a_traced_network_takes_other_sizes(winograd_everywhere):
+def test_a_traced_network_takes_other_sizes():
     network, image = small_pair()[0].eval(), torch.randn(1, 1, 48, 80)
     traced = torch.jit.trace(network, torch.randn(1, 1, 16, 16), check_trace=False)
     torch.testing.assert_close(traced(image), network(image), atol=1e-4, rtol=1e-4)

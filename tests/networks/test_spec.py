@@ -22,7 +22,7 @@ from unetkit.networks.cost import cost
         ("unet", {"spatial_dims": 3, "encoder": "resnet18"}, "2D only"),
         ("unet", {"encoder": "resnet18", "strides": ((1, 2),)}, "halves both axes"),
         ("unet", {"freeze_encoder": True}, "needs a pretrained encoder"),
-        ("unet", {"classifier": True}, "belong to unet3"),
+        ("unet", {"classifier": True}, "belongs to unet3"),
         ("unet", {"mean_of_heads": True}, "accurate mode"),
         ("unet++", {"padding": "valid"}, "plain unet"),
         ("unet3+", {"up": "transposed"}, "bilinear"),

@@ -7,6 +7,7 @@ from unetkit import cli
 from unetkit.cli import options
 from unetkit.cli.console import out as console
 from unetkit.cli.tables import show_rows
+from unetkit.networks.methods import METHODS
 
 Time = Annotated[
     str | None, typer.Option(help="Wall clock, start-up included: 90s, 10m, 1h30m.", show_default="10m")
@@ -20,10 +21,7 @@ Seed = Annotated[
 Preset = Annotated[str | None, typer.Option(help="'paper' gives the published size and recipe.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 or mps.", show_default="the fastest")]
 Folds = Annotated[int | None, typer.Option(help="Cross-validate within the same budget, giving an ensemble.")]
-MODELS = (
-    "auto, unet, unet-original, wide-unet, vgg-unet, fcn8s, attention-unet, "
-    "vnet, unet++, unet3+, dra-unet, u3+gan"
-)
+MODELS = ", ".join(METHODS)
 
 
 @options.taking_data

@@ -145,7 +145,7 @@ class Plan(Settings):
 
 def levels(network: NetworkSpec) -> range:
     """The sub-networks that can run alone."""
-    return range(1, network.levels if network.architecture == "unet++" and network.deep_supervision else 1)
+    return range(1, network.levels if network.can_be_pruned else 1)
 
 
 def check_level(network: NetworkSpec, level: int) -> None:

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from unetkit.errors import UnetkitError
 from unetkit.networks.encoders import Encoder
+from unetkit.networks.halo import halo
 from unetkit.networks.spec import NetworkSpec
 
 CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
@@ -86,8 +87,6 @@ class Network(nn.Module):
 
         A multiple of `stride`. None if the network pools globally, so that no halo is enough.
         """
-        from unetkit.networks.halo import halo  # it builds networks, so it imports this module
-
         return halo(self.spec)
 
     def valid_input(self, size: Sequence[int]) -> tuple[int, ...]:

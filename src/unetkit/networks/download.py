@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from unetkit.errors import UnetkitError
-from unetkit.networks.spec import VGG16
+from unetkit.networks.methods import VGG16
 
 log = logging.getLogger(__name__)
 _FILE = "model.safetensors"

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from unetkit.errors import UnetkitError
 from unetkit.networks import blocks
 from unetkit.networks.download import check_registered, weights_file
-from unetkit.networks.spec import VGG16, VGG16_WIDTHS, NetworkSpec
+from unetkit.networks.methods import VGG16, VGG16_WIDTHS
+from unetkit.networks.spec import NetworkSpec
 
 
 class Stages(nn.ModuleList):

@@ -14,9 +14,13 @@ from torch.nn import functional as F
 
 from unetkit.networks import blocks
 from unetkit.networks.spec import NetworkSpec
-from unetkit.networks.winograd import WinogradConv, being_exported
 
 _BLOCK = 16  # low-resolution pixels per product; one dense matrix would make the cost per pixel grow
+
+
+def being_exported() -> bool:
+    """Return whether a graph is being captured. It would keep our loops, and so the size of the example."""
+    return torch.jit.is_tracing() or torch.compiler.is_compiling()
 
 
 class EnlargedConv(nn.Module):
@@ -51,7 +55,7 @@ class EnlargedConv(nn.Module):
 def use_plain_form(network: nn.Module) -> None:
     """Compute UNet 3+ as the paper writes it, with no short cut. The results are the same, and slower."""
     for layer in network.modules():
-        if isinstance(layer, EnlargedConv | WinogradConv):
+        if isinstance(layer, EnlargedConv):
             layer.plain = True
 
 

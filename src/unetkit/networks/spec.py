@@ -3,31 +3,27 @@
 import math
 import re
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from unetkit.errors import UnetkitError, raise_faults
+from unetkit.networks.methods import ARCHITECTURES, VGG16
 from unetkit.settings import Settings
 
-Architecture = Literal[
-    "unet", "lean-unet", "unet++", "unet3+", "attention-unet", "dra-unet", "vnet", "vgg-unet", "fcn8s"
-]
 Channels = Annotated[int, Field(ge=1, le=8192)]
 Stride = Annotated[int, Field(ge=1, le=4)]
 
-VGG16 = "vgg16.tv_in1k"
-VGG16_WIDTHS = (64, 128, 256, 512, 512)
-ON_VGG = ("vgg-unet", "fcn8s")
-ON_ANY_ENCODER = ("unet", "lean-unet", "unet++", "unet3+", "attention-unet")
+_NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 # No colon or slash: timm would read "hf-hub:x/y" or "local-dir:x" as a place to load from.
 _TIMM_NAME = re.compile(r"\w+(\.[\w-]+)?", re.ASCII)
 
 
 class NetworkSpec(Settings):
-    """docs/methods/README.md explains each setting."""
+    """The settings of a network. docs/methods/README.md explains each setting."""
 
-    architecture: Architecture = "unet"
+    architecture: str = "unet"
     spatial_dims: Literal[2, 3] = 2
     in_channels: Channels
     out_channels: Channels
@@ -55,7 +51,7 @@ class NetworkSpec(Settings):
         return len(self.widths)
 
     def scale(self, level: int, relative_to: int = 0) -> tuple[int, ...]:
-        """How many times coarser `level` is than a finer one, per axis."""
+        """Return how many times coarser `level` is than a finer one, per axis."""
         steps = (self.strides + self.pruned_strides)[relative_to:level]
         return tuple(math.prod(step[axis] for step in steps) for axis in range(self.spatial_dims))
 
@@ -76,7 +72,7 @@ class NetworkSpec(Settings):
         return tuple(map(sum, zip(*map(self.scale, range(self.levels)), strict=True)))
 
     def valid_input(self, size: Sequence[int]) -> tuple[int, ...]:
-        """The smallest input of at least `size` that every level divides evenly."""
+        """Return the smallest input of at least `size` that every level divides evenly."""
         if self.padding == "valid":
             offsets = [4 * total for total in self._scale_sums]
             least = [2 * margin + 1 for margin in self.margin]
@@ -89,21 +85,38 @@ class NetworkSpec(Settings):
     @property
     def _least_deepest_size(self) -> int:
         if self.padding == "reflect":  # a mirror needs more pixels than it adds
-            return 3 if self.architecture == "vnet" else 2
+            return ARCHITECTURES[self.architecture].kernel // 2 + 1
         return 2 if self.norm == "instance" else 1
 
+    @property
+    def can_be_pruned(self) -> bool:
+        """Whether the network's shallower heads can run without its deeper levels."""
+        return self.deep_supervision and "pruned_strides" in ARCHITECTURES[self.architecture].options
+
+    def network_class(self) -> Any:
+        """Return the class that builds this network. This imports PyTorch."""
+        module, name = ARCHITECTURES[self.architecture].network_class.split(".")
+        return getattr(import_module(f"unetkit.networks.architectures.{module}"), name)
+
     def replace(self, **changes: Any) -> Self:
-        """A checked copy with some settings changed."""
+        """Return a checked copy with some settings changed."""
         return self.checked(**{**dict(self), **changes})
 
     @classmethod
     def checked(cls, **settings: Any) -> Self:
-        """As the constructor, but a misspelt or mistyped setting is a `UnetkitError` too."""
+        """Make a spec, and raise `UnetkitError` for a setting with a wrong name or type."""
         try:
             return cls(**settings)
         except ValidationError as error:
             faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
             raise UnetkitError(f"Bad network setting. {'; '.join(faults)}.") from None
+
+    @field_validator("architecture")
+    @classmethod
+    def _is_in_the_table(cls, name: str) -> str:
+        if name not in ARCHITECTURES:
+            raise ValueError(f"{name!r} is not one of {', '.join(ARCHITECTURES)}")
+        return name
 
     @model_validator(mode="after")
     def _refuse_the_impossible(self) -> Self:
@@ -118,41 +131,40 @@ class NetworkSpec(Settings):
         return self
 
     def _method_rules(self) -> list[tuple[bool, str]]:
-        name = self.architecture
-        plain = name == "unet" and self.up == "transposed" and not (self.encoder or self.deep_supervision)
+        name, architecture = self.architecture, ARCHITECTURES[self.architecture]
+        options, least, most = architecture.options, architecture.least_levels, architecture.most_levels
+        plain = self.up == "transposed" and not (self.encoder or self.deep_supervision)
         return [
             (
-                name in ON_VGG and self.spatial_dims == 3,
+                architecture.encoders == "vgg16" and self.spatial_dims == 3,
                 f"{name} is built on VGG-16, which is 2D only. Run it slice by slice, or choose unet.",
             ),
-            (name == "fcn8s" and self.levels != 6, "fcn8s has five poolings, so it needs six widths."),
-            (name == "vgg-unet" and self.levels > 6, "vgg-unet takes at most six widths."),
+            (self.levels < least, f"{name} needs at least {_NUMBERS[least]} widths."),
+            (self.levels > most, f"{name} takes at most {_NUMBERS[most]} widths."),
             (
-                name in ("fcn8s", "unet3+") and self.up != "bilinear",
+                architecture.enlarges_bilinearly and self.up != "bilinear",
                 f"{name} enlarges bilinearly by definition. Set up to bilinear.",
             ),
             (
-                self.padding == "valid" and not plain,
+                self.padding == "valid" and not (plain and "valid_padding" in options),
                 "Valid padding is for a plain unet: transposed up, no encoder, no deep supervision.",
             ),
+            (self.output_level > self.levels - 2, "output_level must lie above the deepest level. Lower it."),
             (
-                self.output_level > (self.levels - 2 if name == "lean-unet" else 0),
-                "output_level belongs to lean-unet, and must lie above its deepest level. Set it to 0.",
+                self.mean_of_heads and not (self.deep_supervision and "mean_of_heads" in options),
+                f"mean_of_heads (accurate mode) needs {_owners('mean_of_heads')} with deep_supervision.",
             ),
-            (bool(self.pruned_strides) and name != "unet++", f"Only unet++ can be pruned, not {name}."),
-            (name == "fcn8s" and self.deep_supervision, "fcn8s has one head, so no deep_supervision."),
-            (
-                self.mean_of_heads and not (name == "unet++" and self.deep_supervision),
-                "mean_of_heads (accurate mode) needs unet++ with deep_supervision.",
-            ),
-            (
-                (self.classifier or self.coarse_head) and name != "unet3+",
-                f"classifier and coarse_head belong to unet3+, not to {name}.",
+            *(
+                (
+                    bool(getattr(self, key)) and key not in options,
+                    f"{key} belongs to {_owners(key)}, not to {name}.",
+                )
+                for key in ("output_level", "pruned_strides", "deep_supervision", "classifier", "coarse_head")
             ),
         ]
 
     def _encoder_rules(self) -> list[tuple[bool, str]]:
-        name = self.architecture
+        name, encoders = self.architecture, ARCHITECTURES[self.architecture].encoders
         if self.encoder is None:
             return [
                 (self.freeze_encoder, "freeze_encoder needs a pretrained encoder, but encoder is not set.")
@@ -162,10 +174,10 @@ class NetworkSpec(Settings):
                 not _TIMM_NAME.fullmatch(self.encoder),
                 f"The encoder must be a registered timm name such as resnet18.a1_in1k, not {self.encoder!r}.",
             ),
-            (name not in ON_VGG + ON_ANY_ENCODER, f"{name} has its own encoder and takes no pretrained one."),
-            (name in ON_VGG and self.encoder != VGG16, f"{name} takes only the encoder {VGG16}."),
+            (encoders == "none", f"{name} has its own encoder and takes no pretrained one."),
+            (encoders == "vgg16" and self.encoder != VGG16, f"{name} takes only the encoder {VGG16}."),
             (
-                name in ON_ANY_ENCODER and self.spatial_dims == 3,
+                encoders == "timm" and self.spatial_dims == 3,
                 "Pretrained encoders are 2D only. Run the network slice by slice, or drop the encoder.",
             ),
             (
@@ -173,3 +185,7 @@ class NetworkSpec(Settings):
                 f"A pretrained encoder halves both axes at most five times, found strides {self.strides}.",
             ),
         ]
+
+
+def _owners(option: str) -> str:
+    return ", ".join(name for name, architecture in ARCHITECTURES.items() if option in architecture.options)

@@ -11,9 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from unetkit.networks.base import Network
 from unetkit.networks.enlarged import use_plain_form
-from unetkit.networks.registry import ARCHITECTURES
 from unetkit.networks.spec import NetworkSpec
 
 T = TypeVar("T")
@@ -33,7 +31,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Trace:
-    network: Network
+    network: Any  # a `Network`, whose module imports this one
     image: Tensor
     calls: list[Call]
     logits: Tensor
@@ -64,9 +62,9 @@ def _tensors(value: Any) -> list[Tensor]:
     return [value] if isinstance(value, Tensor) else []
 
 
-def _skeleton(spec: NetworkSpec) -> Network:
+def _skeleton(spec: NetworkSpec) -> nn.Module:
     with torch.device("meta"):
-        network = ARCHITECTURES[spec.architecture](spec)
+        network = spec.network_class()(spec)
     # Pages that are never touched are never mapped. Module.to_empty would import sympy, half a second.
     for module in network.modules():
         for name, parameter in module.named_parameters(recurse=False):
@@ -84,7 +82,7 @@ def trace(spec: NetworkSpec, size: Sequence[int], plain_form: bool = False) -> T
     return Trace(network, *record(network, size, network))
 
 
-def record(network: Network, size: Sequence[int], run: Callable[[Tensor], T]) -> tuple[Tensor, list[Call], T]:
+def record(network: Any, size: Sequence[int], run: Callable[[Tensor], T]) -> tuple[Tensor, list[Call], T]:
     """The empty batch that `run` was given, what it did and what it returned."""
     image = torch.empty(0, network.spec.in_channels, *network.valid_input(size), device="cpu")
     with torch.no_grad(), torch.autocast("cpu", enabled=False), _Recorder(image) as recorder:

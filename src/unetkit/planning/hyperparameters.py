@@ -3,6 +3,7 @@
 from unetkit.config.augmentation import Augmentation
 from unetkit.config.plan import Adversarial, Optimiser
 from unetkit.errors import UnetkitError
+from unetkit.networks.encoder_families import encoder_family
 from unetkit.networks.spec import NetworkSpec
 from unetkit.planning.fingerprint import Fingerprint
 from unetkit.planning.overrides import Choices
@@ -55,26 +56,21 @@ def choose_recipe(
     )
 
 
-def _is_convnext(network: NetworkSpec) -> bool:
-    return (network.encoder or "").startswith("convnext")
-
-
 def _optimiser(network: NetworkSpec, pretrained: bool, fine_tuning: bool) -> tuple[Optimiser, str]:
-    # With no batch norm to absorb them, large steps wipe out what a ConvNeXt knows.
-    gentle = _is_convnext(network)
+    family = encoder_family(network.encoder)
     if fine_tuning:
-        settings = Optimiser(rate=0.002, muon_rate=0.005, encoder_rate=5e-5 if gentle else 3e-4)
+        settings = Optimiser(rate=0.002, muon_rate=0.005, encoder_rate=family.fine_tuning_rate)
         return settings, "Low rates keep what the model knows."
     reason = "Muon needs fewer steps than Adam or SGD. The rates fall to zero as the budget runs out."
-    if pretrained and gentle:
-        return Optimiser(encoder_rate=1e-4, warm_up=0.1), reason
-    return Optimiser(encoder_rate=0.001 if pretrained else None), reason
+    if pretrained and family.warm_up:
+        return Optimiser(encoder_rate=family.rate, warm_up=family.warm_up), reason
+    return Optimiser(encoder_rate=family.rate if pretrained else None), reason
 
 
 def _freeze(choices: Choices, network: NetworkSpec) -> None:
-    if _is_convnext(network) and network.output_level:
-        reason = "The early stages and depthwise kernels cost the most to train, and need it the least."
-        choices.choose("frozen", ("stem*", "stages_[01].*", "*.conv_dw.*"), reason)
+    family = encoder_family(network.encoder)
+    if frozen := family.frozen_parts(network):
+        choices.choose("frozen", frozen, family.frozen_reason)
 
 
 def _augmentation(

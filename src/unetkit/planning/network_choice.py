@@ -3,10 +3,14 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from unetkit import networks
 from unetkit.errors import UnetkitError
-from unetkit.planning import grid
+from unetkit.networks.methods import Method
+from unetkit.planning import grid, sizing
 from unetkit.planning.compute import ComputeBudget
 from unetkit.planning.fingerprint import Fingerprint
 from unetkit.planning.overrides import Choices
@@ -18,7 +22,7 @@ _CONVNEXT, _RESNET = "convnext_tiny.in12k_ft_in1k", "resnet18.a1_in1k"
 
 @dataclass(frozen=True)
 class NetworkChoice:
-    model: str
+    method: Method
     data: Fingerprint
     network: Choices
     training: Choices
@@ -27,8 +31,9 @@ class NetworkChoice:
         self, published: bool, fine_tuning: bool, weights_available: Callable[[str], bool]
     ) -> tuple[str | None, bool]:
         """The encoder, and whether it starts from ImageNet weights."""
-        needed = self.model == "vgg-unet" or (self.model == "fcn8s" and published)
-        wanted = [networks.usual_encoder(self.model)] if needed else self._helpful_encoders()
+        paper = self.method.paper.network if published and self.method.paper else {}
+        needed = (self.method.settings | paper).get("encoder")
+        wanted = [needed] if needed else self._helpful_encoders()
         reason = "A small network learns this from scratch in less time than a large encoder takes to run."
         if wanted:
             reason = "Large objects are told by their looks, which ImageNet weights already know."
@@ -47,15 +52,29 @@ class NetworkChoice:
             log.warning("%s, so the plan does without them.", missing)
         return self.network.choose("encoder", None, f"{missing}."), False
 
+    def encoder_strides(self, encoder: str, patch: Sequence[int]) -> sizing.Strides:
+        """Return the strides of a network on this encoder, deep enough to span the patch."""
+        most = 4 if self.method.is_automatic and max(patch) < 384 else 5
+        return networks.halvings(int(np.clip(np.log2(min(patch) / 8), 2, most)), len(patch))
+
+    def normalisation(self, pretrained_encoder: str | None, planned: Any, reason: str) -> tuple[Any, str]:
+        """Return the normalisation for this network and the reason, given the one that suits the data."""
+        return planned, reason
+
     def is_light(self, encoder: str | None) -> bool:
         """Whether the decoder may stop at a quarter of the resolution, which pays for larger pictures."""
         given = {"encoder", "architecture", "widths", "strides"} & self.network.given.keys()
-        return self.model == "auto" and bool(encoder) and not given and grid.has_only_large_objects(self.data)
+        return (
+            self.method.is_automatic
+            and bool(encoder)
+            and not given
+            and grid.has_only_large_objects(self.data)
+        )
 
     def preset_name(self, dims: int, encoder: str | None, compute: ComputeBudget) -> str:
         """Of the network in `networks.presets`."""
-        if self.model != "auto":
-            return self.model
+        if not self.method.is_automatic:
+            return self.method.name
         architecture, reason = "lean-unet", "Half of a U-Net's work, so twice the steps."
         if self.network.given.get("padding") == "valid":
             architecture, reason = "unet", "Valid padding needs the plain U-Net."
@@ -67,7 +86,7 @@ class NetworkChoice:
 
     def _helpful_encoders(self) -> Sequence[str | None]:
         """The best first. The ResNet also serves a machine that is offline and has only that one."""
-        if self.model != "auto" or not grid.has_large_objects(self.data):
+        if not self.method.is_automatic or not grid.has_large_objects(self.data):
             return []
         widths, strides = self.network.given_value("widths"), self.network.given_value("strides")
         # A ConvNeXt's first map is at the third level.

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from unetkit import networks
 from unetkit.config.plan import Plan, PredictionSettings, Training
 from unetkit.errors import UnetkitError
+from unetkit.networks.methods import method_named
 from unetkit.networks.spec import NetworkSpec
 from unetkit.planning import grid, sizing
 from unetkit.planning.compute import ComputeBudget
@@ -18,14 +19,13 @@ from unetkit.planning.fingerprint import Fingerprint
 from unetkit.planning.hyperparameters import choose_recipe
 from unetkit.planning.network_choice import NetworkChoice
 from unetkit.planning.overrides import Choices, Overrides, validated
-from unetkit.planning.papers import TWO_OUTPUTS, paper_config
+from unetkit.planning.papers import paper_config
 from unetkit.preprocessing.preprocess import Plane, Preprocessing
 from unetkit.preprocessing.targets import Separation, Targets
 from unetkit.util.hardware import Machine
 
 log = logging.getLogger(__name__)
 
-_SLICE_WISE = ("dra-unet", "u3+gan", "vgg-unet", "unet-original")
 _PAPER_MINUTES = 60.0  # papers work near full resolution, whatever the budget
 
 
@@ -48,10 +48,10 @@ class Planner:
     reasons: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.method = method_named(self.request.model)
         layers = list(self.request.layers)
         if self.request.preset:
-            layers.insert(0, Overrides(paper_config(self.request.model, self.data), "As in the paper."))
-        self.method = self.request.model
+            layers.insert(0, Overrides(paper_config(self.method, self.data), "As in the paper."))
         self.preprocessing = Choices("preprocessing", Preprocessing, layers, self.reasons)
         self.network = Choices("network", NetworkSpec, layers, self.reasons)
         self.training = Choices("training", Training, layers, self.reasons)
@@ -64,7 +64,7 @@ class Planner:
         encoder, pretrained = self.kind.encoder(
             bool(self.request.preset), self.request.fine_tuning, self.weights_available
         )
-        preprocessing = self._preprocessing(dims, planes, encoder)
+        preprocessing = self._preprocessing(dims, planes, encoder, pretrained)
         network = self._network_and_step(preprocessing, dims, encoder)
         choose_recipe(
             self.training,
@@ -91,12 +91,10 @@ class Planner:
         return plan
 
     def _dims(self) -> tuple[int, str]:
-        if self.data.dims == 3 and (
-            self.method in (*_SLICE_WISE, "fcn8s") or self.network.given.get("encoder")
-        ):
+        if self.data.dims == 3 and (self.method.volumes == "slice_wise" or self.network.given.get("encoder")):
             return 2, "This is a 2D method, so it labels a volume slice by slice."
-        if self.method == "vnet":
-            return self.data.dims, "V-Net works on whole volumes, and has a 2D form for pictures."
+        if self.method.volumes == "whole":
+            return self.data.dims, "This method works on whole volumes, and has a 2D form for pictures."
         return grid.choose_dims(self.data, self.compute.compute_minutes)
 
     def _planes(self, dims: int) -> dict[Plane, float]:
@@ -108,11 +106,9 @@ class Planner:
             log.warning(
                 "These volumes were not scanned axially, so a 3D model such as auto will suit them better."
             )
-        if self.method == "dra-unet":
-            planes, reason = (
-                {"axial": 0.5, "coronal": 0.5},
-                "Biplane fusion: two planes make different mistakes.",
-            )
+        if len(self.method.planes) > 1:
+            planes = dict.fromkeys(cast(tuple[Plane], self.method.planes), 1 / len(self.method.planes))
+            reason = "Biplane fusion: two planes make different mistakes."
         planes = self.prediction.choose("planes", planes, reason)
         if set(planes) != {"axial"}:
             if not (self.data.oriented and self.data.spacing_mm):
@@ -129,13 +125,16 @@ class Planner:
             )
         return planes
 
-    def _preprocessing(self, dims: int, planes: dict[Plane, float], encoder: str | None) -> Preprocessing:
+    def _preprocessing(
+        self, dims: int, planes: dict[Plane, float], encoder: str | None, pretrained: bool
+    ) -> Preprocessing:
         choices = self.preprocessing
         choices.choose("image_dims", self.data.dims, "As in the files.")
-        choices.choose("normalisation", *grid.choose_normalisation(self.data))
+        planned = grid.choose_normalisation(self.data)
+        choices.choose("normalisation", *self.kind.normalisation(encoder if pretrained else None, *planned))
         neighbours = 0
         if dims < self.data.dims:
-            wanted = int(self.method == "dra-unet")
+            wanted = self.method.neighbour_slices
             neighbours = choices.choose("neighbour_slices", wanted, "Slices on each side, as extra channels.")
         if self.request.axes:
             choices.choose("axes", self.request.axes, "As given with --axes.")
@@ -171,8 +170,7 @@ class Planner:
             raise UnetkitError(
                 f"training.patch needs {dims} values for a {dims}D network, not {given_patch}."
             )
-        # Attention that pools over the whole input needs to see a whole slice.
-        whole = preprocessing.size or (self.method == "dra-unet" and dims < self.data.dims)
+        whole = preprocessing.size or (self.method.needs_whole_slices and dims < self.data.dims)
         thickness = self.data.thickness / pitch.min() * (4 if whole else 1)
         patch = given_patch or (preprocessing.size or ())[-dims:]
         patch = patch or sizing.choose_patch(shape, pitch, thickness, self.compute.compute_minutes)
@@ -201,9 +199,8 @@ class Planner:
             strides = sizing.choose_strides(patch, pitch, 1, len(widths) - 1)
             return (*strides, *networks.halvings(len(widths) - 1 - len(strides), len(patch)))
         if encoder:
-            most = 4 if self.method == "auto" and max(patch) < 384 else 5
-            return networks.halvings(int(np.clip(np.log2(min(patch) / 8), 2, most)), len(patch))
-        if self.method == "unet-original":  # each level doubles the margin that the network throws away
+            return self.kind.encoder_strides(encoder, patch)
+        if self.method.is_unpadded:  # each level doubles the margin that the network throws away
             return networks.halvings(3 if self.compute.compute_minutes < 16 else 4, len(patch))
         smallest = 4 if self.compute.is_ample else 5 if whole or len(patch) == 3 else 10
         return sizing.choose_strides(patch, pitch, smallest, 5)
@@ -213,7 +210,8 @@ class Planner:
     ) -> Callable[[int], NetworkSpec]:
         targets = self._targets()
         outputs = targets.out_channels
-        if outputs == 1 and self.request.preset and self.method in TWO_OUTPUTS and not targets.independent:
+        paper = self.method.paper if self.request.preset else None
+        if outputs == 1 and paper and paper.two_outputs and not targets.independent:
             outputs = 2
         changes: dict[str, Any] = {key: self.network.given_value(key) for key in self.network.given}
         changes |= {"in_channels": preprocessing.network_channels, "out_channels": outputs}
@@ -222,7 +220,11 @@ class Planner:
             changes["strides"] = strides
         if changes.get("deep_supervision") is False:
             changes["mean_of_heads"] = False
-        if self.method == "unet3+" and not self.data.has_empty_cases and dims == self.data.dims:
+        if (
+            self.method.settings.get("classifier")
+            and not self.data.has_empty_cases
+            and dims == self.data.dims
+        ):
             reason = "No training image is empty, so there is nothing to classify."
             changes["classifier"] = self.network.choose("classifier", False, reason)
         if self.kind.is_light(encoder):

@@ -10,7 +10,6 @@ from unetkit.networks.base import Network, Outputs
 from unetkit.networks.encoders import unet_encoder
 from unetkit.networks.enlarged import EnlargedConv
 from unetkit.networks.spec import NetworkSpec
-from unetkit.networks.winograd import WinogradConv
 
 _ABSENT_LOGIT = -20.0  # a probability of 2e-9; an infinite logit would spread when it is resampled
 
@@ -28,9 +27,7 @@ class FullScale(nn.Module):
             for source, inputs in enumerate(widths)
         )
         total = width * spec.levels
-        flat = spec.spatial_dims == 2 and spec.padding == "zeros"
-        layer = WinogradConv(total, total) if flat else blocks.padded_conv(spec, total, total)
-        self.fuse = blocks.unit(spec, layer, total)
+        self.fuse = blocks.conv_unit(spec, total, total)
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
         return self.fuse(torch.cat([branch(x) for branch, x in zip(self.branches, maps, strict=True)], dim=1))
