@@ -8,6 +8,8 @@ from unetkit.io import Source
 from unetkit.labels.mask_files import MaskFiles
 
 Part = Literal["train", "validation", "test"]
+Status = Literal["labelled", "partly labelled", "unlabelled"]
+LabelSource = Literal["person", "model"]
 NO_LABELS = MaskFiles(())
 
 
@@ -29,6 +31,10 @@ class CaseFiles:
     """The part that the user put the case in, or None if the data does not say."""
     channel_names: tuple[str, ...] = ()
     """The channel in each file of `images`. It is empty if the files do not name their channels."""
+    labelled_by: LabelSource | None = None
+    """Who made the labels, if a record says so."""
+    not_drawn: tuple[str, ...] = ()
+    """The classes that the image may show although the mask lacks them, if a record says so."""
 
     @property
     def is_labelled(self) -> bool:
@@ -91,3 +97,9 @@ class CaseInfo:
     oriented: bool
     class_voxels: tuple[int, ...]
     """The number of annotated voxels in the background, and then in each class."""
+    part: Part = "train"
+    """If no case is in the validation part, training holds out some of the training part."""
+    status: Status = "labelled"
+    labelled_by: LabelSource = "person"
+    can_validate: bool = True
+    """Whether a score on this case would be honest. It is not if a model made the labels, for example."""
