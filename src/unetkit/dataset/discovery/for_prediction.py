@@ -13,6 +13,7 @@ from unetkit.dataset.discovery.listing import ListedFile, case_names, in_order, 
 from unetkit.dataset.discovery.manifest import is_manifest, read_manifest
 from unetkit.dataset.discovery.roles import sort_by_role
 from unetkit.errors import UnetkitError, raise_faults
+from unetkit.findings import Finding
 from unetkit.io import Series, Source
 from unetkit.io.names import is_folder
 from unetkit.io.options import AS_STATED, ReadOptions
@@ -32,6 +33,8 @@ class Input:
     roi: Source | None = None
     part: Part | None = None
     """The part of the data set that the case lies in, if the data says."""
+    fault: Finding | None = None
+    """Why this case cannot be predicted, for example because it lacks a channel. The others still can."""
 
 
 def find_inputs(
