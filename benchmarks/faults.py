@@ -25,7 +25,7 @@ import yaml
 import unetkit
 from unetkit.api.phantoms import write_phantoms
 from unetkit.training import loop
-from unetkit.training.state import Checkpoint
+from unetkit.training.storage.checkpoint import Checkpoint
 
 TINY = {"network": {"widths": [8, 16], "dropout": 0.1}, "training": {"patch": [32, 32], "batch": 4}}
 RECIPES = [

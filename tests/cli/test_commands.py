@@ -32,7 +32,7 @@ def test_train_predict_evaluate_and_info(command, pictures, tmp_path):
     assert "8 were up to date" in command("predict", run, pictures / "images", "--out", masks)[1]
     assert json.loads(command("evaluate", masks, pictures / "masks", "--json")[1])["mean"]["dice"] > 0.85
     assert "60 steps on 7 cases" in command("info", run)[1]
-    assert json.loads(command("info", run, "--json")[1])["format"] == 2
+    assert json.loads(command("info", run, "--json")[1])["format"] == 3
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ from unetkit.planning.time_budget import TimeBudget
 from unetkit.training import loop
 from unetkit.training.optimisers import orthogonalised
 from unetkit.training.schedule import ProgressSchedule
-from unetkit.training.state import Position
 from unetkit.training.steps import SupervisedStep
+from unetkit.training.storage.checkpoint import Position
 
 DROPOUT = with_settings(TINY, network={"dropout": 0.2}, training={"keep": "best"})
 STAGES = [{"until": 0.5, "parts": ["encoder"]}, {"until": 1, "parts": ["encoder", "decoder", "heads"]}]
@@ -64,7 +64,7 @@ def test_resume_refuses_other_data_or_options(pictures, tmp_path, monkeypatch):
         unetkit.train(pictures, tmp_path / "run", steps=4, config=TINY, resume=True)
     with pytest.raises(UnetkitError, match="data is not what"):
         unetkit.train(samples.write_pictures(tmp_path / "other", seed=1), tmp_path / "run", resume=True)
-    with pytest.raises(UnetkitError, match="another --seed"):
+    with pytest.raises(UnetkitError, match="another `seed`"):
         unetkit.train(pictures, tmp_path / "run", seed=5, resume=True)
     plan = tmp_path / "run" / "plan.yaml"
     plan.write_text(plan.read_text().replace("batch: 4", "batch: 2"))

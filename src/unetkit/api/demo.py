@@ -22,12 +22,26 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Demo:
+    """The folder that the demo wrote to, and the scores of its unseen pictures."""
+
     folder: Path
     scores: Scores
 
 
 def demo(out: str | os.PathLike[str] | None = None, time: str | float = "30s") -> Demo:
-    """Generate phantoms, train, predict and score. Without `out`, in a new folder called unetkit-demo."""
+    """Generate synthetic pictures, train a U-Net on them, predict unseen ones and score the masks.
+
+    Args:
+        out: A new or empty folder for all files. The default is a new folder called unetkit-demo.
+        time: How long to train, such as "30s".
+
+    Returns:
+        The folder and the scores.
+
+    Example:
+        >>> unetkit.demo(time="30s").scores.mean["dice"] > 0.8
+        True
+    """
     folder = unused_name(Path("unetkit-demo")) if out is None else Path(out)
     require_empty(folder)
     log.info("The demo's pictures are synthetic phantoms, so its scores say nothing about real images.")

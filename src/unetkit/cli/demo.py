@@ -1,3 +1,5 @@
+"""The `demo` command."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -7,8 +9,13 @@ from unetkit.cli.console import out as console
 
 
 def demo(
-    out: Annotated[Path | None, typer.Option(help="A new folder.", show_default="unetkit-demo")] = None,
-    time: Annotated[str, typer.Option(help="How long to train.")] = "30s",
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="A new folder for the pictures, the run and the masks.", show_default="unetkit-demo"
+        ),
+    ] = None,
+    time: Annotated[str, typer.Option(help="How long to train, such as 30s or 2m.")] = "30s",
 ) -> None:
     """Train, predict and score on synthetic phantoms, in under a minute and with no download."""
     from unetkit.api.demo import demo

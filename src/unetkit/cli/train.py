@@ -1,5 +1,7 @@
+"""The `train` command."""
+
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,17 +12,27 @@ from unetkit.cli.tables import show_rows
 from unetkit.networks.methods import METHODS
 
 Time = Annotated[
-    str | None, typer.Option(help="Wall clock, start-up included: 90s, 10m, 1h30m.", show_default="10m")
+    str | None,
+    typer.Option(help="How long the whole command may take, such as 90s, 10m or 1h30m.", show_default="10m"),
 ]
 Steps = Annotated[
-    int | None, typer.Option(help="A number of steps in place of --time; exactly reproducible on a CPU.")
+    int | None,
+    typer.Option(help="Train for this many steps in place of --time. On a CPU this is exactly reproducible."),
 ]
 Seed = Annotated[
-    int | None, typer.Option(help="Of the split, the weights and the patches.", show_default="0")
+    int | None,
+    typer.Option(help="The random seed for the split, the first weights and the patches.", show_default="0"),
 ]
-Preset = Annotated[str | None, typer.Option(help="'paper' gives the published size and recipe.")]
-Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 or mps.", show_default="the fastest")]
-Folds = Annotated[int | None, typer.Option(help="Cross-validate within the same budget, giving an ensemble.")]
+Preset = Annotated[
+    str | None, typer.Option(help="With 'paper', the method has its published size and training settings.")
+]
+Device = Annotated[
+    str | None, typer.Option(help="The device to use: cpu, cuda, cuda:1 or mps.", show_default="the fastest")
+]
+Folds = Annotated[
+    int | None,
+    typer.Option(help="Cross-validate with this many folds in the same budget. The model is their ensemble."),
+]
 MODELS = ", ".join(METHODS)
 
 
@@ -28,33 +40,58 @@ MODELS = ", ".join(METHODS)
 def train(
     source: options.Source,
     out: Annotated[Path, typer.Option(help="A new folder for the model, its plan and its report.")],
-    model: Annotated[str | None, typer.Option(help=f"One of {MODELS}.", show_default="auto")] = None,
+    model: Annotated[
+        str | None, typer.Option(help=f"The method to train: {MODELS}.", show_default="auto")
+    ] = None,
     preset: Preset = None,
     time: Time = None,
     steps: Steps = None,
     seed: Seed = None,
-    config: Annotated[Path | None, typer.Option(help="A run's plan.yaml, whole or in part.")] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Spend what is left of the run's budget.")] = False,
-    init: Annotated[Path | None, typer.Option(help="Fine-tune this model, also to other classes.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="A plan file, such as a run's plan.yaml. It may set only some values.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the run in --out, or start it if there is none.")
+    ] = False,
+    init: Annotated[
+        Path | None, typer.Option(help="Fine-tune this model. The new data may have other classes.")
+    ] = None,
     folds: Folds = None,
     device: Device = None,
 ) -> None:
     """Train a model on a folder of images and masks, within a time budget."""
-    from unetkit.api import train as api
-    from unetkit.planning.time_budget import Clock
+    from unetkit.api.train import train
+    from unetkit.planning.time_budget import job_started_at
     from unetkit.training.distributed import Ranks
-    from unetkit.training.run_folder import RunFolder
+    from unetkit.training.storage.run_folder import RunFolder
 
-    order, folder = api.make_order(model, preset, seed, folds, config), RunFolder(out)
-    budget = api.given_budget(time, steps)
-    outcome = api.run(source, folder, order, budget, resume, init, device, Clock(cli.STARTED))[1]
-    if outcome and outcome.scores:
-        for title, rows in outcome.tables.items():
-            show_rows(rows, title)
-        scores = outcome.scores.classes.items()
-        rows = [
-            {"class": name} | {key: s[key] for key in ("dice", "object_f1") if key in s} for name, s in scores
-        ]
-        show_rows(rows, f"Validation ({len(outcome.scores.cases)})")
+    with job_started_at(cli.STARTED):
+        train(
+            source,
+            out,
+            model=model,
+            preset=preset,
+            time=time,
+            steps=steps,
+            seed=seed,
+            config=config,
+            resume=resume,
+            init=init,
+            folds=folds,
+            device=device,
+        )
     if Ranks.launched().leads:
+        folder = RunFolder(out)
+        if scores := folder.read_scores():
+            _show_scores(scores)
         console.print(f"Model:  {folder.model}\nReport: {folder.report}", soft_wrap=True)
+
+
+def _show_scores(scores: dict[str, Any]) -> None:
+    for title, rows in scores["tables"].items():
+        show_rows(rows, title)
+    rows = [
+        {"class": name} | {key: values[key] for key in ("dice", "object_f1") if key in values}
+        for name, values in scores["classes"].items()
+    ]
+    show_rows(rows, f"Validation ({len(scores['cases'])})")

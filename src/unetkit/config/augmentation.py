@@ -1,4 +1,4 @@
-"""Augmentation settings, and the drawing of their parameters. `sampling` applies them."""
+"""The settings of augmentation, and the random draws from them. `training.sampling` applies the draws."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -13,7 +13,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 class Augmentation(Settings):
-    """The defaults change nothing. Axes are the patch's; intensities are in standard deviations."""
+    """How patches are varied. Axes are those of the patch, and intensities are in standard deviations."""
 
     flip_axes: tuple[NonNegativeInt, ...] = ()
     warp_share: Fraction = 0.0  # of the patches; the others keep their sharpness, as at prediction
@@ -29,15 +29,19 @@ class Augmentation(Settings):
 
 @dataclass(frozen=True)
 class Warp:
+    """One random change of a patch's geometry."""
+
     matrix: np.ndarray  # from offsets in the patch to offsets in the image
     displacements: np.ndarray | None  # (axes, 3, 3[, 3]) in voxels
 
 
 def draw_flips(settings: Augmentation, rng: np.random.Generator) -> list[int]:
+    """Return the axes along which one patch is flipped."""
     return [axis for axis in settings.flip_axes if rng.random() < 0.5]
 
 
 def draw_warp(settings: Augmentation, voxel_size: np.ndarray, rng: np.random.Generator) -> Warp | None:
+    """Return the rotation, zoom and deformation of one patch, or None if it stays as it is."""
     if rng.random() >= settings.warp_share:
         return None
     dims = len(voxel_size)
@@ -56,7 +60,7 @@ def draw_warp(settings: Augmentation, voxel_size: np.ndarray, rng: np.random.Gen
 def draw_intensity(
     settings: Augmentation, batch: int, channels: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A gain and an offset for each patch and channel."""
+    """Return a gain and an offset for each patch and channel."""
 
     def spread(shared: float) -> np.ndarray:
         return shared * rng.uniform(-1, 1, (batch, 1)) + settings.colour * rng.uniform(

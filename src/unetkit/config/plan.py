@@ -6,7 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from unetkit.config.augmentation import Augmentation, Fraction
+from unetkit.config.migrations import FORMAT
 from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
 from unetkit.networks.spec import NetworkSpec
 from unetkit.preprocessing.preprocess import Plane, Preprocessing
 from unetkit.preprocessing.targets import Separation, WeightMap
@@ -17,7 +19,7 @@ LossTerm = Literal["ce", "dice", "squared_dice", "focal", "iou", "ms_ssim", "cla
 
 
 class Optimiser(Settings):
-    """`muon` trains the hidden kernels by Muon at `muon_rate`, and the rest by AdamW at `rate`."""
+    """How the weights are updated. `muon` trains hidden kernels at `muon_rate`, and the rest by AdamW."""
 
     kind: Literal["muon", "adam", "sgd"] = "muon"
     rate: PositiveFloat = 0.008
@@ -29,12 +31,14 @@ class Optimiser(Settings):
 
 
 class TrainingPhase(Settings):
+    """A part of the training in which only some parts of the network learn."""
+
     until: Fraction  # of the training time
     parts: tuple[Part, ...] = Field(min_length=1)
 
 
 class Adversarial(Settings):
-    """Weights of U3+GAN's terms, which add to `losses`."""
+    """The weights of U3+GAN's loss terms, which are added to `losses`, and its discriminators."""
 
     adversarial: NonNegativeFloat = 10.0
     reconstruction: NonNegativeFloat = 10.0
@@ -50,6 +54,8 @@ class Adversarial(Settings):
 
 
 class Training(Settings):
+    """How patches are drawn and how the network learns from them."""
+
     patch: tuple[PositiveInt, ...]
     batch: PositiveInt
     pretrained: bool = False
@@ -79,13 +85,15 @@ class Training(Settings):
 
 
 class PostProcessing(Settings):
-    """Of the foreground as a whole, or of the cores of objects. Sizes are on the working grid."""
+    """Which components of the foreground, or of objects' cores, stay. Sizes are on the working grid."""
 
     largest_component: bool = False
     min_voxels: NonNegativeInt = 0
 
 
 class PredictionSettings(Settings):
+    """How the trained network is run to make a mask."""
+
     planes: dict[Plane, NonNegativeFloat] = Field({"axial": 1.0})
     fit_planes: bool = False  # choose the weights of `planes` on the validation cases
     clean_up: PostProcessing = PostProcessing()
@@ -102,7 +110,9 @@ class PredictionSettings(Settings):
 
 
 class Plan(Settings):
-    format: Literal[1, 2] = 2
+    """All settings of a run, with the planner's reason for each."""
+
+    format: int = FORMAT
     model: str
     preset: Literal["paper"] | None = None
     preprocessing: Preprocessing
@@ -144,12 +154,15 @@ class Plan(Settings):
 
 
 def levels(network: NetworkSpec) -> range:
-    """The sub-networks that can run alone."""
+    """Return the levels of the sub-networks that can run alone."""
     return range(1, network.levels if network.can_be_pruned else 1)
 
 
 def check_level(network: NetworkSpec, level: int) -> None:
+    """Raise `UnetkitError` unless the network has a sub-network at this level."""
     if not levels(network):
-        raise UnetkitError("A level needs unet++ with deep supervision, which trains a head for each level.")
+        finding = "A level needs unet++ with deep supervision, which trains a head for each level."
+        raise UnetkitError(Finding("bad_option", finding, f"Leave out {option('level')}."))
     if level not in levels(network):
-        raise UnetkitError(f"This network has the levels 1 to {levels(network)[-1]}, not {level}.")
+        finding = f"This network has the levels 1 to {levels(network)[-1]}, not {level}."
+        raise UnetkitError(Finding("bad_option", finding, f"Give {option('level')} one of them."))

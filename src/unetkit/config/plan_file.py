@@ -7,29 +7,44 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import ValidationError
 
 from unetkit.atomic import write_text
+from unetkit.config.migrations import migrate
 from unetkit.config.plan import Plan
-from unetkit.errors import UnetkitError
+from unetkit.errors import UnetkitError, naming
+from unetkit.findings import Finding
 
 _HEADER = """\
 # A unetkit plan. Edit it and give it back with `unetkit train DATA --config FILE`.
 # Delete a value, and the planner chooses it again to suit the others.
 """
 # These follow from the data, so a plan that leaves them out also suits another data set.
-_DERIVED = {"reasons": True, "network": {"in_channels", "out_channels", "overlapping", "pruned_strides"}}
+_FROM_THE_DATA = {"in_channels", "out_channels", "overlapping", "pruned_strides"}
 
 
-def plan_values(plan: Plan, only_stored: bool = False) -> dict[str, Any]:
-    return plan.model_dump(mode="json", exclude=_DERIVED, exclude_unset=only_stored)  # type: ignore[arg-type]
+def plan_values(plan: Plan) -> dict[str, Any]:
+    """Return the values that a plan file holds, by section."""
+    return plan.model_dump(mode="json", exclude={"reasons": True, "network": _FROM_THE_DATA})
 
 
 def is_edited(path: Path, plan: Plan) -> bool:
-    """A run from an earlier release lacks the settings that came later, in its file and its checkpoint."""
-    return path.exists() and read_plan(path) not in (plan_values(plan), plan_values(plan, only_stored=True))
+    """Return whether the file at `path` exists and holds other settings than `plan`.
+
+    A setting that the file lacks counts as its default, since an earlier release may have written it.
+    """
+    if not path.exists():
+        return False
+    values = read_plan(path)
+    try:
+        values["network"] = plan.network.model_dump(include=_FROM_THE_DATA) | values["network"]
+        return plan_values(Plan.model_validate(values)) != plan_values(plan)
+    except (KeyError, TypeError, ValidationError, UnetkitError):
+        return True
 
 
 def write_plan(path: Path, plan: Plan) -> None:
+    """Write the plan as YAML that users can edit."""
     lines = [_HEADER]
     for name, section in plan_values(plan).items():
         if isinstance(section, dict):
@@ -42,18 +57,21 @@ def write_plan(path: Path, plan: Plan) -> None:
 
 
 def read_plan(path: Path) -> dict[str, Any]:
-    """The values that a plan file sets. It may set as few as it likes."""
+    """Return the values that a plan file sets, in today's format. The file may set only some of them."""
     try:
         values = yaml.safe_load(path.read_bytes())
     except (OSError, yaml.YAMLError) as error:
-        raise UnetkitError(f"Cannot read the plan {path}: {error}") from error
+        finding = f"Cannot read the plan {path}: {error}"
+        raise UnetkitError(Finding("bad_plan", finding, files=[path])) from error
     if not isinstance(values, dict):
-        raise UnetkitError(f"{path} is not a plan. Start from the plan.yaml of a run.")
-    return values
+        remedy = "Start from the plan.yaml of a run."
+        raise UnetkitError(Finding("bad_plan", f"{path} is not a plan.", remedy, [path]))
+    with naming(path):
+        return migrate("plan", values)
 
 
 def plan_rows(plan: Plan) -> Iterator[tuple[str, str, str]]:
-    """(setting, value, reason) for each value that the planner gave a reason for."""
+    """Yield the name, the value and the reason of each setting for which the planner gave a reason."""
     values = plan.model_dump(mode="json")
     for name, reason in plan.reasons.items():
         section, _, key = name.partition(".")

@@ -128,8 +128,7 @@ class Model:
         return Model(self.card.model_copy(update={"prediction": prediction}), self.members)
 
     def digest(self) -> str:
-        # Settings that a later release adds must not make an old model's masks stale.
-        digest = hashlib.sha256(self.card.model_dump_json(exclude_unset=True).encode())
+        digest = hashlib.sha256(self.card.stored_json.encode())
         for weights in self.members:
             for name in sorted(weights):
                 digest.update(weights[name].data)

@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.networks.methods import ARCHITECTURES, VGG16
-from unetkit.settings import Settings
+from unetkit.settings import Settings, describe_errors
 
 Channels = Annotated[int, Field(ge=1, le=8192)]
 Stride = Annotated[int, Field(ge=1, le=4)]
@@ -108,8 +108,7 @@ class NetworkSpec(Settings):
         try:
             return cls(**settings)
         except ValidationError as error:
-            faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()]
-            raise UnetkitError(f"Bad network setting. {'; '.join(faults)}.") from None
+            raise UnetkitError(f"Bad network setting. {describe_errors(error)}.") from None
 
     @field_validator("architecture")
     @classmethod

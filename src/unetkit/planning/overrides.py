@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from unetkit.errors import UnetkitError
-from unetkit.settings import Settings
+from unetkit.findings import Finding
+from unetkit.settings import Settings, describe_errors
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Settings)
@@ -83,8 +84,4 @@ def _adapter(kind: type[Settings], key: str) -> TypeAdapter[Any]:
 
 
 def _explained(error: ValidationError, prefix: str) -> UnetkitError:
-    faults = []
-    for fault in error.errors():
-        place = ".".join(str(part) for part in (prefix, *fault["loc"]) if part != "")
-        faults.append(f"{place}{': ' * bool(place)}{fault['msg'].removeprefix('Value error, ')}")
-    return UnetkitError(f"The plan cannot be used: {'; '.join(faults)}.")
+    return UnetkitError(Finding("bad_plan", f"The plan cannot be used: {describe_errors(error, prefix)}."))

@@ -1,17 +1,21 @@
-"""A finished run as a report, with a methods paragraph written from its plan."""
+"""The reports of a run and of a comparison, with a methods paragraph that is written from the plan."""
 
 from importlib.metadata import version
 from pathlib import Path
 
+from unetkit.atomic import write_text
 from unetkit.config.augmentation import Augmentation
 from unetkit.config.plan import Training
 from unetkit.config.plan_file import plan_rows
 from unetkit.dataset.split import Split
+from unetkit.evaluation.comparison import Comparison
 from unetkit.geometry.image import size_text
 from unetkit.inference import summary
 from unetkit.report import pages
 from unetkit.report.overlay import Preview, preview
 from unetkit.training.session import TrainingResult
+from unetkit.training.storage.run_folder import RunFolder
+from unetkit.util.tables import to_json, write_csv
 from unetkit.util.threads import for_each
 
 _TERMS = {
@@ -24,35 +28,62 @@ _TERMS = {
 _OPTIMISERS = {"muon": "Muon (hidden kernels) and AdamW", "adam": "Adam", "sgd": "SGD"}
 
 
-def write_report(path: Path, outcome: TrainingResult, shown: list[Preview]) -> None:
+class ComparisonReport:
+    """Writes the report of each run of a comparison, and keeps what the common report shows of it."""
+
+    def __init__(self) -> None:
+        self._previews: dict[str, list[Preview]] = {}
+        self._curves: dict[str, list[tuple[float, float]]] = {}
+        self._methods: dict[str, str] = {}
+
+    def add_run(self, folder: RunFolder, result: TrainingResult) -> None:
+        name = folder.path.name
+        self._previews[name] = write_report(folder, result)
+        self._curves[name], self._methods[name] = _curve(result, "validation_dice"), methods(result)
+
+    def write(self, folder: Path, comparison: Comparison) -> None:
+        """Write comparison.csv, comparison.json and report.html, which shows the best model's masks."""
+        write_csv(folder / "comparison.csv", comparison.rows())
+        write_text(folder / "comparison.json", to_json(comparison.to_dict()))
+        previews = self._previews[comparison.best.name]
+        pages.write_comparison_report(
+            folder / "report.html", comparison, self._curves, previews, self._methods
+        )
+
+
+def write_report(folder: RunFolder, result: TrainingResult) -> list[Preview]:
+    """Write the report of a run into its folder, and return the pictures of the cases that it shows."""
+    shown = _previews(result)
     pages.write_training_report(
-        path,
-        scores=outcome.scores,
+        folder.report,
+        scores=result.scores,
         previews=shown,
         curves={
-            "Training loss": curve(outcome, "loss"),
-            "Dice on validation patches": curve(outcome, "validation_dice"),
+            "Training loss": _curve(result, "loss"),
+            "Dice on validation patches": _curve(result, "validation_dice"),
         },
-        plan_rows=list(plan_rows(outcome.state.plan)),
-        methods=methods(outcome),
-        tables=outcome.tables,
+        plan_rows=list(plan_rows(result.state.plan)),
+        methods=methods(result),
+        tables=result.tables,
     )
+    return shown
 
 
-def curve(outcome: TrainingResult, column: str) -> list[tuple[float, float]]:
-    return [(row.seconds, value) for row in outcome.state.log if (value := getattr(row, column)) is not None]
+def _curve(result: TrainingResult, column: str) -> list[tuple[float, float]]:
+    return [(row.seconds, value) for row in result.state.log if (value := getattr(row, column)) is not None]
 
 
-def previews(outcome: TrainingResult) -> list[Preview]:
-    if not (validation := outcome.validation) or not outcome.scores:
+def _previews(result: TrainingResult) -> list[Preview]:
+    if not (validation := result.validation) or not result.scores:
         return []
-    names = set(pages.cases_to_show(outcome.scores))
+    names = set(pages.cases_to_show(result.scores))
     shown = [case for case in validation.cases if case.name in names]
     return for_each(lambda case: preview(case.name, *validation.labelled(case)), shown, "Drawing")
 
 
-def methods(outcome: TrainingResult) -> str:
-    state, card = outcome.state, outcome.model.card
+def methods(result: TrainingResult) -> str:
+    """Return a paragraph that describes the run, as the methods section of a paper would."""
+    state, card = result.state, result.model.card
     plan, training = state.plan, state.plan.training
     sentences = [
         f"Images were segmented with unetkit {version('unetkit')}, using the "
@@ -61,16 +92,18 @@ def methods(outcome: TrainingResult) -> str:
         f"{', fine-tuned from an earlier model' * bool(state.inherited)}.",
         f"They were {summary.grid_text(plan.preprocessing)} and "
         f"{summary.normalisation_text(plan.preprocessing)}.",
-        _split(outcome.splits),
+        _split(result.splits),
         f"Training took {state.steps:,} steps of {training.batch} patches of {size_text(training.patch)}"
         f"{f' on each of up to {state.most_ranks} devices' * (state.most_ranks > 1)}, "
         f"with {_OPTIMISERS[training.optimiser.kind]}, a linearly decaying learning rate and the loss "
-        f"{_loss(training)} (seed {state.order.seed or 0}).",
+        f"{_loss(training)} (seed {state.options.seed or 0}).",
         f"Augmentation: {_augmentation(training.augmentation)}.",
         f"Post-processing: {summary.prediction_text(card.prediction)}.",
     ]
-    if training.keep == "best" or {"Plane weights", "Clean-up"} & outcome.tables.keys():
-        sentences.append("The validation cases also guided the last choices, so their scores lean high.")
+    if training.keep == "best" or {"Plane weights", "Clean-up"} & result.tables.keys():
+        sentences.append(
+            "The validation cases also guided the last choices, so their scores may be too high."
+        )
     return " ".join(sentences)
 
 

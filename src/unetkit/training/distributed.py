@@ -1,4 +1,4 @@
-"""The processes that `torchrun` started for one run. A plain run is one rank, for which all this is free."""
+"""The processes that `torchrun` started for one run. A plain run is one rank, and communicates nothing."""
 
 import atexit
 import gc
@@ -16,7 +16,9 @@ from torch import distributed, nn
 
 from unetkit import progress
 from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
 from unetkit.util.hardware import Machine
+from unetkit.util.threads import caught
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,11 +28,13 @@ _SOLO_TIMEOUT = timedelta(hours=12)  # while a rank reads its data, plans or val
 
 
 class RankLostError(UnetkitError):
-    pass
+    """Another rank has ended, or cannot be reached."""
 
 
 @dataclass(frozen=True)
 class Ranks:
+    """The place of this process among those that train one model together."""
+
     number: int = 0
     count: int = 1
     local_number: int = 0  # on this machine
@@ -38,6 +42,7 @@ class Ranks:
 
     @classmethod
     def launched(cls) -> Self:
+        """Return the place that torchrun gave this process. Without torchrun it is the only rank."""
         if not distributed.is_available() or not distributed.is_torchelastic_launched():
             return cls()
         names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
@@ -45,23 +50,28 @@ class Ranks:
 
     @property
     def leads(self) -> bool:
-        """The first rank plans, writes and speaks."""
+        """Whether this is the first rank, which plans, writes the files and shows messages."""
         return self.number == 0
 
     def machine(self, device: str | None) -> Machine:
+        """Return the device of this rank. Each rank on a machine takes a GPU of its own."""
         machine = Machine.find(device)
         if self.local_count == 1 or machine.device.type == "cpu":
             return machine
         if machine.device != torch.device("cuda") or self.local_count > torch.cuda.device_count():
             raise UnetkitError(
-                f"{self.local_count} ranks cannot share {machine.device}. Start one for each CUDA device, "
-                "chosen with CUDA_VISIBLE_DEVICES, or add --device cpu."
+                Finding(
+                    "too_few_gpus",
+                    f"{self.local_count} ranks cannot share {machine.device}.",
+                    "Start one for each CUDA device, chosen with CUDA_VISIBLE_DEVICES, or add "
+                    f"{option('device', 'cpu')}.",
+                )
             )
         return Machine.find(f"cuda:{self.local_number}")
 
     @contextmanager
     def joined(self, machine: Machine) -> Iterator[None]:
-        """Connects once in a process's life, since the launcher keeps the first connection's addresses."""
+        """Connect to the other ranks. This happens once, since the launcher keeps the first addresses."""
         if self.count > 1 and machine.device.type == "cuda":
             torch.cuda.set_device(machine.device.index or 0)
         if self.count > 1 and not distributed.is_initialized():
@@ -71,12 +81,21 @@ class Ranks:
             yield
 
     def from_leader(self, value: T | None) -> T:
-        """The first rank's value, on every rank."""
+        """Return the first rank's `value` on every rank."""
         box = [value]
         if self.count > 1:
             with self.in_contact():
                 distributed.broadcast_object_list(box, 0, _hosts(_SOLO_TIMEOUT))
         return cast(T, box[0])
+
+    def on_leader(self, work: Callable[[], T]) -> T:
+        """Call `work` on the first rank alone. Every rank gets its result, or raises its `UnetkitError`."""
+        if self.count == 1:
+            return work()
+        result = self.from_leader(caught(work) if self.leads else None)
+        if isinstance(result, UnetkitError):
+            raise result
+        return result
 
     def wait_for_all(self) -> None:
         if self.count > 1:
@@ -84,7 +103,7 @@ class Ranks:
                 distributed.barrier(_hosts(_SOLO_TIMEOUT))
 
     def highest(self, *values: float) -> list[float]:
-        """Each value's maximum over the ranks."""
+        """Return each value's maximum over the ranks."""
         if self.count == 1:
             return list(values)
         tensor = torch.tensor(values, dtype=torch.float64)
@@ -92,7 +111,7 @@ class Ranks:
         return tensor.tolist()
 
     def averaging(self, module: nn.Module, function: Function) -> Function:
-        """`function`, with the gradients that it gives `module` averaged over the ranks.
+        """Return `function`, with the gradients that it gives `module` averaged over the ranks.
 
         All ranks take the first one's weights. Call it again whenever other parameters are to learn.
         """
@@ -107,32 +126,42 @@ class Ranks:
 
     @contextmanager
     def in_contact(self) -> Iterator[None]:
-        """The transports have no error type of their own."""
+        """Raise `RankLostError` if communication fails. NCCL and Gloo have no error type of their own."""
         try:
             yield
         except RuntimeError as error:
             if self.count == 1 or isinstance(error, torch.OutOfMemoryError):
                 raise
             raise RankLostError(
-                f"Rank {self.number} failed or lost another rank ({error}). "
-                "Add --resume to go on from the checkpoint, with any number of ranks."
+                Finding(
+                    "rank_lost",
+                    f"Rank {self.number} failed or lost another rank ({error}).",
+                    f"Add {option('resume', True)} to go on from the checkpoint, with any number of ranks.",
+                )
             ) from error
+
+
+def refuse_several_ranks(command: str) -> None:
+    """Raise an error if torchrun started `command`, which runs in one process only."""
+    if Ranks.launched().count > 1:
+        remedy = f"Start `{command}` without torchrun."
+        raise UnetkitError(Finding("several_ranks", "Only `train` runs on several ranks.", remedy))
 
 
 @cache
 def _hosts(timeout: timedelta) -> Any:
-    """What ranks agree on goes from host to host, so that it never waits for a GPU."""
+    """Return a group that communicates on the CPU, so that its messages never wait for a GPU."""
     return distributed.new_group(timeout=timeout, backend="gloo")
 
 
 @cache
 def _devices() -> Any:
-    """Not the default group, which torch's own modules keep alive past `_disconnect`."""
+    """Return a group for gradients. PyTorch would keep the default group alive after `_disconnect`."""
     return distributed.new_group()
 
 
 def _disconnect() -> None:
-    """A group's threads end only when it is freed, and one still busy at Python's exit aborts the process."""
+    """Free all groups. A thread of theirs that is still busy at Python's exit would abort the process."""
     distributed.destroy_process_group()
     _hosts.cache_clear()
     _devices.cache_clear()
@@ -153,7 +182,7 @@ def _silence() -> Iterator[None]:
 
 
 class _Call(nn.Module):
-    """DDP watches only `forward`."""
+    """A module whose `forward` calls another function, because DDP watches only `forward`."""
 
     def __init__(self, module: nn.Module, function: Callable[..., Any]) -> None:
         super().__init__()

@@ -1,24 +1,25 @@
 """The one training loop."""
 
 import math
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
 from unetkit.progress import Update
 from unetkit.runtime.torch_runtime import weights_of
 from unetkit.training.distributed import RankLostError
 from unetkit.training.sampling import Sampler
 from unetkit.training.schedule import ProgressSchedule
-from unetkit.training.state import Checkpoint, LogRow
 from unetkit.training.steps import SupervisedStep
+from unetkit.training.storage.checkpoint import Checkpoint, LogRow
+from unetkit.util.random_state import RandomState
+from unetkit.util.signals import ignore_termination
 
 CHECKPOINT_SECONDS = 25.0
 _LOG_ROWS = 128
@@ -29,7 +30,7 @@ _MOST_VALIDATION_BATCHES = 50
 
 @dataclass
 class Loop:
-    """Trains one fold."""
+    """The loop that trains one fold, logs its progress and saves it at intervals."""
 
     recipe: SupervisedStep
     sampler: Sampler
@@ -37,8 +38,9 @@ class Loop:
     schedule: ProgressSchedule
     checkpoint: Checkpoint
     seed: int
+    random_state: RandomState  # of the network's dropout
     save: Callable[[], None]
-    reserve: Callable[[float], float]  # from the seconds that predicting one voxel takes
+    reserve: Callable[[float], float]  # the seconds that validation needs, from the seconds for one voxel
 
     def __post_init__(self) -> None:
         self._losses: list[torch.Tensor] = []
@@ -46,6 +48,7 @@ class Loop:
         self._status = ""
 
     def run(self, stop: threading.Event, show: Update) -> None:
+        """Train until the schedule ends. If `stop` is set, save the step and raise KeyboardInterrupt."""
         position, clock, ranks = self.schedule.position, self.schedule.clock, self.recipe.ranks
         # A lost GPU rank ends the others without warning, so several ranks save their first step.
         saved = clock.spent if ranks.count == 1 else -math.inf
@@ -56,6 +59,7 @@ class Loop:
                     self._step()
                     position.progress, stopping = ranks.highest(position.progress, stop.is_set())
             except RankLostError:
+                ignore_termination()  # the launcher's SIGTERM is on its way, and would cut off the message
                 self._save()
                 raise
             if _crossed(before, position.progress, _LOG_ROWS):
@@ -75,7 +79,7 @@ class Loop:
         rng = np.random.default_rng(
             [self.seed, self.schedule.fold, self.schedule.position.step, self.recipe.ranks.number]
         )
-        seed_torch(int(rng.integers(2**62)), self.recipe.machine.device)
+        self.random_state.seed(int(rng.integers(2**62)))
         self.recipe.schedule(self.schedule.position.progress)
         self._losses.append(self.recipe.step(self.sampler.draw(rng)))
         self.schedule.advance()
@@ -102,7 +106,7 @@ class Loop:
         self._status = f"loss {loss:.3f}" + (f", Dice {known[-1]:.3f}" if known else "")
 
     def _validate(self, sampler: Sampler) -> float | None:
-        """Dice on the same patches each time; whole cases are scored once, at the end."""
+        """Return the Dice on the same patches each time. Whole cases are scored only once, at the end."""
         position = self.schedule.position
         if not self._validation_batches:
             steps = self.schedule.steps or position.step / position.progress
@@ -133,41 +137,16 @@ class Loop:
 
     def _diverged(self) -> UnetkitError:
         return UnetkitError(
-            f"The loss was no longer finite by step {self.checkpoint.state.steps}, most likely because the "
-            "learning rate is too high. The run keeps its last good checkpoint and model, if it had one. "
-            "Lower the rates under training.optimiser in its plan.yaml, and start a new run with --config."
+            Finding(
+                "loss_not_finite",
+                f"The loss was no longer finite by step {self.checkpoint.state.steps}, most likely because "
+                "the learning rate is too high. The run keeps its last good checkpoint and model, if any.",
+                "Lower the rates under training.optimiser in its plan.yaml, and start a new run with "
+                f"{option('config')}.",
+            )
         )
 
 
-def seed_torch(seed: int, device: torch.device) -> None:
-    """torch.manual_seed would queue a call for every kind of device that is not in use."""
-    torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
-        torch.get_device_module(device).manual_seed(seed)
-
-
-@contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM lets the step finish and be saved. A second one stops at once."""
-    stop = threading.Event()
-
-    def request(number: int, frame: object) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt
-        stop.set()
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, request) for number in numbers}
-    try:
-        yield stop
-    except RankLostError:
-        if previous:  # the launcher's SIGTERM is on its way, and would cut off the error's message
-            previous[signal.SIGTERM] = signal.SIG_IGN
-        raise
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
 def _crossed(before: float, after: float, parts: int) -> bool:
+    """Return whether the progress has entered another of `parts` equal parts of the schedule."""
     return int(after * parts) > int(before * parts)

@@ -1,15 +1,21 @@
-"""From what the user asked for to the checkpoint that training starts from."""
+"""Turning the user's options into a plan, a split and the checkpoint that training starts from."""
 
-import hashlib
-from typing import get_args
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from unetkit.config.migrations import migrate
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.config.plan import Plan
+from unetkit.config.plan_file import read_plan
 from unetkit.dataset.dataset import Dataset
 from unetkit.dataset.split import Split, folds, split
 from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
 from unetkit.inference.model import Model
 from unetkit.networks import MODEL_NAMES
 from unetkit.networks.download import weights_available
@@ -20,104 +26,115 @@ from unetkit.planning.overrides import Overrides
 from unetkit.planning.planner import Planner, Request
 from unetkit.planning.time_budget import Clock, TimeBudget
 from unetkit.preprocessing.preprocess import Preprocessing, Window
-from unetkit.training.state import Checkpoint, State, TrainOptions
+from unetkit.training.storage.checkpoint import Checkpoint, State, TrainOptions
+from unetkit.training.storage.resume import RunRequest, data_digest
 from unetkit.util.hardware import Machine
 
 _PLAN_KEYS = [key for key in Plan.model_fields if key != "reasons"]
-_PLAN_FORMATS = get_args(Plan.model_fields["format"].annotation)
 
 
-def model_and_preset(order: TrainOptions, init: Model | None = None) -> tuple[str, str | None]:
-    """Checked before any data is read."""
-    config = order.config or {}
+def train_options(
+    model: str | None,
+    preset: str | None,
+    seed: int | None,
+    folds: int | None,
+    config: str | os.PathLike[str] | Mapping[str, Any] | None,
+) -> TrainOptions:
+    """Check the options of `unetkit.train`, and read the plan file if `config` names one."""
+    if seed is not None and not 0 <= seed < 2**32:
+        raise _bad_option(f"{option('seed')} must lie between 0 and {2**32 - 1}, not {seed}.")
+    if folds is not None and folds < 2:
+        raise _bad_option(f"{option('folds')} must be at least 2, not {folds}.")
+    plan = None
+    if config is not None:
+        values = config if isinstance(config, Mapping) else read_plan(Path(config))
+        # A checkpoint keeps the values as JSON, and a resumed run must find the two equal.
+        plan = migrate("plan", json.loads(json.dumps(dict(values), default=str)))
+    return TrainOptions(model=model, preset=preset, seed=seed, folds=folds, config=plan)
+
+
+def model_and_preset(options: TrainOptions, init: Model | None = None) -> tuple[str, str | None]:
+    """Return the method and the preset that the options ask for. This needs no data, so it fails early."""
+    config = options.config or {}
     if unknown := sorted(map(str, config.keys() - set(_PLAN_KEYS))):
-        raise UnetkitError(f"The plan has an unknown section `{unknown[0]}`. Use: {', '.join(_PLAN_KEYS)}.")
-    if "format" in config and config["format"] not in _PLAN_FORMATS:
-        raise UnetkitError(
-            f"The plan has format {config['format']}, and this unetkit reads up to {max(_PLAN_FORMATS)}. "
-            "Upgrade unetkit."
+        raise _bad_option(
+            f"The plan has an unknown section `{unknown[0]}`.", f"Use: {', '.join(_PLAN_KEYS)}."
         )
-    names = {"--model": order.model, "the plan": config.get("model"), "--init": init and init.card.model}
+    names = {
+        option("model"): options.model,
+        "the plan": config.get("model"),
+        option("init"): init and init.card.model,
+    }
     given = {source: str(name) for source, name in names.items() if name}
     if len(set(given.values())) > 1:
         clash = " and ".join(f"{source} says {name}" for source, name in given.items())
-        raise UnetkitError(f"Which model is meant? {clash}. Leave one out.")
-    model, preset = next(iter(given.values()), "auto"), order.preset or config.get("preset")
+        raise _bad_option(f"Which model is meant? {clash}.", "Leave one out.")
+    model, preset = next(iter(given.values()), "auto"), options.preset or config.get("preset")
     if model not in ("auto", *MODEL_NAMES):
-        raise UnetkitError(f"There is no model called {model!r}. Choose from auto, {', '.join(MODEL_NAMES)}.")
+        raise _bad_option(
+            f"There is no model called {model!r}.", f"Choose from auto, {', '.join(MODEL_NAMES)}."
+        )
     if preset not in (None, "paper"):
-        raise UnetkitError(f"There is no preset {preset!r}. Use 'paper', or leave it out.")
+        raise _bad_option(f"There is no preset {preset!r}.", "Use 'paper', or leave it out.")
     return model, preset
 
 
 def first_checkpoint(
-    dataset: Dataset,
-    order: TrainOptions,
-    budget: TimeBudget,
-    machine: Machine,
-    clock: Clock,
-    init: Model | None,
-    ranks: int = 1,
+    dataset: Dataset, asked: RunRequest, machine: Machine, clock: Clock, ranks: int = 1
 ) -> Checkpoint:
+    """Plan a new run, and return its checkpoint before the first step."""
+    options, budget, init = asked.options, asked.budget or TimeBudget.of(None, None), asked.init
+
     def download(encoder: str) -> bool:
         import timm  # noqa: F401  # loading it is start-up, which counts, though a download does not
 
         with clock.paused():
             return weights_available(encoder)
 
-    data, compute = Fingerprint.of(dataset), ComputeBudget.of(budget, machine, order.folds or 1, ranks)
+    data, compute = Fingerprint.of(dataset), ComputeBudget.of(budget, machine, options.folds or 1, ranks)
 
     def plan_from(*layers: Overrides) -> Plan:
-        given = Overrides(order.config or {}, "Set in the plan that you gave.")
-        request = Request(*model_and_preset(order, init), [*layers, given], bool(init), dataset.source.axes)
+        given = Overrides(options.config or {}, "Set in the plan that you gave.")
+        request = Request(*model_and_preset(options, init), [*layers, given], bool(init), dataset.source.axes)
         return Planner(data, compute, machine, request, download).plan()
 
     plan = plan_from(_inherited(init.card, dataset, False)) if init else plan_from()
-    if init and _sees_alike(init.card.preprocessing, plan.preprocessing, data):
+    if init and _still_suits(init.card.preprocessing, plan.preprocessing, data):
         plan = plan_from(_inherited(init.card, dataset, True))
-    inherited = init.card.learned_from if init else ()
-    return Checkpoint(
-        State(order=order, budget=budget, plan=plan, data_digest=data_digest(dataset), inherited=inherited)
+    state = State(
+        options=options,
+        budget=budget,
+        plan=plan,
+        data_digest=data_digest(dataset),
+        label_kind=dataset.scheme.kind,
+        class_names=dataset.scheme.names,
+        init_digest=init.digest() if init else None,
+        inherited=init.card.learned_from if init else (),
     )
+    return Checkpoint(state)
 
 
 def splits(dataset: Dataset, state: State) -> list[Split]:
-    seed = state.order.seed or 0
-    # What an --init model learned from would flatter the score.
+    """Return the training cases and the validation cases of each fold."""
+    seed = state.options.seed or 0
+    # The cases that the `init` model learned from would make the score too high.
     inherited = set(state.inherited)
     seen = {case.group for case in dataset.cases if case.digest in inherited}
-    if state.order.folds:
+    if state.options.folds:
         if seen:
-            raise UnetkitError(
-                "The --init model learned from some of these cases, so folds cannot score them."
+            raise _bad_option(
+                f"The {option('init')} model learned from some of these cases, so folds cannot score them.",
+                f"Leave out {option('folds')}.",
             )
-        return folds(dataset.cases, state.order.folds, seed)
+        return folds(dataset.cases, state.options.folds, seed)
     unseen = [case for case in dataset.cases if case.group not in seen]
-    share = state.plan.training.validation_share * (len(dataset.cases) / max(len(unseen), 1))
-    held_out = split(unseen, min(share, 0.5) if seen else share, seed)[1]
+    fraction = state.plan.training.validation_share * (len(dataset.cases) / max(len(unseen), 1))
+    held_out = split(unseen, min(fraction, 0.5) if seen else fraction, seed)[1]
     return [([case for case in dataset.cases if case not in held_out], held_out)]
 
 
-def check_resumable(
-    checkpoint: Checkpoint, dataset: Dataset, order: TrainOptions, init: Model | None
-) -> None:
-    state = checkpoint.state
-    if state.inherited and state.order.folds and not init:
-        raise UnetkitError("This run's folds start from an earlier model. Give the same --init again.")
-    if state.data_digest != data_digest(dataset):
-        raise UnetkitError(
-            "The data is not what this run began with. Restore it, or give --out a new folder."
-        )
-    began = state.order.model_copy(update={"model": state.plan.model, "seed": state.order.seed or 0})
-    for option, value in order:
-        if value is not None and value != getattr(began, option):
-            raise UnetkitError(
-                f"This run began with another --{option}. Leave it out, or give --out a new folder."
-            )
-
-
-def _sees_alike(old: Preprocessing, fresh: Preprocessing, data: Fingerprint) -> bool:
-    """Whether the old grid and CT window suit the new data. Class names cannot tell: most are numbers."""
+def _still_suits(old: Preprocessing, fresh: Preprocessing, data: Fingerprint) -> bool:
+    """Return whether the old grid and CT window suit the new data, judged by the images alone."""
     for before, now, found in zip(old.normalisation, fresh.normalisation, data.intensities, strict=True):
         low, high = found.foreground_percentiles
         if before.kind != now.kind or (
@@ -129,21 +146,25 @@ def _sees_alike(old: Preprocessing, fresh: Preprocessing, data: Fingerprint) -> 
 
 
 def _inherited(card: ModelMetadata, dataset: Dataset, with_preprocessing: bool) -> Overrides:
+    """Return the settings that a fine-tuned model takes over from the model with this metadata."""
     if (card.preprocessing.image_dims, card.preprocessing.channels) != (
         dataset.spatial_dims,
         dataset.channels,
     ):
         raise UnetkitError(
-            f"The --init model takes {card.preprocessing.image_dims}D images of "
-            f"{card.preprocessing.channels} channel(s), and these are {dataset.spatial_dims}D with "
-            f"{dataset.channels}. Train without --init."
+            Finding(
+                "init_does_not_fit",
+                f"The {option('init')} model takes {card.preprocessing.image_dims}D images of "
+                f"{card.preprocessing.channels} channel(s), and these are {dataset.spatial_dims}D with "
+                f"{dataset.channels}.",
+                f"Train without {option('init')}.",
+            )
         )
     config = {"network": card.network.model_dump(exclude={"in_channels", "out_channels", "overlapping"})}
     kept = {"size", "spacing_mm", "scale", "normalisation"} if with_preprocessing else set()
     config["preprocessing"] = card.preprocessing.model_dump(include=kept | {"neighbour_slices"})
-    return Overrides(config, "As in the --init model.")
+    return Overrides(config, "As in the model that is fine-tuned.")
 
 
-def data_digest(dataset: Dataset) -> str:
-    facts = [(case.name, case.group, case.digest, case.spacing, case.class_voxels) for case in dataset.cases]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
+def _bad_option(finding: str, remedy: str = "") -> UnetkitError:
+    return UnetkitError(Finding("bad_option", finding, remedy))

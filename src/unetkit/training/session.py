@@ -1,15 +1,12 @@
 """One run from its checkpoint to its model: prepare the data, train each fold, validate."""
 
-import logging
 import threading
 import time
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import torch
-
-from unetkit import networks, progress
+from unetkit import networks, notes, progress
 from unetkit.config.augmentation import Augmentation
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.config.plan_file import write_plan
@@ -18,6 +15,7 @@ from unetkit.dataset.dataset import Dataset
 from unetkit.dataset.split import Split
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.scores import Scores
+from unetkit.findings import Finding, option
 from unetkit.inference.model import Model
 from unetkit.networks.base import Network
 from unetkit.planning.time_budget import Clock
@@ -25,27 +23,29 @@ from unetkit.preprocessing.targets import Targets
 from unetkit.preprocessing.training_ranges import TrainingRanges
 from unetkit.runtime.torch_runtime import weights_of
 from unetkit.training.distributed import Ranks
-from unetkit.training.loop import Loop, seed_torch
+from unetkit.training.loop import Loop
 from unetkit.training.prepare import splits
-from unetkit.training.run_folder import RunFolder
 from unetkit.training.sampling import Sampler
 from unetkit.training.schedule import ProgressSchedule
-from unetkit.training.state import Checkpoint, Position, State, restore, snapshot
 from unetkit.training.steps import SupervisedStep, make_recipe
+from unetkit.training.storage.checkpoint import Checkpoint, Position, State, restore, snapshot
+from unetkit.training.storage.logs import TrainingLog
+from unetkit.training.storage.run_folder import RunFolder
 from unetkit.training.store import PreprocessedCases
 from unetkit.training.validation import Validation, expected_seconds
 from unetkit.util.hardware import Machine
 from unetkit.util.host import host_memory_bytes
+from unetkit.util.random_state import RandomState
 from unetkit.util.spill_cache import SpillCache
 from unetkit.util.tensor_file import Weights
-
-log = logging.getLogger(__name__)
 
 _CACHE_MEMORY_FRACTION = 0.25
 
 
 @dataclass
 class TrainingResult:
+    """A trained model with its scores. Without held-out cases, it has no validation and no scores."""
+
     model: Model
     state: State
     splits: list[Split]
@@ -55,6 +55,8 @@ class TrainingResult:
 
 
 class Session:
+    """The work of one rank on one run. Call `prepare`, `train` and `validate`, in this order."""
+
     def __init__(
         self,
         dataset: Dataset,
@@ -67,18 +69,21 @@ class Session:
         self.dataset, self.checkpoint, self.folder = dataset, checkpoint, folder
         self.machine, self.ranks, self.clock = machine, ranks, clock
         self.state, self.plan = checkpoint.state, checkpoint.state.plan
-        self.seed, training = self.state.order.seed or 0, self.plan.training
+        self.seed, training = self.state.options.seed or 0, self.plan.training
         self.state.most_ranks = max(self.state.most_ranks, ranks.count)
         self.splits = splits(dataset, self.state)
         voxels = [sum(counts) for counts in zip(*(case.class_voxels for case in dataset.cases), strict=True)]
         shares = tuple(count / sum(voxels) for count in voxels)
         targets = Targets(dataset.scheme, training.separation, training.weight_map, shares)
         spill_cache = SpillCache(
-            folder.cache(ranks.number), int(_CACHE_MEMORY_FRACTION * host_memory_bytes() / ranks.local_count)
+            folder.cache / str(ranks.number),
+            int(_CACHE_MEMORY_FRACTION * host_memory_bytes() / ranks.local_count),
         )
         self.store = PreprocessedCases(self.plan.preprocessing, targets, spill_cache)
+        self._log = TrainingLog(folder, len(self.state.log))
 
     def prepare(self) -> None:
+        """Write the split and the plan, and bring every case to the working grid."""
         if self.ranks.leads:
             self.folder.write_split(self.splits)
             write_plan(self.folder.plan, self.plan)
@@ -86,40 +91,52 @@ class Session:
         self.ranks.wait_for_all()
 
     def train(self, init: Model | None, stop: threading.Event) -> None:
+        """Train each fold that is not finished. A fold starts from the weights of `init`, if it is given."""
         checkpoint = self.checkpoint
-        with progress.task("Training") as show, torch.random.fork_rng(devices=[]), self.machine.tuned():
+        with progress.task("Training") as show, self.machine.tuned():
             for fold in range(len(checkpoint.members), len(self.splits)):
                 loop = self._loop(fold, init)
                 loop.run(stop, show)
                 checkpoint.members.append(self._weights(loop.recipe))
-                checkpoint.recipe, checkpoint.best, self.state.position = {}, {}, Position()
+                checkpoint.current, checkpoint.best, self.state.position = {}, {}, Position()
                 self._save(None)
 
     def validate(self) -> TrainingResult:
-        outcome = TrainingResult(self._model(self.checkpoint.members), self.state, self.splits)
-        held_out = [validation for _, validation in self.splits]
-        if not all(held_out):
-            log.warning("No case was held out, so the model has no score. That needs two independent cases.")
-            return outcome
-        run = Validation(
-            outcome.model, held_out, self.dataset, self.store.spill_cache, str(self.machine.device)
-        )
-        outcome.tables = run.fit(self.store, self.splits[0][0])
-        if rows := run.level_rows():
-            outcome.tables["Pruning levels"] = rows
-        outcome.validation, outcome.scores = run, run.scores()
-        dice = {name: scores["dice"] for name, scores in outcome.scores.classes.items()}
-        card = outcome.model.card.model_copy(update={"prediction": run.prediction, "validation_dice": dice})
-        outcome.model = Model(card, outcome.model.members)
-        return outcome
+        """Choose the prediction settings on the held-out cases, and score the model with them."""
+        model = self._model(self.checkpoint.members)
+        if not all(held_out for _, held_out in self.splits):
+            finding = "No case was held out, so the model has no score."
+            notes.tell(Finding("no_validation", finding, "A score needs two independent cases."))
+            return TrainingResult(model, self.state, self.splits)
+        validation = self._validation(model)
+        tables = validation.fit(self.store, self.splits[0][0])
+        if rows := validation.level_rows():
+            tables["Pruning levels"] = rows
+        scores = validation.scores()
+        dice = {name: each["dice"] for name, each in scores.classes.items()}
+        card = model.card.model_copy(update={"prediction": validation.prediction, "validation_dice": dice})
+        return TrainingResult(Model(card, model.members), self.state, self.splits, validation, scores, tables)
+
+    def score(self, model: Model) -> TrainingResult:
+        """Score the model of a finished run on its held-out cases, with the settings that it has."""
+        validation = self._validation(model)
+        return TrainingResult(model, self.state, self.splits, validation, validation.scores())
+
+    def write_log(self) -> None:
+        self._log.write(self.state.log, time.time() - self.clock.spent)
+
+    def _validation(self, model: Model) -> Validation:
+        held_out = [cases for _, cases in self.splits]
+        return Validation(model, held_out, self.dataset, self.store.spill_cache, str(self.machine.device))
 
     def _loop(self, fold: int, init: Model | None) -> Loop:
-        seed_torch(self.seed * 1000 + fold, self.machine.device)
-        recipe = make_recipe(
-            self._network(init), self.plan.training, self.machine, self.ranks, self.store.targets.planes
-        )
-        if self.checkpoint.recipe:
-            restore(recipe, self.checkpoint.recipe)
+        with RandomState(self.seed * 1000 + fold) as random_state:
+            recipe = make_recipe(
+                self._network(init), self.plan.training, self.machine, self.ranks, self.store.targets.planes
+            )
+        random_state.serve_dropout(recipe.modules)
+        if self.checkpoint.current:
+            restore(recipe, self.checkpoint.current)
         training, validation = self.splits[fold]
         held_out = [case for _, cases in self.splits for case in cases]
         reserve = partial(expected_seconds, self.plan, held_out, recipe.network.halo is None)
@@ -132,12 +149,13 @@ class Session:
             ),
             self.checkpoint,
             self.seed,
+            random_state,
             partial(self._save, recipe),
             reserve,
         )
 
     def _network(self, init: Model | None) -> Network:
-        fresh = not self.checkpoint.recipe and self.ranks.leads  # the other ranks are sent its weights
+        fresh = not self.checkpoint.current and self.ranks.leads  # the other ranks are sent its weights
         network = networks.build(self.plan.network, pretrained=self.plan.training.pretrained and fresh)
         if init and fresh:
             _start_from(network, init, same_classes=init.card.labels.names == self.dataset.scheme.names)
@@ -161,17 +179,25 @@ class Session:
         return self.checkpoint.best or weights_of(recipe.network.state_dict())
 
     def _save(self, recipe: SupervisedStep | None) -> None:
-        """The checkpoint, then a model that can be used as it is."""
+        """Write the checkpoint, then a model that can be used as it is, and the log."""
         if not self.ranks.leads:
             return
         self.state.seconds = self.clock.spent
         members = self.checkpoint.members
         if recipe:
-            self.checkpoint.recipe = snapshot(recipe)
+            self.checkpoint.current = snapshot(recipe)
             members = members or [self._weights(recipe)]
         self.checkpoint.write(self.folder.checkpoint)
-        self._model(members).save(self.folder.model)
-        self.folder.write_log(self.state.log, time.time() - self.clock.spent)
+        try:
+            self._model(members).save(self.folder.model)
+        except UnetkitError as error:
+            # Windows cannot replace a file that is being read. The checkpoint has the same weights.
+            if not isinstance(error.__cause__, PermissionError):
+                raise
+            finding = f"{self.folder.model} could not be updated. Training goes on."
+            remedy = "If another program has the file open, close it there before training ends."
+            notes.tell(Finding("model_not_updated", finding, remedy, [self.folder.model]))
+        self.write_log()
 
     def _model(self, members: list[Weights]) -> Model:
         plan = self.plan
@@ -195,7 +221,7 @@ class Session:
 
 
 def _start_from(network: Network, init: Model, same_classes: bool) -> None:
-    """Take the model's weights, all but heads that were for other classes."""
+    """Copy the weights of `init` into the network, except for heads that were trained for other classes."""
     own, saved = network.state_dict(), init.network.state_dict()
     heads = [name for name in own if name.startswith("heads.")]
     if not same_classes or any(name not in saved or saved[name].shape != own[name].shape for name in heads):
@@ -205,5 +231,9 @@ def _start_from(network: Network, init: Model, same_classes: bool) -> None:
         network.load_state_dict(saved)
     except RuntimeError as error:
         raise UnetkitError(
-            "The plan changes the --init model's network. Delete its `network` section."
+            Finding(
+                "init_does_not_fit",
+                f"The plan changes the network of the {option('init')} model.",
+                "Delete the plan's `network` section.",
+            )
         ) from error
