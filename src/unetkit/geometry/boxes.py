@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 Shape = tuple[int, ...]
-Box = tuple[Any, ...]  # a slice an axis, with its start and stop; NumPy's types refuse `[..., *slices]`
+Box = tuple[Any, ...]  # One slice for each axis. NumPy's type hints refuse `[..., *slices]`.
 
 
 def whole(shape: Sequence[int]) -> Box:
@@ -20,13 +20,13 @@ def extent(box: Box) -> Shape:
 
 
 def grown(box: Box, margins: Sequence[int], shape: Sequence[int]) -> Box:
-    """Wider on every side, as far as the grid goes."""
+    """Return the box with a margin on every side, cut off at the edges of the grid."""
     sides = zip(box, margins, shape, strict=True)
     return tuple(slice(max(side.start - by, 0), min(side.stop + by, size)) for side, by, size in sides)
 
 
 def inside(box: Box, outer: Box) -> Box:
-    """Where `box` lies in an array that holds `outer`."""
+    """Return where `box` lies in an array that holds `outer`."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
 
 
@@ -36,7 +36,7 @@ def overlap(first: Box, second: Box) -> Box | None:
 
 
 def blocks(box: Box, size: Sequence[int]) -> Iterator[Box]:
-    """Boxes of that size which cover `box`, the last axis fastest."""
+    """Yield boxes of the given size that cover `box`. The last axis changes fastest."""
     return product(
         *(
             [slice(start, min(start + step, side.stop)) for start in range(side.start, side.stop, step)]

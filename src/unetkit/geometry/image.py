@@ -1,12 +1,13 @@
 """An array together with where it lies."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from unetkit.errors import UnetkitError
+from unetkit.findings import Finding
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # its own inverse
 
@@ -17,10 +18,17 @@ class Header:
 
     path: Path
     mask_suffix: str
-    qform_affine: np.ndarray | None = None
-    """Where other programs put the same voxels (NIfTI's qform), so where their masks claim to lie."""
+    """The suffix of the format that suits a mask of this file."""
+    other_affines: tuple[np.ndarray, ...] = ()
+    """Where other programs place the same voxels (NIfTI's qform), and so where their masks claim to lie."""
+    file_affine: np.ndarray | None = None
+    """The affine that the file states, if the user's spacing has changed it."""
+    downsampling: tuple[float, ...] | None = None
+    """For a coarser level of a pyramid: how many of the finest voxels one voxel spans, in array order."""
+    is_cropped: bool = False
+    """Whether it is a segmentation that may cover only the labelled part of its image."""
     slice_origins: np.ndarray | None = None
-    """RAS+ mm of each slice's first pixel, where the gaps are uneven and the affine is only their mean."""
+    """The RAS+ position of each slice, if the gaps are uneven and the affine holds only their mean."""
     reading_copies: float = 1.0
     """The peak memory of reading the file, in units of its array."""
     is_tiled: bool = False
@@ -38,6 +46,8 @@ class StatedLabels:
     background: int | None = None
     by_model: bool = False
     """Whether a model made the mask, and nobody has changed it since."""
+    digest: str | None = field(default=None, compare=False, repr=False)
+    """The hash of the pixels that the statement was made about, if it was read from a file."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,10 +67,11 @@ class Image:
     patient_id: str | None = None
     source: Header | None = None
     palette: np.ndarray | None = None
-    """(N, 3) colours of a mask whose values are palette indices."""
+    """The (N, 3) colours of a mask whose values are palette indices."""
     channel_names: tuple[str, ...] | None = None
     """The name of each channel, where the file states them. In a mask, each channel is one segment."""
     stated_labels: StatedLabels | None = None
+    """What a mask's file says about its values. The mask may also hold values that have no name."""
 
     def __post_init__(self) -> None:
         array, axes = np.asarray(self.array), self.axes.lower()
@@ -77,7 +88,8 @@ class Image:
             return None
         affine = np.array(self.affine, dtype=np.float64)
         if not is_usable_affine(affine):
-            raise UnetkitError(f"An affine must be a finite, invertible 4×4 matrix, not {affine.tolist()}.")
+            finding = f"An affine must be a finite, invertible 4×4 matrix, not {affine.tolist()}."
+            raise UnetkitError(Finding("invalid_affine", finding, "Correct it, or give only a spacing."))
         return affine
 
     def _checked_spacing(self) -> tuple[float, ...] | None:
@@ -87,9 +99,9 @@ class Image:
             return tuple(np.linalg.norm(self.affine[:3, : self.spatial_dims], axis=0).tolist())
         spacing = known_spacing(self.spacing)
         if spacing is None or len(spacing) != self.spatial_dims:
+            finding = f"The spacing {self.spacing} does not describe the axes '{self.spatial_axes}'."
             raise UnetkitError(
-                f"Spacing needs one positive number of mm for each of '{self.spatial_axes}', "
-                f"not {self.spacing}."
+                Finding("invalid_spacing", finding, "Give one positive number of mm for each.")
             )
         return spacing
 
@@ -111,15 +123,22 @@ class Image:
 
     @property
     def name(self) -> str:
-        """What to call it in a message."""
+        """The name by which messages refer to the image."""
         return str(self.source.path) if self.source else "the image"
 
     def with_array(self, array: np.ndarray) -> "Image":
-        """Other values on the same grid, with or without a trailing channel axis."""
+        """Return an image of other values on the same grid, with or without a trailing channel axis.
+
+        The palette, the channel names and the stated labels describe the old values, so they are dropped.
+
+        Example:
+            >>> bone = image.with_array(image.array > 300)
+        """
         if array.shape[: self.spatial_dims] != self.spatial_shape:
-            raise UnetkitError(f"An array of {array.shape} does not fit a grid of {self.spatial_shape}.")
+            finding = f"An array of {array.shape} does not fit a grid of {self.spatial_shape}."
+            raise UnetkitError(Finding("sizes_disagree", finding, "Keep the image's size and axis order."))
         axes = self.spatial_axes + "c" * (array.ndim > self.spatial_dims)
-        return replace(self, array=array, axes=axes, palette=None, channel_names=None)
+        return replace(self, array=array, axes=axes, palette=None, channel_names=None, stated_labels=None)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.array, dtype=dtype, copy=copy)
@@ -129,7 +148,7 @@ class Image:
 
 
 def placeholder(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """The array of an outline: a size and a type, in no memory."""
+    """Return the array of a header-only image. It has a size and a type, and takes no memory."""
     return np.broadcast_to(np.zeros((), np.dtype(dtype).newbyteorder("=")), shape)
 
 
@@ -139,10 +158,11 @@ def are_axes(letters: str) -> bool:
 
 def check_axes(axes: str, shape: tuple[int, ...]) -> None:
     if not are_axes(axes) or len(axes) != len(shape):
-        raise UnetkitError(
-            f"The axes '{axes}' do not describe an array of {size_text(shape)}. Give one letter for each "
-            "axis: y and x, z for slices and c for channels, as in 'yxc' or 'zyx'."
+        finding = f"The axes '{axes}' do not describe an array of {size_text(shape)}."
+        remedy = (
+            "Give one letter for each axis: y and x, z for slices and c for channels, as in 'yxc' or 'zyx'."
         )
+        raise UnetkitError(Finding("invalid_axes", finding, remedy))
 
 
 def is_usable_affine(affine: np.ndarray) -> bool:
@@ -150,7 +170,7 @@ def is_usable_affine(affine: np.ndarray) -> bool:
 
 
 def known_spacing(values: Any) -> tuple[float, ...] | None:
-    """The values as a spacing, or None if one is missing, zero or not finite."""
+    """Return the values as a spacing, or None if one is missing, zero or not finite."""
     spacing = np.array(values, dtype=np.float64, ndmin=1)
     return tuple(spacing.tolist()) if (np.isfinite(spacing) & (spacing > 0)).all() else None
 
@@ -160,7 +180,7 @@ def size_text(shape: tuple[int, ...]) -> str:
 
 
 def without_flat_axis(image: Image) -> Image:
-    """A volume of one slice as the picture that it is; anything else unchanged."""
+    """Return a volume of one slice as a picture, and any other image unchanged."""
     if image.spatial_dims == 2 or 1 not in image.spatial_shape:
         return image
     depth = image.axes.index("z")

@@ -13,17 +13,17 @@ from unetkit.geometry.orientation import to_canonical
 
 PIECE_VOXELS = 2**23  # read at once
 Spread = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
-"""As `map`, but perhaps on other threads or machines."""
+"""A function that works like `map`, but may use other threads or machines."""
 
 
 class Pixels(Protocol):
     def __getitem__(self, box: Box, /) -> np.ndarray:
-        """In canonical order, with any channels last."""
+        """Return the values of a box in canonical order, with any channels last."""
 
 
 @dataclass(frozen=True)
 class Raster:
-    """Unlike the `Image` that it belongs to, one that reads a file is small enough to send to a worker."""
+    """The pixels of an image. A raster that reads from a file is small enough to send to a worker."""
 
     pixels: Pixels
     shape: Shape  # canonical
@@ -36,7 +36,7 @@ class Raster:
         return cls(pixels, pixels.shape[: image.spatial_dims], pixels.dtype)
 
     def pieces(self) -> Iterator[Box]:
-        """Powers of two, as the tiles of most files are."""
+        """Yield boxes that cover the image. Their sides are powers of two, like the tiles of most files."""
         size = [2 ** (side - 1).bit_length() for side in self.shape]
         while prod(size) > PIECE_VOXELS:
             size[size.index(max(size))] //= 2
@@ -44,11 +44,11 @@ class Raster:
 
 
 def planes_first(array: np.ndarray, dims: int) -> np.ndarray:
-    """An array with or without trailing channels, as (channels, ...)."""
+    """Return an array, which may have trailing channels, with a channel axis first."""
     return array[None] if array.ndim == dims else np.moveaxis(array, -1, 0)
 
 
 def decoded_bytes(chunk: Shape, shape: Shape, dtype: np.dtype) -> int:
-    """Zarr decodes up to ten chunks at once, each from a compressed copy."""
+    """Return the memory of decoding. Zarr decodes up to ten chunks at once, each from a compressed copy."""
     count = prod(-(-size // side) for size, side in zip(shape, chunk, strict=True))
     return 2 * min(count, 10) * prod(chunk) * dtype.itemsize

@@ -21,7 +21,7 @@ class Band(NamedTuple):
 
 
 def _support(old: int, new: int, start: int, stop: int) -> slice:
-    """The old indices that have a part in these new ones."""
+    """Return the old indices that contribute to the new ones from `start` to `stop`."""
     ratio = old / new
     reach = max(ratio, 1.0)
     first, last = ((index + 0.5) * ratio - 0.5 for index in (start, stop - 1))
@@ -31,7 +31,7 @@ def _support(old: int, new: int, start: int, stop: int) -> slice:
 
 @lru_cache(maxsize=256)
 def _bands(old: int, new: int, start: int, stop: int) -> tuple[Band, ...]:
-    """For the new indices from `start` to `stop`. Places count from those, and from their support."""
+    """Return the weights of the new indices from `start` to `stop`, relative to these and their support."""
     ratio, origin, bands = old / new, _support(old, new, start, stop).start, []
     for first in range(start, stop, _BAND_ROWS):
         last = min(first + _BAND_ROWS, stop)
@@ -89,7 +89,7 @@ class Resizing:
         return array
 
     def pieces(self, most_voxels: int) -> Iterator["Resizing"]:
-        """The same in parts that are small on both grids."""
+        """Split the resizing into parts that have at most `most_voxels` on both grids."""
         sizes, source = extent(self.box), extent(self.source)
         if max(prod(sizes), prod(source)) <= most_voxels or max(sizes) == 1:
             yield self

@@ -1,19 +1,22 @@
-"""What a file may claim. Readers check its header against these before they allocate anything."""
+"""What a file may claim. Readers check its header against these limits before they allocate anything."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from unetkit.errors import UnetkitError
+from unetkit.findings import Finding
 from unetkit.geometry.image import size_text
 
 MAX_VOXELS = 2**31
 MAX_TILED_VOXELS = 2**40
-"""Of an image that is read in parts."""
+"""The limit for an image that is read in parts."""
 MAX_CHANNELS = 1024
 MAX_VALUES = 2**35
-"""Voxels times channels."""
+"""The limit for voxels times channels."""
 MAX_METADATA_BYTES = 2**28
 
 DEFLATE_RATIO = 1032
@@ -21,28 +24,25 @@ DEFLATE_RATIO = 1032
 
 
 def check_size(path: Path, spatial_shape: tuple[int, ...], channels: int = 1, most: int = MAX_VOXELS) -> None:
+    """Refuse a size that is impossible or beyond the limits."""
     voxels = math.prod(map(int, spatial_shape))
     claim = f"{path} claims {size_text(spatial_shape)} voxels"
     if min(*spatial_shape, channels) < 1:
         raise damaged(path, f"its header claims {size_text((*spatial_shape, channels))} values")
     if voxels > most:
-        raise UnetkitError(f"{claim}; the limit is {most:,}. Crop it or cut it into parts.")
+        raise _too_large(path, f"{claim}; the limit is {most:,}.", "Crop it or cut it into parts.")
     if channels > MAX_CHANNELS:
-        raise UnetkitError(
-            f"{path} claims {channels:,} channels; the limit is {MAX_CHANNELS:,}. Keep those that you need."
-        )
+        finding = f"{path} claims {channels:,} channels; the limit is {MAX_CHANNELS:,}."
+        raise _too_large(path, finding, "Keep only those that you need.")
     if most == MAX_VOXELS and voxels * channels > MAX_VALUES:
-        raise UnetkitError(
-            f"{claim} in {channels} channels; the limit is {MAX_VALUES:,} values. Crop it or drop channels."
-        )
+        finding = f"{claim} in {channels} channels; the limit is {MAX_VALUES:,} values."
+        raise _too_large(path, finding, "Crop it or drop channels.")
 
 
 def check_metadata(path: Path, size_bytes: int) -> None:
     if size_bytes > MAX_METADATA_BYTES:
-        raise UnetkitError(
-            f"{path} claims {size_bytes:,} bytes of metadata; the limit is {MAX_METADATA_BYTES:,}. "
-            "Export it again without the extra metadata."
-        )
+        finding = f"{path} claims {size_bytes:,} bytes of metadata; the limit is {MAX_METADATA_BYTES:,}."
+        raise _too_large(path, finding, "Export it again without the extra metadata.")
 
 
 def check_complete(path: Path, needed_bytes: int, compression_ratio: int = 1) -> None:
@@ -52,26 +52,44 @@ def check_complete(path: Path, needed_bytes: int, compression_ratio: int = 1) ->
         raise damaged(path, f"it has {size_bytes:,} bytes, too few for the {needed_bytes:,} that it claims")
 
 
+def check_real(path: Path, dtype: np.dtype) -> None:
+    if dtype.kind not in "uif":
+        raise unsupported(path, f"holds {dtype} values", "Save it with real numbers.")
+
+
 def damaged(path: Path, found: str) -> UnetkitError:
-    return UnetkitError(
-        f"Cannot read {path}: {found}. It is cut short, damaged or in another format; "
-        "copy or export it again."
-    )
+    """Return the error for a file that breaks the rules of its format."""
+    finding = f"Cannot read {path}: {found}. It is cut short, damaged or in another format."
+    return UnetkitError(Finding("damaged_file", finding, "Copy or export it again.", [path]))
+
+
+def unsupported(path: Path, found: str, remedy: str) -> UnetkitError:
+    """Return the error for a valid file that unetkit cannot use. `found` continues its name."""
+    return UnetkitError(Finding("unsupported_file", f"{path} {found}.", remedy, [path]))
+
+
+def _too_large(path: Path, finding: str, remedy: str) -> UnetkitError:
+    return UnetkitError(Finding("file_too_large", finding, remedy, [path]))
 
 
 @contextmanager
 def decoding(path: Path) -> Iterator[None]:
-    """Turn whatever a library raises over a bad file (and they raise every type) into our error."""
+    """Turn whatever a library raises over a bad file into an `UnetkitError`. They raise every type."""
     try:
         yield
     except (UnetkitError, ImportError):
         raise
     except FileNotFoundError as error:
-        raise UnetkitError(f"{error.filename or path} does not exist. Check the path.") from error
+        missing = error.filename or path
+        finding = Finding("missing_file", f"{missing} does not exist.", "Check the path.", [missing])
+        raise UnetkitError(finding) from error
     except PermissionError as error:
-        raise UnetkitError(f"Cannot read {path}: permission denied. Make it readable.") from error
+        text = f"Cannot read {path}: permission denied."
+        raise UnetkitError(Finding("unreadable_file", text, "Make it readable.", [path])) from error
     except MemoryError as error:
-        raise UnetkitError(f"{path} does not fit in memory. Crop it or use a larger machine.") from error
+        raise _too_large(
+            path, f"{path} does not fit in memory.", "Crop it or use a larger machine."
+        ) from error
     except Exception as error:
         lines = str(error).strip().splitlines() or [type(error).__name__]
         raise damaged(path, lines[-1].strip(" .")[:200]) from error

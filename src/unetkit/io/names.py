@@ -2,33 +2,38 @@
 
 from pathlib import Path
 
-ZARR = ".ome.zarr"
-FORMATS = {
-    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".pnm"), "picture"),
-    **dict.fromkeys((".ome.tif", ".ome.tiff", ".tif", ".tiff"), "tiff"),
-    **dict.fromkeys((".nii.gz", ".nii"), "nifti"),
-    **dict.fromkeys((".nrrd", ".nhdr", ".mha", ".mhd"), "itk"),
-    **dict.fromkeys((".dcm", ".dicom", ".ima"), "dicom"),
-    **dict.fromkeys((ZARR, ".zarr"), "zarr"),
-}
+from unetkit.io.registry import BY_NAME, BY_SUFFIX, Format
+from unetkit.io.registry import ZARR as ZARR
+
+FORMATS = {suffix: BY_SUFFIX[suffix].name for suffix in sorted(BY_SUFFIX, key=len, reverse=True)}
+"""The name of each suffix's format. Longer suffixes come first, so ".seg.nrrd" is found before ".nrrd"."""
 _DICOM_INDEXES = ("dicomdir", "dirfile")
+_ZARR_GROUP_FILES = ("zarr.json", ".zgroup")
 
 
 def suffix(path: Path) -> str:
-    """The image suffix in lower case, or "" if it has none."""
+    """Return the image suffix in lower case, such as ".nii.gz", or "" if the name has none."""
     name = path.name.lower()
     return next((known for known in FORMATS if name.endswith(known)), "")
 
 
 def stem(path: Path | str) -> str:
-    """The name without its image suffix. Other dots stay, as in a DICOM file named by its UID."""
+    """Return the name without its image suffix. Other dots stay: `stem("a.b.nii.gz")` is "a.b"."""
     path = Path(path)
     return path.name[: len(path.name) - len(suffix(path))]
 
 
+def format_of(path: Path) -> Format | None:
+    """Return the format that the suffix names. A DICOM file or OME-Zarr label image needs no suffix."""
+    if _is_label_image(path):
+        return BY_NAME["zarr"]
+    return BY_SUFFIX.get(suffix(path)) or (BY_NAME["dicom"] if has_dicom_magic(path) else None)
+
+
 def file_format(path: Path) -> str | None:
-    """By suffix; DICOM files often have none, so those are told by their magic number."""
-    return FORMATS.get(suffix(path)) or ("dicom" if has_dicom_magic(path) else None)
+    """Return the name of the file's format, such as "nifti", or None if it is in none."""
+    found = format_of(path)
+    return found.name if found else None
 
 
 def has_dicom_magic(path: Path) -> bool:
@@ -41,16 +46,38 @@ def first_bytes(path: Path, count: int) -> bytes:
 
 
 def is_folder(path: Path) -> bool:
-    """An OME-Zarr counts as a file."""
-    return FORMATS.get(suffix(path)) != "zarr" and path.is_dir()
+    """Return whether the path is an ordinary folder. An OME-Zarr image counts as a file."""
+    named = BY_SUFFIX.get(suffix(path))
+    return not (named and named.is_folder) and path.is_dir() and not _is_label_image(path)
 
 
 def is_image_file(path: Path | str) -> bool:
-    """False for hidden files, folders, DICOM index files and anything in a format that we do not read."""
+    """Return whether unetkit reads the file. Hidden files, folders and DICOM index files do not count."""
     path = Path(path)
     if path.name.startswith(".") or path.name.lower() in _DICOM_INDEXES or is_folder(path):
         return False
     try:
-        return file_format(path) is not None
-    except OSError:  # no image suffix, and not ours to open
+        found = format_of(path)
+    except OSError:  # It has no image suffix, and we may not open it.
         return False
+    return found is not None and found.reader is not None
+
+
+def is_annotation_file(path: Path) -> bool:
+    """Return whether the file's format or place shows that it holds labels, as with "a.seg.nrrd"."""
+    named = BY_SUFFIX.get(suffix(path))
+    return bool(named and named.is_annotation) or _is_label_image(path)
+
+
+def label_images(path: Path) -> list[Path]:
+    """Return the masks that an OME-Zarr image holds in its `labels` group. Other files have none."""
+    groups = [path / "labels", *sorted(path.glob("[0-9]*/labels"))] if is_zarr_group(path) else []
+    return [each for group in groups for each in sorted(group.glob("*")) if _is_label_image(each)]
+
+
+def is_zarr_group(path: Path) -> bool:
+    return any((path / name).is_file() for name in _ZARR_GROUP_FILES)
+
+
+def _is_label_image(path: Path) -> bool:
+    return path.parent.name == "labels" and is_zarr_group(path.parent) and is_zarr_group(path)

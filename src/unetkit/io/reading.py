@@ -6,85 +6,110 @@ from pathlib import Path
 
 import numpy as np
 
-from unetkit.errors import UnetkitError, raise_faults
+from unetkit.errors import UnetkitError
+from unetkit.findings import Finding
 from unetkit.geometry.alignment import align
-from unetkit.geometry.boxes import whole
 from unetkit.geometry.image import Image, placeholder
 from unetkit.geometry.raster import Raster
-from unetkit.io import limits
-from unetkit.io.dicom.series import Series, Source, find_series
-from unetkit.io.names import FORMATS, ZARR, file_format, first_bytes, is_folder
-from unetkit.io.options import AS_STATED, ReadOptions
+from unetkit.geometry.spacing import on_file_grid, with_given_spacing
+from unetkit.io import limits, registry
+from unetkit.io.dicom.series import Series, Source
+from unetkit.io.formats.dicom import read_dicom_folder, read_series
+from unetkit.io.names import first_bytes, format_of, is_folder
+from unetkit.io.options import AS_STATED, ReadOptions, ReadRequest
+from unetkit.io.registry import ZARR, Format
 
 
 def read(path: Source | str, axes: str | None = None) -> Image:
-    """Read a picture, a volume, or a folder that holds one DICOM series.
+    """Read a picture, a volume, or a folder that holds one DICOM series, and return it as an `Image`.
 
-    `axes`, such as "zyx" or "cyx", says what a TIFF's axes are; the other formats leave no doubt.
+    Args:
+        path: A file, a folder, or one of the series that `find_series` returns.
+        axes: The axes of a TIFF stack in stored order, such as "zyx" or "cyx". Other formats state theirs.
+
+    Example:
+        >>> read("ct.nii.gz").spacing
+        (0.8, 0.8, 2.5)
     """
     return read_image(path, ReadOptions(axes))
 
 
 def read_mask(path: Source | str, like: Image | None = None, axes: str | None = None) -> Image:
-    """As `read`, but values are labels, and with `like` the result lies on that image's grid.
+    """Read a file whose values are labels, and return it as an `Image`.
 
-    A palette picture gives its indices and `.palette`; a DICOM SEG gives one 0/1 channel for each
-    segment and `.channel_names`.
+    Class names that the file states are in `.stated_labels`. A palette picture gives its indices and
+    `.palette`. Segments that may overlap give one 0/1 channel each, and `.channel_names`.
+
+    Args:
+        path: A file, a folder, or one of the series that `find_series` returns.
+        like: The image that the mask belongs to. The result then has its grid and axis order.
+        axes: The axes of a TIFF stack in stored order, such as "zyx".
+
+    Example:
+        >>> read_mask("organs.seg.nrrd", like=read("ct.nrrd")).stated_labels.names
+        ((1, 'liver'), (2, 'spleen'))
     """
     return read_labels(path, like, ReadOptions(axes))
 
 
 def read_image(source: Source | str, options: ReadOptions = AS_STATED) -> Image:
     """Read an image as `read` does, with the options as one object."""
-    return _without_lone_channel(_read(source, options, as_mask=False, like=None))
+    return with_given_spacing(_without_lone_channel(_read(source, ReadRequest(options))), options.spacing)
 
 
 def read_labels(source: Source | str, like: Image | None, options: ReadOptions = AS_STATED) -> Image:
     """Read a mask as `read_mask` does, with the options as one object."""
-    mask = _read(source, options, as_mask=True, like=like)
+    grid = None if like is None else on_file_grid(like)
+    mask = _read(source, ReadRequest(options, as_mask=True, like=grid))
     if mask.channel_names is None:
         mask = _without_lone_channel(mask)
-    return mask if like is None else align(mask, like)
+    return with_given_spacing(mask, options.spacing) if like is None else align(mask, like)
 
 
 def read_channels(sources: Sequence[Source], options: ReadOptions = AS_STATED) -> Image:
-    """Stack the channels of one or more files that share a grid."""
+    """Read one or more files that share a grid, and return their channels as one `Image`.
+
+    Example:
+        >>> read_channels([Path("t1.nii.gz"), Path("t2.nii.gz")]).axes
+        'xyzc'
+    """
     first = read_image(sources[0], options)
     if len(sources) == 1:
         return first
     images = [first, *(align(read_image(source, options), first) for source in sources[1:])]
     arrays = [image.array if "c" in image.axes else image.array[..., None] for image in images]
-    return first.with_array(np.concatenate(arrays, axis=-1))
+    return replace(first.with_array(np.concatenate(arrays, axis=-1)), channel_names=_joined_names(images))
 
 
 def read_header_only(sources: Sequence[Source], options: ReadOptions = AS_STATED) -> Image:
-    """As `read_channels`, from the headers alone. Its array only tells about how large the real one is."""
-    images = [_without_lone_channel(_read(each, options, False, None, pixels=False)) for each in sources]
-    first = images[0]
+    """Return what `read_channels` would, but from the headers alone.
+
+    The array holds no values, and its type and its channels may be an estimate. `stated_labels.by_model` is
+    always False, because only the pixels can prove it.
+    """
+    images = [_without_lone_channel(_read(each, ReadRequest(options, pixels=False))) for each in sources]
+    first = with_given_spacing(images[0], options.spacing)
     if len(images) == 1 or not first.source:
         return first
     shape = (*first.spatial_shape, sum(image.channels for image in images))
     header = replace(first.source, reading_copies=max(first.source.reading_copies, 2), is_tiled=False)
     array = placeholder(shape, np.result_type(*(image.array for image in images)))
-    return replace(first.with_array(array), source=header)
+    return replace(first.with_array(array), source=header, channel_names=_joined_names(images))
 
 
 def open_raster(path: Path, options: ReadOptions = AS_STATED) -> tuple[Image, Raster]:
-    """The outline of a file that `is_tiled`, and its pixels, to be read box by box."""
+    """Return the header-only image of a file that `is_tiled`, and its pixels, to be read box by box."""
     with limits.decoding(path):
-        if file_format(path) == "zarr":
-            from unetkit.io.formats.ome_zarr import open_zarr
-
-            return open_zarr(path)
-        from unetkit.io.formats.tiled_tiff import open_tiff
-
-        return open_tiff(path, options.axes)
+        function = _format_by_content(path).raster_reader
+        assert function is not None
+        image, raster = registry.load(function)(path, options)
+    return with_given_spacing(image, options.spacing), raster
 
 
 def read_sample(source: Source, options: ReadOptions = AS_STATED) -> Image:
-    """The image, or the middle of one that is meant to be read in parts."""
-    is_candidate = isinstance(source, Path) and file_format(source) in ("tiff", "zarr")
-    header = read_header_only([source], options).source if is_candidate else None
+    """Return the image, or only its middle if it is meant to be read in parts."""
+    found = format_of(source) if isinstance(source, Path) else None
+    header = read_header_only([source], options).source if found and found.raster_reader else None
     if not header or header.mask_suffix != ZARR:
         return read_image(source, options)
     raster = open_raster(header.path, options)[1]
@@ -93,87 +118,49 @@ def read_sample(source: Source, options: ReadOptions = AS_STATED) -> Image:
     return Image(array, "zyxc"[3 - len(raster.shape) :][: array.ndim])
 
 
-def _read(
-    source: Source | str, options: ReadOptions, as_mask: bool, like: Image | None, pixels: bool = True
-) -> Image:
+def _read(source: Source | str, request: ReadRequest) -> Image:
     path = source.path if isinstance(source, Series) else Path(source)
     with limits.decoding(path):
         if isinstance(source, Series):
-            image = _read_series(source, as_mask, like, pixels)
+            image = read_series(source, request)
         elif is_folder(path):
-            image = _read_series(_only_series(path, as_mask), as_mask, like, pixels)
+            image = read_dicom_folder(path, request)
         else:
-            image = _read_file(path, options, as_mask, like, pixels)
-    if image.array.dtype.kind not in "uif":
-        raise UnetkitError(f"{path} holds {image.array.dtype} values. Save it with real numbers.")
+            image = _read_file(path, request)
+    limits.check_real(path, image.array.dtype)
     return image
 
 
-def _read_file(path: Path, options: ReadOptions, as_mask: bool, like: Image | None, pixels: bool) -> Image:
-    if file_format(path) == "zarr":
-        return _read_zarr(path, pixels)
-    is_tiff = first_bytes(path, 4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-    match file_format(path):
-        case "picture" | "tiff" if is_tiff:
-            from unetkit.io.formats.tiff import read_tiff
-
-            return read_tiff(path, options.axes, as_mask, like, pixels)
-        case "picture" | "tiff":
-            from unetkit.io.formats.pictures import read_picture
-
-            return read_picture(path, as_mask, pixels)
-        case "nifti":
-            from unetkit.io.formats.nifti import read_nifti
-
-            return read_nifti(path, pixels)
-        case "itk":
-            from unetkit.io.formats.itk import read_itk
-
-            return read_itk(path, pixels)
-        case "dicom":
-            from unetkit.io.dicom.grouping import lone_file
-
-            return _read_series(lone_file(path), as_mask, like, pixels)
-    raise UnetkitError(f"{path} is in no format that unetkit reads. Convert it to: {', '.join(FORMATS)}.")
+def _read_file(path: Path, request: ReadRequest) -> Image:
+    found = _format_by_content(path)
+    if found.needs_image and request.like is None:
+        finding = f"{path} holds annotations that have no grid of their own."
+        raise UnetkitError(Finding("image_needed", finding, "Give the image that they belong to.", [path]))
+    assert found.reader is not None
+    return registry.load(found.reader)(path, request)
 
 
-def _read_zarr(path: Path, pixels: bool) -> Image:
-    image, raster = open_raster(path)
-    if not pixels:
-        return image
-    limits.check_size(path, raster.shape, image.channels)
-    return image.with_array(raster.pixels[whole(raster.shape)])
+def _format_by_content(path: Path) -> Format:
+    """Return the format to read the file in. Many a ".png" is a JPEG or a TIFF."""
+    path.stat()  # A missing file is reported as missing, whatever its name.
+    named = format_of(path)
+    if named is None or named.reader is None:
+        readable = ", ".join(suffix for suffix, each in registry.BY_SUFFIX.items() if each.reader)
+        finding = f"{path} is in no format that unetkit reads."
+        raise UnetkitError(Finding("unknown_format", finding, f"Convert it to one of: {readable}.", [path]))
+    if not named.signatures:
+        return named
+    start = first_bytes(path, 16)
+    return next((each for each in registry.FILE_FORMATS if start.startswith(each.signatures)), named)
 
 
-def _read_series(series: Series, as_mask: bool, like: Image | None, pixels: bool) -> Image:
-    raise_faults(series.faults)
-    if series.is_segmentation:
-        from unetkit.io.dicom.read_seg import read_seg
-
-        return read_seg(series.headers[0], like)
-    from unetkit.io.dicom.volume import read_volume
-
-    return read_volume(series, as_mask, pixels)
-
-
-def _only_series(folder: Path, as_mask: bool) -> Series:
-    """Discs and archives keep the slices some folders down."""
-    found = find_series(folder) or [
-        series for below in sorted(folder.rglob("*")) if below.is_dir() for series in find_series(below)
-    ]
-    wanted = [series for series in found if series.is_segmentation == as_mask] or found
-    if not wanted:
-        raise UnetkitError(f"{folder} holds no DICOM images. Name a file, or the folder with the slices.")
-    if len(wanted) > 1:
-        names = ", ".join(series.name for series in wanted[:10]) + ", ..." * (len(wanted) > 10)
-        raise UnetkitError(
-            f"{folder} holds {len(wanted)} DICOM series or lone images: {names}. Give each series its own "
-            "folder, name one file, or in Python read one of `unetkit.io.find_series(folder)`."
-        )
-    return wanted[0]
+def _joined_names(images: Sequence[Image]) -> tuple[str, ...] | None:
+    """Return the names of all channels, if every file states its own and no name occurs twice."""
+    names = tuple(name for image in images for name in image.channel_names or ())
+    return names if len(set(names)) == sum(image.channels for image in images) else None
 
 
 def _without_lone_channel(image: Image) -> Image:
     if image.axes.endswith("c") and image.channels == 1:
-        return replace(image, array=image.array[..., 0], axes=image.spatial_axes, channel_names=None)
+        return replace(image, array=image.array[..., 0], axes=image.spatial_axes)
     return image

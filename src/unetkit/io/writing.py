@@ -1,122 +1,192 @@
-"""Writing masks and probabilities on the grid of the image that they belong to."""
+"""Writing masks and probability maps on the grid of the image that they belong to."""
 
-import logging
+import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from unetkit import notes
 from unetkit.atomic import atomic_path
 from unetkit.errors import UnetkitError
-from unetkit.geometry.image import Image, size_text
-from unetkit.io.names import FORMATS, ZARR, suffix
+from unetkit.findings import Finding, option
+from unetkit.geometry.image import Image, StatedLabels
+from unetkit.geometry.spacing import on_file_grid
+from unetkit.io import limits, registry
+from unetkit.io.names import suffix
+from unetkit.io.registry import BY_SUFFIX, WRITERS, ZARR, Writer
 
-_log = logging.getLogger(__name__)
-
-MASK_FORMATS = {
-    "png": ".png",
-    "tiff": ".tif",
-    "nifti": ".nii.gz",
-    "nrrd": ".nrrd",
-    "mha": ".mha",
-    "dicom-seg": ".dcm",
-    "ome-zarr": ZARR,
-}
-ZARR_CHUNKS = {2: 1024, 3: 64}  # their side, by dimensions
+ZARR_CHUNKS = {2: 1024, 3: 64}
+"""The side of an OME-Zarr chunk, for pictures and for volumes."""
 
 
 def check_format(format: str | None) -> None:
-    if format is not None and format not in MASK_FORMATS:
-        raise UnetkitError(f"There is no mask format '{format}'. Choose from {', '.join(MASK_FORMATS)}.")
-
-
-def mask_suffix(image: Image, format: str | None = None) -> str:
-    """The suffix of a mask for `image`: that of `format`, or else the one that suits the image's own file."""
+    """Raise an error if `format` names no mask format."""
     if format is not None:
-        check_format(format)
-        return MASK_FORMATS[format]
-    if image.source is not None:
-        return image.source.mask_suffix
-    return ".png" if image.spatial_dims == 2 else ".nii.gz"
+        registry.writer_named(format)
 
 
-def probabilities_suffix(image: Image) -> str:
-    """As the mask's, where that format holds floats."""
-    own = mask_suffix(image)
-    return {".png": ".tif", ".dcm": ".nii.gz"}.get(own, own)
+def mask_suffix(
+    image: Image, format: str | None = None, *, planes: int = 0, largest_value: int = 0, objects: int = 0
+) -> str:
+    """Return the suffix for a mask of `image`. The default format can always hold the mask.
+
+    Args:
+        image: The image that the mask belongs to. Its header is enough.
+        format: The format that the user chose. It is an error if that cannot hold the mask.
+        planes: The number of overlapping classes, each of which has a channel.
+        largest_value: The largest label value. Colours do not count.
+        objects: The number of objects in a mask of instances.
+
+    Example:
+        >>> mask_suffix(read("cells.png")), mask_suffix(read("cells.png"), objects=70_000)
+        ('.png', '.tif')
+    """
+    largest_value = max(largest_value, objects)
+    if format is not None:
+        writer = registry.writer_named(format)
+        _check_holds(f"a mask of {image.name}", writer, image, planes, largest_value, objects)
+        return writer.suffixes[0]
+    usual = image.source.mask_suffix if image.source else ".png" if image.spatial_dims == 2 else ".nii.gz"
+    writer = _writer_of(usual)
+    is_held = not _what_does_not_fit(writer, image, planes, largest_value, objects)
+    return usual if is_held and (planes <= 1 or writer.holds_planes) else _general_suffix(image, usual)
+
+
+def probabilities_suffix(image: Image, format: str | None = None) -> str:
+    """Return the suffix for a probability map of `image`, whose mask is written in `format`.
+
+    It is the default mask suffix if that format holds fractions, and OME-Zarr if the mask is.
+
+    Example:
+        >>> probabilities_suffix(read("cells.png"))
+        '.tif'
+    """
+    if format is not None and registry.writer_named(format).suffixes[0] == ZARR:
+        return ZARR
+    usual = mask_suffix(image)
+    return usual if _writer_of(usual).holds_probabilities else _general_suffix(image, usual)
 
 
 def writing_copies(suffix: str, classes: int) -> float:
-    """The memory that writing takes, in units of the array."""
-    kinds = {"nifti": 0, "tiff": 2, "picture": 3, "itk": 5, "dicom": 4 + classes / 4}
-    return kinds.get(FORMATS[suffix], 2)
+    """Return the memory that writing a file with this suffix takes, in units of the array."""
+    writer = _writer_of(suffix)
+    return writer.copies + writer.copies_per_class * classes
 
 
 def write_mask(
-    path: Path, mask: Image, class_names: Mapping[int, str] | None = None, background: int = 0
+    path: Path | str, mask: Image, class_names: Mapping[int, str] | None = None, background: int | None = 0
 ) -> None:
-    """Write labels, RGB colours or one 0/1 channel for each class, in the format of the path's suffix.
+    """Write a mask in the format of the path's suffix. The file keeps the mask's class names.
 
-    Only DICOM SEG and OME-Zarr use `class_names`, which maps label values (colours as 0xRRGGBB) to names, and
-    `background`, the value that is no segment.
+    Args:
+        path: The file to write. It appears only when it is complete.
+        mask: Labels, RGB colours, or one 0/1 channel for each class. Make it with `image.with_array`.
+        class_names: The name of each label value. A colour's value is 0xRRGGBB. Without it, the mask's
+            own `stated_labels` and `channel_names` are written.
+        background: The value that is no class, if the mask has no `stated_labels` that say so.
+
+    Example:
+        >>> write_mask("bone.nii.gz", image.with_array(image.array > 300), {1: "bone"})
     """
-    mask = replace(mask, array=_as_labels(path, mask.array))
-    if suffix(path) != ".dcm":
-        if mask.source is not None and mask.source.slice_origins is not None:
-            _log.warning("%s: only DICOM SEG holds uneven gaps, so its slices lie at the mean gap.", path)
-        _write(path, mask, class_names or {})
-        return
-    from unetkit.io.dicom.write_seg import write_seg
+    path = Path(path)
+    writer = _writer_of(suffix(path), path)
+    mask = _with_names(replace(mask, array=_as_labels(path, mask.array)), class_names, background)
+    is_wide = mask.array.dtype != np.uint8 and np.iinfo(mask.array.dtype).max > writer.largest_value
+    _check_holds(path, writer, mask, mask.channels, int(mask.array.max()) if is_wide else 0, objects=0)
+    if mask.source is not None and mask.source.slice_origins is not None and not writer.holds_uneven_gaps:
+        finding = f"The slices of {mask.name} have uneven gaps, but those of {path} lie at the mean gap."
+        remedy = f"Only {option('format', 'dicom-seg')} keeps the true positions."
+        notes.tell(Finding("uneven_gaps_not_kept", finding, remedy, [path]))
+    _write(path, writer, mask)
 
-    with atomic_path(path) as partial:
-        write_seg(partial, mask, class_names or {}, background)
+
+def write_probabilities(path: Path | str, image: Image) -> None:
+    """Write a probability map with one float32 channel for each class, named by `image.channel_names`.
+
+    Example:
+        >>> write_probabilities("p.nii.gz", replace(image.with_array(values), channel_names=("liver",)))
+    """
+    path = Path(path)
+    writer = _writer_of(suffix(path), path)
+    if not writer.holds_probabilities:
+        raise _does_not_fit(path, writer, "probabilities")
+    array = image.array.astype(np.float32, copy=False)
+    _write(path, writer, replace(image, array=array, palette=None, stated_labels=None))
 
 
-def write_probabilities(path: Path, image: Image) -> None:
-    """Write one float channel for each class. `read` gives them back, a lone one without its axis."""
-    _write(path, image.with_array(image.array.astype(np.float32, copy=False)))
+def _writer_of(suffix: str, path: Path | None = None) -> Writer:
+    writer = BY_SUFFIX[suffix].writer if suffix else None
+    if writer is None or suffix not in writer.suffixes:
+        remedy = f"Its name must end in {', '.join(each.suffixes[0] for each in WRITERS.values())}."
+        raise UnetkitError(Finding("unknown_format", f"Cannot write {path}.", remedy, [path]))
+    return writer
+
+
+def _general_suffix(image: Image, usual: str) -> str:
+    """Return the suffix of a format that holds any mask or probability map of the image."""
+    return ".tif" if usual == ".png" and image.spatial_dims == 2 else ".nii.gz"
+
+
+def _what_does_not_fit(writer: Writer, grid: Image, planes: int, largest_value: int, objects: int) -> str:
+    if grid.spatial_dims == 3 and not writer.holds_volumes:
+        return "a volume"
+    if planes not in (0, 1, 3) and not writer.holds_planes:  # Three channels can be stored as colours.
+        return f"{planes} overlapping classes"
+    if largest_value > writer.largest_value:
+        return f"the value {largest_value:,}"
+    has_plane_for_each_object = math.isfinite(writer.most_objects)
+    values = objects * math.prod(grid.spatial_shape)
+    if objects > writer.most_objects or (has_plane_for_each_object and values > limits.MAX_VALUES):
+        return f"{objects:,} objects"
+    return ""
+
+
+def _check_holds(
+    subject: Path | str, writer: Writer, grid: Image, planes: int, largest_value: int, objects: int
+) -> None:
+    if content := _what_does_not_fit(writer, grid, planes, largest_value, objects):
+        raise _does_not_fit(subject, writer, content)
+
+
+def _does_not_fit(subject: Path | str, writer: Writer, content: str) -> UnetkitError:
+    finding = f"Cannot write {subject}: {writer.name.upper()} cannot hold {content}."
+    remedy = f"Use {option('format', 'tiff')} or {option('format', 'nifti')}."
+    return UnetkitError(Finding("format_cannot_hold", finding, remedy, [subject] * isinstance(subject, Path)))
 
 
 def _as_labels(path: Path, array: np.ndarray) -> np.ndarray:
-    """Unsigned types are kept; others become the smallest unsigned type that holds them."""
+    """Keep an unsigned type, and turn any other into the smallest unsigned type that holds the values."""
     if array.dtype in (np.uint8, np.uint16, np.uint32):
         return array
     if array.min() >= 0 and array.max() < 2**32:
         labels = array.astype(np.min_scalar_type(int(array.max())))
         if np.array_equal(labels, array):
             return labels
-    raise UnetkitError(f"Cannot write {path}: a mask holds whole numbers from 0 to {2**32 - 1:,}.")
+    finding = f"Cannot write {path}: a mask holds whole numbers from 0 to {2**32 - 1:,}."
+    raise UnetkitError(Finding("not_labels", finding, "Round or threshold the values first.", [path]))
 
 
-def _write(path: Path, image: Image, class_names: Mapping[int, str] | None = None) -> None:
+def _with_names(mask: Image, class_names: Mapping[int, str] | None, background: int | None) -> Image:
+    """Return the mask with everything that its file is to state in `stated_labels` and `channel_names`."""
+    labels, has_channels = mask.stated_labels, mask.axes.endswith("c")
+    channel_names = mask.channel_names if has_channels or labels else None
+    if labels is None and (class_names or channel_names or background):
+        labels = StatedLabels(background=background)
+    if labels and class_names:
+        labels = replace(labels, names=tuple(class_names.items()))
+        is_colour = mask.channels == 3 and mask.array.max() > 1
+        if mask.channels == len(class_names) and (mask.channels > 1 or channel_names) and not is_colour:
+            channel_names = tuple(class_names.values())
+    return replace(mask, stated_labels=labels, channel_names=channel_names)
+
+
+def _write(path: Path, writer: Writer, image: Image) -> None:
     if image.axes.endswith("c") and image.channels == 1:
-        image = image.with_array(image.array[..., 0])
-    kind = suffix(path)
-    if FORMATS.get(kind) == "zarr":
-        from unetkit.io.formats.ome_zarr import write_zarr
-
-        write_zarr(path, image, class_names)
-        return
-    if kind == ".png":
-        _check_fits_png(path, image)
-        from unetkit.io.formats.pictures import write_png as write
-    elif FORMATS.get(kind) == "tiff":
-        from unetkit.io.formats.tiff import write_tiff as write
-    elif FORMATS.get(kind) == "nifti":
-        from unetkit.io.formats.nifti import write_nifti as write
-    elif kind in (".nrrd", ".mha"):
-        from unetkit.io.formats.itk import write_itk as write
-    else:
-        raise UnetkitError(f"Cannot write {path}. Its name must end in {', '.join(MASK_FORMATS.values())}.")
-    with atomic_path(path) as partial:
-        write(partial, image)
-
-
-def _check_fits_png(path: Path, image: Image) -> None:
-    layout = (image.spatial_dims, image.channels, image.array.dtype.name)
-    if layout not in ((2, 1, "uint8"), (2, 1, "uint16"), (2, 3, "uint8")):
-        raise UnetkitError(
-            f"Cannot write {path}: PNG cannot hold {size_text(image.array.shape)} ({image.axes}) values of "
-            f"{image.array.dtype}. Use --format tiff or --format nifti."
-        )
+        image = replace(image, array=image.array[..., 0], axes=image.spatial_axes)
+    write = registry.load(writer.function)
+    # A format that is a folder makes itself atomic, because it can also be written in parts.
+    with nullcontext(path) if BY_SUFFIX[suffix(path)].is_folder else atomic_path(path) as partial:
+        write(partial, on_file_grid(image))

@@ -1,101 +1,115 @@
-"""NRRD and MetaImage, through SimpleITK."""
+"""Reading NRRD, 3D Slicer's segmentations and MetaImage, through SimpleITK."""
 
 import math
-import re
+import tempfile
 import zlib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
-from unetkit.errors import UnetkitError
-from unetkit.geometry.image import LPS_TO_RAS, Header, Image, placeholder, size_text, without_flat_axis
-from unetkit.geometry.orientation import reordered
-from unetkit.geometry.units import mm_per_unit
-from unetkit.io import limits
-from unetkit.io.names import suffix
+from unetkit.geometry.image import Image, placeholder, size_text, without_flat_axis
+from unetkit.io import limits, statement
+from unetkit.io.formats import slicer
+from unetkit.io.formats.itk_header import ItkHeader, TextHeader, read_text_header
+from unetkit.io.names import is_annotation_file, suffix
+from unetkit.io.options import ReadRequest
 
-_UNIT_KEY = "unetkit_unit"  # ITK writes a spacing even where none is known, and no unit
 _ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
-_MM_KEYS = ("space directions", "spacings", "elementspacing", "elementsize")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ItkHeader(Header):
-    """The file's own numbers, in x, y, z order."""
-
-    size: tuple[int, ...]
-    origin: tuple[float, ...]
-    spacing: tuple[float, ...]
-    direction: tuple[float, ...]
-    unit: str
-
-
-def read_itk(path: Path, pixels: bool = True) -> Image:
-    fields, header_bytes = _text_fields(path)
-    reader = _reader(path)
-    size, components = reader.GetSize(), reader.GetNumberOfComponents()
-    if not 2 <= len(size) <= 4:
-        raise UnetkitError(f"{path} is {size_text(size)}. Save it with two or three axes, and any channels.")
-    limits.check_size(path, size[:3], components * math.prod(size[3:]))
-    dims = min(len(size), 3)
-    if not pixels:
-        array = placeholder((*size[dims - 1 :: -1], components * math.prod(size[3:])), _dtype(reader))
-    else:
-        array = _voxels(path, fields, header_bytes, reader)
-        array = np.moveaxis(array, 0, 3).reshape(*size[2::-1], -1) if len(size) == 4 else array
+def read_itk(path: Path, request: ReadRequest) -> Image:
+    text = read_text_header(path)
+    with _as_itk_reads_it(path, text) as readable:
+        reader = _open(path, readable, text)
+        size, components = reader.GetSize(), reader.GetNumberOfComponents()
+        if not 2 <= len(size) <= 4:
+            remedy = "Save it with two or three axes, and any channels."
+            raise limits.unsupported(path, f"is {size_text(size)}", remedy)
+        dims, channels = min(len(size), 3), components * math.prod(size[3:])
+        limits.check_size(path, size[:3], channels)
+        if request.pixels:
+            array = _voxels(path, text, reader)
+            array = np.moveaxis(array, 0, 3).reshape(*size[2::-1], -1) if len(size) == 4 else array
+        else:
+            array = placeholder((*size[dims - 1 :: -1], channels), _dtype(reader))
+    segments = slicer.segments_of(text.entries)
     header = ItkHeader(
         path=path,
-        mask_suffix=".nrrd" if _is_nrrd(path) else ".mha",
+        mask_suffix=".nrrd" if text.is_nrrd else ".mha",
         reading_copies=2.2,
+        is_cropped=bool(segments or is_annotation_file(path)) and not text.statement,
         size=size[:dims],
         origin=reader.GetOrigin()[:dims],
         spacing=reader.GetSpacing()[:dims],
         direction=tuple(np.reshape(reader.GetDirection(), (len(size), -1))[:dims, :dims].flat),
-        unit=_unit(fields),
+        units=text.units(dims),
     )
-    axes = "zyx"[-dims:] + "c"
-    modality = "CT" if fields.get("modality") == "MET_MOD_CT" else None
-    return without_flat_axis(Image(array, axes, _affine(header), modality=modality, source=header))
+    image = Image(array, "zyx"[-dims:] + "c", header.affine, modality=text.modality, source=header)
+    image = statement.apply(image, text.statement, request)
+    if segments:
+        if header.is_cropped and dims == 3:
+            image = slicer.on_reference_grid(image, text.entries)
+        image = slicer.with_segments(path, image, segments, request.pixels)
+    return without_flat_axis(image)
 
 
-def _is_nrrd(path: Path) -> bool:
-    return suffix(path) in (".nrrd", ".nhdr")
+@contextmanager
+def _as_itk_reads_it(path: Path, text: TextHeader) -> Iterator[Path]:
+    """Yield the path, or a temporary link to it if its name is not UTF-8, which SimpleITK cannot take."""
+    if _is_utf8(str(path)):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary, "data")
+        if _is_utf8(path.name):
+            folder.symlink_to(path.parent.absolute())
+            yield folder / path.name
+            return
+        folder.mkdir()
+        for neighbour in path.parent.iterdir() if text.data_file else ():
+            (folder / neighbour.name).symlink_to(neighbour.absolute())
+        link = folder / f"{Path(temporary).name}{suffix(path)}"
+        link.symlink_to(path.absolute())
+        yield link
 
 
-def _reader(path: Path) -> sitk.ImageFileReader:
+def _is_utf8(name: str) -> bool:
+    return not any("\ud800" <= letter <= "\udfff" for letter in name)
+
+
+def _open(path: Path, readable: Path, text: TextHeader) -> sitk.ImageFileReader:
+    if text.data_file and len(text.data_file.split()) == 1 and not text.data_file.startswith("LIST"):
+        candidates = [path.parent / f"{text.data_file}{ending}" for ending in ("", ".gz", ".Z")]
+        if not any(map(Path.exists, candidates)):
+            raise FileNotFoundError(2, "", str(candidates[0]))
+    if text.encoding in ("bzip2", "bz2"):
+        raise limits.unsupported(
+            path, "is compressed with bzip2", "Save it with gzip or without compression."
+        )
     reader = sitk.ImageFileReader()
-    reader.SetImageIO("NrrdImageIO" if _is_nrrd(path) else "MetaImageIO")
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
+    reader.SetImageIO("NrrdImageIO" if text.is_nrrd else "MetaImageIO")
+    reader.SetFileName(str(readable))
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[-1].strip(" .")[-200:]
+        remedy = "Export it again, as an image with two or three axes in space."
+        raise limits.unsupported(
+            path, f"has a header that SimpleITK does not read ({cause})", remedy
+        ) from error
     return reader
 
 
-def _text_fields(path: Path) -> tuple[dict[str, str], int]:
-    """The header's fields and its size. ITK passes on neither units nor whether a spacing was given."""
-    fields: dict[str, str] = {}
-    with path.open("rb") as file:
-        while "elementdatafile" not in fields and (line := file.readline(limits.MAX_METADATA_BYTES + 1)):
-            limits.check_metadata(path, file.tell())
-            if _is_nrrd(path) and not line.strip():
-                break
-            key, *text = re.split(":=?|=", line.decode(errors="replace"), maxsplit=1)
-            fields[key.strip().lower()] = "".join(text).strip()
-        if not fields.keys() & {"sizes", "dimsize"}:
-            raise limits.damaged(path, "it has no NRRD or MetaImage header")
-        return fields, file.tell()
-
-
-def _voxels(path: Path, fields: dict[str, str], offset: int, reader: sitk.ImageFileReader) -> np.ndarray:
-    """Of a short or damaged MetaImage, ITK would print a complaint and return what it has."""
-    data_file = fields.get("elementdatafile") or fields.get("data file") or "LOCAL"
-    if data_file.upper() != "LOCAL":
-        path, offset = path.parent / data_file, 0
+def _voxels(path: Path, text: TextHeader, reader: sitk.ImageFileReader) -> np.ndarray:
+    """Return the voxels. For a short or damaged MetaImage, ITK would only print a complaint."""
+    path, offset = (path.parent / text.data_file, 0) if text.data_file else (path, text.size_bytes)
     dtype = _dtype(reader)
     shape = (*reader.GetSize()[::-1], reader.GetNumberOfComponents())
     size_bytes = math.prod(shape) * dtype.itemsize
-    encoding = _encoding(fields) if path.is_file() else "several files"
+    encoding = text.encoding if path.is_file() else "several files"
     if encoding == "raw":
         limits.check_complete(path, offset + size_bytes)
     elif encoding in ("gzip", "gz", "zlib"):
@@ -103,86 +117,9 @@ def _voxels(path: Path, fields: dict[str, str], offset: int, reader: sitk.ImageF
     if encoding != "zlib":
         return sitk.GetArrayFromImage(reader.Execute()).reshape(shape)
     content = zlib.decompress(np.fromfile(path, np.uint8, offset=offset).data, _ZLIB_OR_GZIP, size_bytes)
-    is_big = any(_is_true(fields, f"{part}byteordermsb") for part in ("binarydata", "element"))
+    is_big = any(text.is_true(f"{part}byteordermsb") for part in ("binarydata", "element"))
     return np.frombuffer(content, dtype.newbyteorder(">" if is_big else "<")).reshape(shape).astype(dtype)
 
 
 def _dtype(reader: sitk.ImageFileReader) -> np.dtype:
     return sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
-
-
-def _encoding(fields: dict[str, str]) -> str:
-    """NRRD's own word for it; MetaImage has flags."""
-    if _is_true(fields, "compresseddata"):
-        return "zlib"
-    return fields.get("encoding", "text" if fields.get("binarydata", "").lower() == "false" else "raw")
-
-
-def _is_true(fields: dict[str, str], key: str) -> bool:
-    return fields.get(key, "").lower() in ("true", "1")
-
-
-def _unit(fields: dict[str, str]) -> str:
-    if _UNIT_KEY in fields:
-        return fields[_UNIT_KEY]
-    if not fields.keys() & _MM_KEYS:
-        return "pixel"
-    stated = re.findall('"([^" ]+)"', fields.get("space units") or fields.get("units", ""))
-    return stated[0] if stated else "mm"
-
-
-def _affine(header: ItkHeader) -> np.ndarray | None:
-    scale, dims = mm_per_unit(header.unit), len(header.size)
-    if math.isnan(scale):
-        return None
-    affine = np.eye(4)
-    affine[:dims, :dims] = (np.reshape(header.direction, (dims, dims)) * header.spacing)[:, ::-1]
-    affine[:dims, 3] = header.origin
-    affine[:3] *= scale
-    return LPS_TO_RAS @ affine
-
-
-def write_itk(path: Path, image: Image) -> None:
-    if isinstance(image.source, ItkHeader):
-        header, array = image.source, image.array
-    else:
-        order = tuple(map(image.axes.index, "zyx"[-image.spatial_dims :]))
-        header, array = _new_header(path, image, order), reordered(image.array, order, ())
-    array = array.reshape(*header.size[::-1], *array.shape[image.spatial_dims :])
-    volume = sitk.GetImageFromArray(array, isVector=array.ndim > len(header.size))
-    volume.SetOrigin(header.origin)
-    volume.SetSpacing(header.spacing)
-    volume.SetDirection(header.direction)
-    if header.unit != "mm":
-        volume.SetMetaData(_UNIT_KEY, header.unit)
-    try:
-        sitk.WriteImage(volume, str(path), useCompression=True, compressionLevel=1)
-        # ITK's writers overlook some failed writes, so the only proof is to read the file back.
-        written = read_itk(path).array.reshape(array.shape)
-        is_whole = np.array_equal(written, array, equal_nan=array.dtype.kind == "f")
-    except (RuntimeError, UnetkitError):
-        is_whole = False
-    if not is_whole:
-        raise OSError("SimpleITK could not write all of it")
-
-
-def _new_header(path: Path, image: Image, order_zyx: tuple[int, ...]) -> ItkHeader:
-    """A picture that has a place in space becomes a volume of one slice, to keep it."""
-    order = order_zyx[::-1]
-    size = tuple(image.spatial_shape[axis] for axis in order)
-    if image.affine is None:
-        steps = np.diag([image.spacing[axis] if image.spacing else 1.0 for axis in order])
-        origin = np.zeros(len(order))
-    else:
-        size, lps = (*size, 1)[:3], LPS_TO_RAS @ image.affine
-        steps, origin = lps[:3, [*order, 2][:3]], lps[:3, 3]
-    spacing = np.linalg.norm(steps, axis=0)
-    return ItkHeader(
-        path=path,
-        mask_suffix=suffix(path),
-        size=size,
-        origin=tuple(origin),
-        spacing=tuple(spacing),
-        direction=tuple((steps / spacing).flat),
-        unit="mm" if image.spacing else "pixel",
-    )

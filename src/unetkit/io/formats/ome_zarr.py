@@ -1,9 +1,10 @@
 """OME-Zarr 0.4 and 0.5 in local folders: images in, and label images with a pyramid out."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,16 @@ import numpy as np
 
 from unetkit.atomic import atomic_folder
 from unetkit.errors import UnetkitError, needing_extra
+from unetkit.findings import Finding, option
 from unetkit.geometry.boxes import Box, blocks, whole
-from unetkit.geometry.image import Header, Image, known_spacing, placeholder, size_text
+from unetkit.geometry.image import Header, Image, StatedLabels, known_spacing, placeholder, size_text
 from unetkit.geometry.orientation import canonical_shape, canonical_spacing, to_canonical
 from unetkit.geometry.raster import Raster, decoded_bytes
 from unetkit.geometry.units import mm_per_unit
-from unetkit.io import limits
-from unetkit.io.names import ZARR
+from unetkit.io import limits, statement
+from unetkit.io.formats.channel_names import real_names
+from unetkit.io.names import ZARR, is_zarr_group, label_images
+from unetkit.io.options import ReadOptions, ReadRequest
 from unetkit.io.writing import ZARR_CHUNKS
 
 with needing_extra("OME-Zarr", "scale"):
@@ -32,6 +36,10 @@ class Axis:
     offset: float = 0.0
     unit: str | None = None
 
+    @property
+    def mm(self) -> float:
+        return self.scale * mm_per_unit(self.unit or "")
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ZarrHeader(Header):
@@ -44,6 +52,7 @@ class ZarrPixels:
     path: Path
     name: str  # of the array
     letters: str  # of its axes, with "-" for those of length 1 that are left out
+    chunk_bytes: int
 
     def __getitem__(self, box: Box) -> np.ndarray:
         with limits.decoding(self.path):
@@ -51,7 +60,7 @@ class ZarrPixels:
 
 
 def read_box(array: Any, letters: str, box: Box) -> np.ndarray:
-    """A canonical box of a Zarr array, with any channels last."""
+    """Return a canonical box of a Zarr array, with any channels last."""
     sides = dict(zip("xyz", reversed(box), strict=False))
     values = array[tuple(0 if letter == "-" else sides.get(letter, slice(None)) for letter in letters)]
     kept = letters.replace("-", "")
@@ -59,44 +68,96 @@ def read_box(array: Any, letters: str, box: Box) -> np.ndarray:
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
-def open_zarr(path: Path) -> tuple[Image, Raster]:
-    """The outline and the pixels of the finest level."""
+def read_zarr(path: Path, request: ReadRequest) -> Image:
+    """Read the image. As a mask, an image that has a `labels` group gives the label image in that group."""
+    if request.as_mask and (inner := label_images(path)):
+        if len(inner) > 1:
+            found = f"holds {len(inner)} label images: {', '.join(each.name for each in inner)}"
+            raise limits.unsupported(path, found, f"Name one of them, such as {inner[0]}.")
+        path = inner[0]
+    image, pixels, attributes = _open(path, request.options)
+    if request.pixels:
+        limits.check_size(path, image.spatial_shape, image.channels)
+        image = replace(image, array=pixels[whole(image.spatial_shape)])
+    if request.as_mask and image.channels == 1:
+        image = replace(image, channel_names=None)
+    text = attributes.get(statement.KEY)
+    if not text and (described := attributes.get("ome", attributes).get("image-label")) is not None:
+        return replace(image, stated_labels=StatedLabels(names=_class_names(described), background=0))
+    return statement.apply(image, text, request, lambda _: _chunk_digest(path / pixels.name))
+
+
+def _class_names(image_label: dict[str, Any]) -> tuple[tuple[int, str], ...]:
+    """Return the names of the label values. The format leaves their key open, and these two are in use."""
+    properties = image_label.get("properties", ())
+    names = ((each.get("label-value"), each.get("name") or each.get("class")) for each in properties)
+    return tuple((int(value), name) for value, name in names if value and isinstance(name, str))
+
+
+def _chunk_digest(folder: Path) -> str:
+    """Return a hash of an array's stored chunks, because its pixels may not fit in memory."""
+    digest = hashlib.sha256()
+    for chunk in sorted(folder.rglob("[0-9]*"), key=lambda each: each.parts):
+        if chunk.is_file():
+            digest.update(chunk.relative_to(folder).as_posix().encode() + chunk.read_bytes())
+    return digest.hexdigest()[:32]
+
+
+def open_zarr(path: Path, options: ReadOptions) -> tuple[Image, Raster]:
+    """Return the header-only image and its pixels, to be read box by box."""
+    image, pixels, _ = _open(path, options)
+    return image, Raster(pixels, image.spatial_shape, image.array.dtype, pixels.chunk_bytes)
+
+
+def _open(path: Path, options: ReadOptions) -> tuple[Image, ZarrPixels, dict[str, Any]]:
     group, multiscale = _only_image(path)
-    dataset = multiscale["datasets"][0]
-    array = group[dataset["path"]]
+    datasets = multiscale["datasets"]
+    finest = group[datasets[0]["path"]]
+    x = _letters(path, multiscale, finest.shape).index("x")
+    widths = [_axis(multiscale, each, x) for each in datasets]
+    level = options.pyramid_level(widths[0].mm, [each.scale / (widths[0].scale or 1) for each in widths])
+    dataset = datasets[level]
+    array = group[dataset["path"]] if level else finest
     letters = _letters(path, multiscale, array.shape)
     places = [letters.index(letter) for letter in "zyxc" if letter in letters]
     shape = tuple(array.shape[place] for place in places)
     dims = len(places) - ("c" in letters)
     limits.check_size(path, shape[:dims], math.prod(shape[dims:]), limits.MAX_TILED_VOXELS)
-    if array.dtype.kind not in "uif":
-        raise UnetkitError(f"{path} holds {array.dtype} values. Save it with real numbers.")
+    limits.check_real(path, array.dtype)
     axes = tuple(_axis(multiscale, dataset, place) for place in places[:dims])
     version = "0.5" if group.metadata.zarr_format == 3 else "0.4"
+    factors = tuple(finest.shape[place] / array.shape[place] for place in places[:dims])
+    header = ZarrHeader(
+        path=path,
+        mask_suffix=ZARR,
+        is_tiled=True,
+        reading_copies=1.2,
+        downsampling=factors if level else None,
+        version=version,
+        axes=axes,
+    )
+    attributes = dict(group.attrs)
+    channels = attributes.get("ome", attributes).get("omero", {}).get("channels", ())
     image = Image(
         placeholder(shape, array.dtype),
         "".join(letters[place] for place in places),
-        spacing=known_spacing([axis.scale * mm_per_unit(axis.unit or "") for axis in axes]),
-        source=ZarrHeader(
-            path=path, mask_suffix=ZARR, is_tiled=True, reading_copies=1.2, version=version, axes=axes
-        ),
+        spacing=known_spacing([axis.mm for axis in axes]),
+        source=header,
+        channel_names=real_names([each.get("label") for each in channels], math.prod(shape[dims:])),
     )
-    pixels = ZarrPixels(path.absolute(), array.path, letters)
-    return image, Raster(
-        pixels, shape[:dims], image.array.dtype, decoded_bytes(array.chunks, array.shape, array.dtype)
-    )
+    chunk_bytes = decoded_bytes(array.chunks, array.shape, array.dtype)
+    return image, ZarrPixels(path.absolute(), array.path, letters, chunk_bytes), attributes
 
 
 def _only_image(path: Path) -> tuple[Any, dict[str, Any]]:
-    """The folder's own, or the largest of the numbered ones that bioformats2raw puts in it."""
+    """Return the folder's own image, or the largest of the numbered ones that bioformats2raw puts in it."""
 
     def image_in(group: Any) -> list[tuple[Any, dict[str, Any]]]:
         return [(group, each) for each in group.attrs.get("ome", group.attrs).get("multiscales", [])[:1]]
 
-    if not any((path / name).is_file() for name in ("zarr.json", ".zgroup")):
-        raise UnetkitError(
-            f"{path} is no OME-Zarr image: it has no Zarr group. Check the path, or export it again."
-        )
+    if not is_zarr_group(path):
+        found_text = "is no OME-Zarr image: it has no Zarr group"
+        raise limits.unsupported(path, found_text, "Check the path, or export it again.")
     root = zarr.open_group(path, mode="r")
     found = image_in(root) or [
         each for name, group in root.groups() if name.isdigit() for each in image_in(group)
@@ -104,16 +165,17 @@ def _only_image(path: Path) -> tuple[Any, dict[str, Any]]:
     sizes = [group[multiscale["datasets"][0]["path"]].size for group, multiscale in found]
     if sizes.count(max(sizes, default=0)) != 1:
         what = f"{len(sizes)} images" if sizes else "no image with OME `multiscales`"
-        raise UnetkitError(
-            f"{path} holds {what}. Save each image, or each field of a plate, as its own OME-Zarr."
-        )
+        remedy = "Save each image, or each field of a plate, as its own OME-Zarr."
+        raise limits.unsupported(path, f"holds {what}", remedy)
     return found[sizes.index(max(sizes))]
 
 
 def _letters(path: Path, multiscale: dict[str, Any], shape: tuple[int, ...]) -> str:
     axes = multiscale.get("axes", [])
     if len(axes) != len(shape) or not all(isinstance(axis, dict) for axis in axes):
-        raise UnetkitError(f"{path} does not describe its axes as OME-Zarr 0.4 and 0.5 do. Export it again.")
+        raise limits.unsupported(
+            path, "does not describe its axes as OME-Zarr 0.4 and 0.5 do", "Export it again."
+        )
     names = [str(axis["name"]).lower() for axis in axes]
     spatial = [
         name for name, axis in zip(names, axes, strict=True) if axis.get("type", name) in ("space", *"zyx")
@@ -130,10 +192,8 @@ def _letters(path: Path, multiscale: dict[str, Any], shape: tuple[int, ...]) -> 
         for name, size in zip(names, shape, strict=True)
     )
     if "?" in letters or letters.count("c") > 1 or not {*"yx"} <= {*letters}:
-        raise UnetkitError(
-            f"{path} is {size_text(shape)} ({', '.join(names)}), not slices, channels, y and x. "
-            "Save each time point in its own file."
-        )
+        found = f"is {size_text(shape)} ({', '.join(names)}), not slices, channels, y and x"
+        raise limits.unsupported(path, found, "Save each time point in its own file.")
     return letters
 
 
@@ -167,14 +227,26 @@ class Level:
 
 @contextmanager
 def writing_zarr(
-    path: Path, grid: Image, planes: int, dtype: Any, class_names: Mapping[int, str] | None = None
+    path: Path,
+    grid: Image,
+    planes: int,
+    dtype: Any,
+    class_names: Mapping[int, str] | None = None,
+    *,
+    stated_labels: StatedLabels | None = None,
+    channel_names: tuple[str, ...] | None = None,
 ) -> Iterator[Level]:
-    """The finest level of a new image, to be filled. It is a label image if `class_names` are given.
+    """Yield the finest level of a new image, to be filled. With `stated_labels`, it is a label image.
 
     The pyramid and the OME metadata come last, and only then does the folder get its name.
     """
     if grid.affine is not None:
-        raise UnetkitError("OME-Zarr cannot hold this image's orientation. Choose another --format.")
+        finding = f"OME-Zarr cannot hold the orientation of {grid.name}."
+        raise UnetkitError(
+            Finding("format_cannot_hold", finding, f"Choose another {option('format')}.", [path])
+        )
+    if stated_labels is None and class_names is not None:
+        stated_labels = StatedLabels(names=tuple(class_names.items()), background=0)
     version, axes = _version_and_axes(grid)
     shape, letters = canonical_shape(grid), "c" * bool(planes) + "zyx"[-len(axes) :]
     with atomic_folder(path) as partial:
@@ -187,12 +259,20 @@ def writing_zarr(
             finer, level = level, _new_level(group, len(factors), shape, planes, letters, dtype)
             _subsample(finer, level, steps)
             factors.append(factors[-1] * steps)
-        group.attrs.update(_metadata(version, letters, axes, factors, None if planes else class_names))
+        is_label_map = not planes and np.dtype(dtype).kind != "f"
+        names = dict(stated_labels.names if stated_labels else ()) if is_label_map else None
+        attributes = _metadata(version, letters, axes, factors, names)
+        described = replace(grid, stated_labels=stated_labels, channel_names=channel_names)
+        if text := statement.encode(described, lambda _: _chunk_digest(partial / "0")):
+            attributes[statement.KEY] = text
+        group.attrs.update(attributes)
 
 
-def write_zarr(path: Path, image: Image, class_names: Mapping[int, str] | None) -> None:
-    planes = image.channels * image.axes.endswith("c")
-    with writing_zarr(path, image, planes, image.array.dtype, class_names) as level:
+def write_zarr(path: Path, image: Image) -> None:
+    planes, dtype = image.channels * image.axes.endswith("c"), image.array.dtype
+    with writing_zarr(
+        path, image, planes, dtype, stated_labels=image.stated_labels, channel_names=image.channel_names
+    ) as level:
         values = to_canonical(image.array, image)
         level[whole(values.shape[: image.spatial_dims])] = values
 
@@ -227,13 +307,13 @@ def _new_level(
 
 
 def _halved_axes(shape: tuple[int, ...], spacing: np.ndarray) -> np.ndarray:
-    """Thick slices stay until the other axes have caught up with them."""
+    """Return 2 for each axis to halve, and else 1. Thick slices are kept until the pixels are as large."""
     is_long = np.array(shape) > 1
     return 1 + (is_long & (np.abs(spacing) <= 2 * np.abs(spacing[is_long]).min()))
 
 
 def _subsample(finer: Level, coarser: Level, steps: np.ndarray) -> None:
-    """Labels cannot be averaged. A coarse voxel is its first fine one, so all levels have one origin."""
+    """Fill the coarser level. Labels cannot be averaged, so a coarse voxel takes its first fine one."""
     dims = len(steps)
     for planes in np.ndindex(coarser.array.shape[:-dims]):
         for box in blocks(whole(coarser.array.shape[-dims:]), [2 * ZARR_CHUNKS[dims] // (4 - dims)] * dims):

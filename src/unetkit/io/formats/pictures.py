@@ -1,103 +1,82 @@
 """PNG, JPEG, BMP, GIF and PPM, turned as a viewer shows them."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import PIL.Image
-from PIL import BmpImagePlugin, GifImagePlugin, JpegImagePlugin, PngImagePlugin, PpmImagePlugin
-from PIL.ImageFile import ImageFile
+from PIL.PngImagePlugin import PngInfo
 
 from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
 from unetkit.geometry.image import Header, Image, known_spacing, placeholder
-from unetkit.geometry.orientation import to_canonical
-from unetkit.io import limits
+from unetkit.geometry.orientation import as_viewed, to_canonical
+from unetkit.io import limits, statement
+from unetkit.io.formats import large_pictures
+from unetkit.io.formats.large_pictures import PictureSize
+from unetkit.io.formats.pnm import read_pnm
 from unetkit.io.names import first_bytes
+from unetkit.io.options import ReadRequest
 
-# Chosen by content, as many a ".png" is a JPEG. `PIL.Image.open` would apply Pillow's own pixel limit,
-# which is below ours and can only be lifted for the whole process.
-_OPENERS: dict[bytes, type[ImageFile]] = {
-    b"\x89PNG": PngImagePlugin.PngImageFile,
-    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
-    b"BM": BmpImagePlugin.BmpImageFile,
-    b"GIF8": GifImagePlugin.GifImageFile,
-    b"P": PpmImagePlugin.PpmImageFile,
-}
-_SPACING_KEY = "unetkit spacing yx mm"  # a resolution tag will not do: most are print sizes
+_SPACING_KEY = "unetkit spacing yx mm"  # PNG's own resolution chunk mostly holds a print size.
 ORIENTATION_TAG = 274
 
 
-def read_picture(path: Path, as_mask: bool, pixels: bool = True) -> Image:
-    start = first_bytes(path, 26)
-    opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
-    if opener is None:
-        raise limits.damaged(path, "it is not a PNG, JPEG, BMP, GIF, PPM or TIFF picture")
-    with opener(path) as picture:
-        limits.check_size(path, (picture.height, picture.width))
-        if getattr(picture, "is_animated", False):
-            raise UnetkitError(f"{path} is an animation. Save one frame, or all of them as a TIFF stack.")
-        palette = _palette(picture) if as_mask and picture.mode == "P" else None
-        if not pixels:
-            is_deep = (
-                picture.mode[0] in "IF"
-                or picture.format == "PPM"
-                or (picture.format, start[24:25]) == ("PNG", b"\x10")
+def read_picture(path: Path, request: ReadRequest) -> Image:
+    header = Header(path=path, mask_suffix=".png", reading_copies=5)
+    if first_bytes(path, 2) in (b"P1", b"P2", b"P3", b"P4", b"P5", b"P6"):
+        return Image(read_pnm(path, request.pixels), "yxc", source=header)
+    size = large_pictures.stated_size(path)
+    limits.check_size(path, (size.height, size.width))
+    with _open(path, size) as picture:
+        # The further frames of a camera's JPEG are previews or depth maps.
+        if size.format != "JPEG" and getattr(picture, "is_animated", False):
+            raise limits.unsupported(
+                path, "is an animation", "Save one frame, or all of them as a TIFF stack."
             )
-            is_grey = picture.mode[0] in "1LIF"
-            array = placeholder(
-                (picture.height, picture.width, 1 if is_grey else 3), "u2" if is_deep else "u1"
-            )
-        elif picture.format == "PNG":
-            array = _png_values(path, picture, bits=start[24], keep_indices=as_mask)
-        elif picture.format == "PPM" and picture.tile[0].codec_name == "ppm":
-            array = _ppm_values(path, picture)
+        palette = _palette(picture) if picture.mode == "P" else None
+        if request.pixels:
+            array = _values(path, picture, size)
+            array = array if palette is None or request.as_mask else palette[array]
         else:
-            array = _values(picture, keep_indices=as_mask)
+            channels = 1 if picture.mode[0] in "1LIF" else 3
+            array = placeholder((size.height, size.width, channels), "u2" if size.bits > 8 else "u1")
         # PNG's own `getexif` would decode the pixels a second time.
         orientation = PIL.Image.Image.getexif(picture).get(ORIENTATION_TAG, 1)
-        spacing = picture.info.get(_SPACING_KEY)
-    array = as_viewed(_without_alpha(array, as_mask), orientation)
-    return Image(
+        spacing, text = picture.info.get(_SPACING_KEY), picture.info.get(statement.KEY)
+    array = as_viewed(_without_alpha(array, request.as_mask), orientation)
+    image = Image(
         array,
         "yxc"[: array.ndim],
         spacing=known_spacing(spacing.split()) if spacing else None,
-        source=Header(path=path, mask_suffix=".png", reading_copies=5),
-        palette=palette,
+        source=header,
+        palette=palette if request.as_mask else None,
     )
+    return statement.apply(image, text, request)
 
 
-def _values(picture: ImageFile, keep_indices: bool) -> np.ndarray:
-    if picture.mode == "1":
-        return np.array(picture.convert("L"))
-    if picture.mode == "P" and not keep_indices:
-        return _palette(picture)[np.asarray(picture)]
-    if picture.mode == "CMYK":
-        return np.array(picture.convert("RGB"))
-    return np.array(picture, dtype=np.uint16 if picture.mode == "I" else None)
+def _open(path: Path, size: PictureSize) -> PIL.Image.Image:
+    if size.is_refused_by_pillow:
+        return large_pictures.open_metadata(path, size)
+    return PIL.Image.open(path, formats=[size.format])
 
 
-def _png_values(path: Path, picture: ImageFile, bits: int, keep_indices: bool) -> np.ndarray:
-    limits.check_complete(path, picture.width * picture.height * bits // 8, limits.DEFLATE_RATIO)
-    if bits < 16:
-        return _values(picture, keep_indices)
-    import imagecodecs  # Pillow cuts 16-bit colour to 8 bits
-
-    return imagecodecs.png_decode(path.read_bytes())
-
-
-def _ppm_values(path: Path, picture: ImageFile) -> np.ndarray:
-    """The stored numbers of a PPM whose maximum is not 255. Pillow would stretch or cut them."""
-    tile: Any = picture.tile[0]
-    dtype = np.dtype(">u2" if tile.args[-1] > 255 else "u1")
-    shape = (picture.height, picture.width, len(picture.getbands()))
-    count = shape[0] * shape[1] * shape[2]
-    limits.check_complete(path, tile.offset + count * dtype.itemsize)
-    return np.fromfile(path, dtype, count, offset=tile.offset).reshape(shape)
+def _values(path: Path, picture: PIL.Image.Image, size: PictureSize) -> np.ndarray:
+    """Return the pixels, or the indices of a picture that has a palette."""
+    if size.format == "PNG":
+        limits.check_complete(path, size.width * size.height * size.bits // 8, limits.DEFLATE_RATIO)
+    if size.is_refused_by_pillow or size.bits > 8:  # Pillow cuts 16-bit colour to 8 bits.
+        return large_pictures.decode(path, size, picture.mode)
+    plain_mode = {"1": "L", "CMYK": "RGB"}.get(picture.mode)
+    return np.array(picture.convert(plain_mode) if plain_mode else picture)
 
 
-def _palette(picture: ImageFile) -> np.ndarray:
-    """256 colours, so that an index beyond the file's own palette is black, as in viewers."""
-    colours = np.array(picture.getpalette("RGB"), dtype=np.uint8).reshape(-1, 3)
+def _palette(picture: PIL.Image.Image) -> np.ndarray:
+    """Return 256 colours, so that an index beyond the file's own palette is black, as in viewers."""
+    assert picture.palette is not None
+    # `getpalette` decodes the pixels, so it is asked of a small picture that has the same palette.
+    holder = PIL.Image.new("P", (1, 1))
+    holder.putpalette(picture.palette)
+    colours = np.array(holder.getpalette("RGB"), dtype=np.uint8).reshape(-1, 3)
     return np.pad(colours, ((0, 256 - len(colours)), (0, 0)))
 
 
@@ -107,25 +86,23 @@ def _without_alpha(array: np.ndarray, as_mask: bool) -> np.ndarray:
     if array.shape[2] in (2, 4):
         array, alpha = array[..., :-1], array[..., -1]
         if as_mask and alpha.min() != alpha.max() and (array == array[0, 0]).all():
-            return alpha  # one ink on a transparent layer: only the alpha holds the drawing
+            return alpha  # With one ink on a transparent layer, only the alpha holds the drawing.
     return array[..., 0] if array.shape[2] == 1 else array
 
 
-def as_viewed(array_yx: np.ndarray, orientation: int) -> np.ndarray:
-    """Apply the Orientation tag that EXIF and TIFF share."""
-    if orientation in (5, 6, 7, 8):
-        array_yx = array_yx.swapaxes(0, 1)
-    flipped = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
-    is_placeholder = not any(array_yx.strides)
-    return array_yx if is_placeholder else np.ascontiguousarray(np.flip(array_yx, flipped))
-
-
 def write_png(path: Path, image: Image) -> None:
-    """`image` is a picture of 8- or 16-bit grey, or 8-bit RGB."""
-    text = PngImagePlugin.PngInfo()
+    """Write a picture of 8- or 16-bit grey, or of 8-bit RGB."""
+    array = to_canonical(image.array, image)
+    if image.channels == 3 and array.dtype != np.uint8 and array.max() > 255:
+        finding = "A PNG mask cannot hold three channels of more than 8 bits."
+        raise UnetkitError(Finding("format_cannot_hold", finding, f"Use {option('format', 'tiff')}."))
+    dtype = np.uint8 if image.channels == 3 or array.dtype == np.uint8 else np.uint16
+    text = PngInfo()
     if image.spacing:
         text.add_text(_SPACING_KEY, " ".join(str(image.spacing[image.axes.index(axis)]) for axis in "yx"))
-    picture = PIL.Image.fromarray(np.ascontiguousarray(to_canonical(image.array, image)))
+    if stated := statement.encode(image):
+        text.add_text(statement.KEY, stated)
+    picture = PIL.Image.fromarray(np.ascontiguousarray(array, dtype))
     if image.palette is not None and picture.mode == "L":
         picture.putpalette(image.palette[:256].tobytes())
     picture.save(path, "PNG", compress_level=1, pnginfo=text)

@@ -1,26 +1,29 @@
-"""TIFF, OME-TIFF and ImageJ stacks, with their axes and spacing."""
+"""Reading TIFF, OME-TIFF, ImageJ stacks and Aperio slides."""
 
 import math
 import struct
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, RESUNIT
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
 from unetkit.geometry.image import Header, Image, are_axes, check_axes, known_spacing, placeholder, size_text
-from unetkit.geometry.units import mm_per_unit
-from unetkit.io import limits
-from unetkit.io.formats.pictures import ORIENTATION_TAG, as_viewed
+from unetkit.geometry.orientation import as_viewed, exif_turn
+from unetkit.io import limits, statement
+from unetkit.io.formats.channel_names import real_names
+from unetkit.io.formats.pictures import ORIENTATION_TAG
+from unetkit.io.formats.tiff_metadata import calibration_table, ome_images, read_metadata
 from unetkit.io.names import ZARR, suffix
+from unetkit.io.options import ReadOptions, ReadRequest
 
 _MOST_WHOLE_VOXELS = 2**28  # a tiled file with more is predicted in parts, and gets an OME-Zarr mask
 _MOST_UNNAMED_CHANNELS = 8  # an unnamed axis longer than this is taken for slices
-_COARSEST_TAG_SPACING_MM = 25.4 / 1200  # up to 1200 dpi, a resolution tag is a screen's or a printer's
 _BEST_RATIOS = {
     COMPRESSION.ADOBE_DEFLATE: limits.DEFLATE_RATIO,
     COMPRESSION.LZW: 4096,
@@ -28,46 +31,73 @@ _BEST_RATIOS = {
 }
 
 
-def read_tiff(path: Path, axes: str | None, as_mask: bool, like: Image | None, pixels: bool = True) -> Image:
+def read_tiff(path: Path, request: ReadRequest) -> Image:
     with tifffile.TiffFile(path) as file:
         _check_pages(path, file)
-        series = only_series(path, file)
-        stored = stored_axes(path, series, axes, like)
-        sizes = {letter: size for letter, size in zip(stored, series.shape, strict=True) if letter != "-"}
-        letters, shape, channels = "".join(sizes), tuple(sizes.values()), sizes.pop("c", 1)
-        page, voxels = series.keyframe, math.prod(sizes.values())
-        limits.check_size(
-            path, tuple(sizes.values()), channels, limits.MAX_VOXELS if pixels else limits.MAX_TILED_VOXELS
-        )
-        if pixels:
-            check_pixels(path, series)
-            image = Image(series.asarray().reshape(shape), letters)
-            array, palette = as_shown(path, file, page, image, as_mask)
-            array = array[..., :-1] if has_alpha(file, page, image) else array
-        else:
-            image = Image(placeholder(shape, np.result_type(series.dtype, np.uint8)), letters)
-            array, palette = image.array, None
-        spacing_mm = _spacing_mm(file, page)
+        finest = only_series(path, file)
+        metadata = read_metadata(path, file, finest)
+        series = finest.levels[pyramid_level(finest, metadata.spacing_mm, request.options)]
+        stored = stored_axes(path, series, request.options.axes, request.like)
+        image = _read_values(path, file, series, stored, request)
+        page = series.keyframe
         orientation = page.tags.valueof(ORIENTATION_TAG, 1)
         is_plain = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
-        is_plain &= orientation == 1 and not page.extrasamples and "c" not in letters[:-1]
-        header = Header(
-            path=path,
-            mask_suffix=_mask_suffix(path, image, page.is_tiled and voxels > _MOST_WHOLE_VOXELS),
-            reading_copies=(1.5 if page.is_tiled or len(page.dataoffsets) > 1 else 2) if is_plain else 5,
-            is_tiled=True,
-        )
-    if image.spatial_axes == "yx":
-        array = as_viewed(array, orientation)
-        if orientation in (5, 6, 7, 8):
-            spacing_mm = {"x": spacing_mm.get("y"), "y": spacing_mm.get("x")}
-    return Image(
-        array,
-        image.spatial_axes + "c" * (array.ndim > image.spatial_dims),
-        spacing=known_spacing([spacing_mm.get(letter) for letter in image.spatial_axes]),
-        source=header,
-        palette=palette,
+        is_plain &= orientation == 1 and not page.extrasamples and "c" not in stored.replace("-", "")[:-1]
+        is_plain &= "cf" not in (file.imagej_metadata or {})
+        factors = dict(zip(stored, np.divide(finest.shape, series.shape).tolist(), strict=True))
+    letters = image.spatial_axes
+    plane = page_axes(stored)
+    if exif_turn(orientation)[0]:
+        letters = letters.translate(str.maketrans(plane, plane[::-1]))
+    is_huge = page.is_tiled and math.prod(image.spatial_shape) > _MOST_WHOLE_VOXELS
+    header = Header(
+        path=path,
+        mask_suffix=_mask_suffix(path, image, is_huge),
+        reading_copies=(1.5 if page.is_tiled or len(page.dataoffsets) > 1 else 2) if is_plain else 5,
+        is_tiled=True,
+        downsampling=None if series is finest else tuple(factors[letter] for letter in letters),
     )
+    array = image.array
+    if orientation != 1:
+        array = as_viewed(array, orientation, (image.axes.index(plane[0]), image.axes.index(plane[1])))
+    # The only channel of a mask is a label map, whatever the channel is called.
+    names_channels = "C" in series.axes if image.channels > 1 else not request.as_mask
+    image = replace(
+        image,
+        array=array,
+        spacing=known_spacing([metadata.spacing_mm.get(each, math.nan) * factors[each] for each in letters]),
+        source=header,
+        channel_names=real_names(metadata.channel_names, image.channels) if names_channels else None,
+    )
+    return statement.apply(image, metadata.statement, request)
+
+
+def _read_values(path: Path, file: Any, series: Any, stored: str, request: ReadRequest) -> Image:
+    sizes = {letter: size for letter, size in zip(stored, series.shape, strict=True) if letter != "-"}
+    letters, shape, channels = "".join(sizes), tuple(sizes.values()), sizes.pop("c", 1)
+    most = limits.MAX_VOXELS if request.pixels else limits.MAX_TILED_VOXELS
+    limits.check_size(path, tuple(sizes.values()), channels, most)
+    if not request.pixels:
+        table = calibration_table(path, file, series.dtype, request.as_mask)
+        dtype = np.result_type(series.dtype, np.uint8) if table is None else table.dtype
+        return Image(placeholder(shape, dtype), letters)
+    check_pixels(path, series)
+    image = Image(series.asarray().reshape(shape), letters)
+    array, palette = as_shown(path, file, series.keyframe, image, request.as_mask)
+    array = array[..., :-1] if has_alpha(file, series.keyframe, image) else array
+    return replace(image.with_array(array), palette=palette)
+
+
+def pyramid_level(finest: Any, spacing_mm: dict[str, float], options: ReadOptions) -> int:
+    """Return the number of the level to read. It is 0 unless the options ask for a spacing."""
+    width = finest.keyframe.imagewidth
+    downsamplings = [width / level.keyframe.imagewidth for level in finest.levels]
+    return options.pyramid_level(spacing_mm.get("x"), downsamplings)
+
+
+def page_axes(stored: str) -> str:
+    """Return the letters of the axes along a page's rows and columns, to which the Orientation applies."""
+    return stored.replace("-", "").replace("c", "")[-2:]
 
 
 def _mask_suffix(path: Path, image: Image, is_huge: bool) -> str:
@@ -77,7 +107,7 @@ def _mask_suffix(path: Path, image: Image, is_huge: bool) -> str:
 
 
 def _check_pages(path: Path, file: Any) -> None:
-    """tifffile only logs a broken chain of pages, and goes on with the pages that it has found."""
+    """Refuse impossible claims, and a broken chain of pages, which tifffile would only log."""
     file.filehandle.seek(file.pages.next_page_offset)
     if struct.unpack(file.tiff.offsetformat, file.filehandle.read(file.tiff.offsetsize))[0] or not file.pages:
         raise limits.damaged(path, "its list of pages breaks off")
@@ -85,20 +115,22 @@ def _check_pages(path: Path, file: Any) -> None:
     limits.check_metadata(path, sum(tag.valuebytecount for tag in first.tags))
     most = limits.MAX_TILED_VOXELS if first.is_tiled else limits.MAX_VOXELS
     limits.check_size(path, (first.imagelength, first.imagewidth), most=most)
-    for sizes in _ome_pixels(file) if file.is_ome else ():  # tifffile lists every plane that is claimed
-        z, t, y, x, channels = (int(sizes.get(f"Size{letter}", 1)) for letter in "ZTYXC")
+    for _, sizes in ome_images(file) if file.is_ome else ():  # tifffile lists every plane that is claimed
+        z, t, y, x, channels = sizes.values()
         limits.check_size(
             path, (z * t, y, x), channels, most if z * t * channels <= 2**20 else limits.MAX_VOXELS
         )
 
 
 def only_series(path: Path, file: Any) -> Any:
-    """The largest image. Smaller ones are thumbnails, slide labels or levels of a pyramid."""
+    """Return the largest image. Smaller ones are thumbnails, slide labels or levels of a pyramid."""
     largest = max(file.series, key=lambda series: series.size)
     equals = [series for series in file.series if series.size == largest.size]
     if len(equals) > 1:
         if file.is_ome or any(len(series) > 1 or series.shape != largest.shape for series in equals):
-            raise UnetkitError(f"{path} holds {len(equals)} separate images. Save each in its own file.")
+            raise limits.unsupported(
+                path, f"holds {len(equals)} separate images", "Save each in its own file."
+            )
         pages = [series.keyframe for series in equals]  # a stack that was written one slice at a time
         shape, axes = (len(pages), *largest.shape), "I" + largest.axes
         return tifffile.TiffPageSeries(pages, shape, largest.dtype, axes, parent=file)
@@ -109,7 +141,7 @@ def only_series(path: Path, file: Any) -> Any:
 
 
 def check_pixels(path: Path, series: Any) -> None:
-    """tifffile fills what is missing with zeros."""
+    """Refuse a file that lacks pixels, which tifffile would fill with zeros."""
     if series.dataoffset is not None:
         limits.check_complete(path, series.dataoffset + series.nbytes)
         return
@@ -125,7 +157,7 @@ def check_pixels(path: Path, series: Any) -> None:
 
 
 def _axes(path: Path, stated: str, shape: tuple[int, ...], given: str, like: Image | None) -> str:
-    """The user's word if it can be meant for this file, else the file's, else the only sensible reading."""
+    """Return the user's axes if they fit this file, else the file's own, else the only sensible ones."""
     own = stated.lower().replace("s", "c")
     if own != "yx" and not (stated == "YXS" and given.endswith("x")):
         for axes in (given, given.replace("c", "")):  # a mask has its image's axes without the channels
@@ -142,17 +174,16 @@ def _axes(path: Path, stated: str, shape: tuple[int, ...], given: str, like: Ima
         if own[0] != "t" and min(shape[:3]) > _MOST_UNNAMED_CHANNELS:
             return "z" + own[1:]
     if len(own) > 4:
-        raise UnetkitError(
-            f"{path} is {size_text(shape)} ({stated}), more axes than slices, channels, y and x. "
-            "Save each time point or position in its own file."
-        )
+        found = f"is {size_text(shape)} ({stated}), with more axes than slices, channels, y and x"
+        raise limits.unsupported(path, found, "Save each time point or position in its own file.")
     found = "has a time axis" if "t" in own else "does not say what its axes are"
-    examples = "--axes zyx for slices or --axes cyx for channels" if len(own) == 3 else "--axes zcyx, say"
-    raise UnetkitError(f"{path} is {size_text(shape)} and {found}. Name them in order: {examples}.")
+    examples = f"{option('axes', 'zyx')} for slices or {option('axes', 'cyx')} for channels"
+    remedy = f"Name them in order, as in {examples if len(own) == 3 else option('axes', 'zcyx')}."
+    raise UnetkitError(Finding("axes_unknown", f"{path} is {size_text(shape)} and {found}.", remedy, [path]))
 
 
 def stored_axes(path: Path, series: Any, axes: str | None, like: Image | None) -> str:
-    """A letter for each axis of the series, or "-" for one of length 1 that does not matter."""
+    """Return a letter for each axis of the series, or "-" for one of length 1 that does not matter."""
     kept = [size > 1 or letter in "YX" for letter, size in zip(series.axes, series.shape, strict=True)]
     given = (axes or "").lower()
     if len(given) == len(kept):
@@ -165,7 +196,11 @@ def stored_axes(path: Path, series: Any, axes: str | None, like: Image | None) -
 def as_shown(
     path: Path, file: Any, page: Any, image: Image, as_mask: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The values as a viewer shows them, or for a mask the stored ones and their palette."""
+    """Return the values as a viewer shows them, or for a mask the stored ones and their palette."""
+    table = calibration_table(path, file, image.array.dtype, as_mask)
+    # A mask that was painted by stored value in a copy of a signed image has small values already.
+    if table is not None and not (as_mask and image.array.min() < 2**15 - 1):
+        return table[image.array], None
     array = image.array * np.uint8(255) if image.array.dtype == bool else image.array
     for_display_only = file.is_imagej or file.is_shaped  # their look-up tables sit on top of real values
     if page.photometric == PHOTOMETRIC.PALETTE and not file.is_imagej and "c" not in image.axes:
@@ -179,7 +214,7 @@ def as_shown(
     if page.photometric in (PHOTOMETRIC.SEPARATED, PHOTOMETRIC.CIELAB) or (
         page.photometric == PHOTOMETRIC.YCBCR and not is_jpeg
     ):
-        raise UnetkitError(f"{path} holds {page.photometric.name} colours. Save it as RGB or grey.")
+        raise limits.unsupported(path, f"holds {page.photometric.name} colours", "Save it as RGB or grey.")
     return array, None
 
 
@@ -191,66 +226,3 @@ def has_alpha(file: Any, page: Any, image: Image) -> bool:
     # tifffile labels any four channels RGBA, so in its files only an opaque fourth one is really alpha.
     opaque = 1 if image.array.dtype.kind == "f" else 2**page.bitspersample - 1
     return not (file.is_shaped or file.is_ome) or bool((image.array[..., -1] == opaque).all())
-
-
-def _spacing_mm(file: Any, page: Any) -> dict[str, float | None]:
-    if file.is_ome:
-        stated = _ome_pixels(file)[0]
-        return {
-            letter.lower(): float(stated[key]) * mm_per_unit(stated.get(key + "Unit", "µm"))
-            for letter in "XYZ"
-            if (key := f"PhysicalSize{letter}") in stated
-        }
-    own = (file.shaped_metadata or [{}])[0].get("spacing_mm")
-    if own:
-        return dict(own)
-    x, y = (_pixel_size(page, tag) for tag in ("XResolution", "YResolution"))
-    fields = file.imagej_metadata
-    if file.is_imagej and (unit := fields.get("unit", "pixel")) != "inch":
-        sizes = {"x": x, "y": y, "z": abs(float(fields.get("spacing", 1)))}  # ImageJ leaves out a gap of 1
-        return {axis: size * mm_per_unit(fields.get(f"{axis}unit", unit)) for axis, size in sizes.items()}
-    per_unit = {RESUNIT.INCH: 25.4, RESUNIT.CENTIMETER: 10, RESUNIT.MILLIMETER: 1, RESUNIT.MICROMETER: 1e-3}
-    scale = 25.4 if file.is_imagej else per_unit.get(page.resolutionunit, math.nan)
-    is_measured = x * scale < 0.99 * _COARSEST_TAG_SPACING_MM
-    return {"x": x * scale, "y": y * scale} if is_measured else {}
-
-
-def _ome_pixels(file: Any) -> list[dict[str, str]]:
-    """The sizes of each image that the OME-XML describes."""
-    return [each.attrib for each in ElementTree.fromstring(file.ome_metadata).iterfind(".//{*}Pixels")] or [
-        {}
-    ]
-
-
-def _pixel_size(page: Any, resolution_tag: str) -> float:
-    pixels, units = page.tags.valueof(resolution_tag, (0, 0))
-    return units / pixels if pixels else math.nan
-
-
-def write_tiff(path: Path, image: Image) -> None:
-    """As OME-TIFF or an ImageJ stack, which viewers calibrate; odd axis orders in tifffile's own dialect."""
-    array, axes = image.array, image.axes.upper()
-    if "C" in axes:
-        array, axes = np.moveaxis(array, -1, -3), axes[:-3] + "C" + axes[-3:-1]
-    spacing_mm = dict(zip(image.spatial_axes, image.spacing, strict=True)) if image.spacing else {}
-    metadata: dict[str, Any] = {"axes": axes}
-    options: dict[str, Any] = {"ome": False}
-    if image.spatial_axes not in ("yx", "zyx"):
-        metadata["spacing_mm"] = spacing_mm
-    elif ".ome" in suffix(path) or array.dtype == np.uint32 or array.nbytes >= 2**31:
-        options = {"ome": True, "bigtiff": array.nbytes >= 2**31}
-        metadata |= {f"PhysicalSize{axis.upper()}": size * 1000 for axis, size in spacing_mm.items()}
-    else:
-        options = {"imagej": True}
-        if spacing_mm:
-            options["resolution"] = (1e-3 / spacing_mm["x"], 1e-3 / spacing_mm["y"])
-            metadata |= {"unit": "um", "spacing": spacing_mm.get("z", 1e-3) * 1000}
-    tifffile.imwrite(
-        path,
-        array,
-        photometric="minisblack",
-        compression="zlib",
-        compressionargs={"level": 1},
-        metadata=metadata,
-        **options,
-    )

@@ -1,0 +1,166 @@
+"""The table of file formats. A new format is one module in `formats` and one entry here.
+
+Functions are named as "module:function" and imported on first use, so this module loads no library.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any
+
+from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
+
+ZARR = ".ome.zarr"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writer:
+    """How masks are written in a format, and what the format can hold."""
+
+    name: str
+    """The value of the `format` option."""
+    suffixes: tuple[str, ...]
+    """The suffixes that it writes. The first is the usual one."""
+    function: str
+    """It takes a path and an `Image`, whose `stated_labels` and `channel_names` it stores too."""
+    copies: float
+    """The peak memory of writing, in units of the array. It is 0 for a writer that streams."""
+    copies_per_class: float = 0.0
+    holds_volumes: bool = True
+    holds_planes: bool = True
+    """Whether it holds one channel for each of several overlapping classes."""
+    holds_probabilities: bool = True
+    holds_uneven_gaps: bool = False
+    largest_value: int = 2**32 - 1
+    most_objects: float = math.inf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """One file format: how its files are recognised, read and written."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    reader: str | None
+    """It takes a path and a `ReadRequest`, and returns an `Image`. A format that is only written has none."""
+    raster_reader: str | None = None
+    """It takes a path and `ReadOptions`, and returns a header-only `Image` and a `Raster` of its pixels."""
+    writer: Writer | None = None
+    signatures: tuple[bytes, ...] = ()
+    """How its files begin. Among the formats that have signatures, the content overrules the suffix."""
+    is_folder: bool = False
+    is_annotation: bool = False
+    """Whether its files always hold labels, and never an image."""
+    needs_image: bool = False
+    """Whether a file has no grid of its own, so that it can be read only with `like=`."""
+
+
+FILE_FORMATS = (
+    Format(
+        name="picture",
+        suffixes=(".png", ".jpg", ".jpeg", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".pnm"),
+        signatures=(b"\x89PNG", b"\xff\xd8", b"BM", b"GIF8", *(b"P%d" % number for number in range(1, 7))),
+        reader="pictures:read_picture",
+        writer=Writer(
+            name="png",
+            suffixes=(".png",),
+            function="pictures:write_png",
+            copies=3,
+            holds_volumes=False,
+            holds_planes=False,
+            holds_probabilities=False,
+            largest_value=2**16 - 1,
+        ),
+    ),
+    Format(
+        name="tiff",
+        suffixes=(".tif", ".tiff", ".ome.tif", ".ome.tiff", ".svs"),
+        signatures=(b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+        reader="tiff:read_tiff",
+        raster_reader="tiled_tiff:open_tiff",
+        writer=Writer(
+            name="tiff",
+            suffixes=(".tif", ".tiff", ".ome.tif", ".ome.tiff"),
+            function="tiff_writing:write_tiff",
+            copies=2,
+        ),
+    ),
+    Format(
+        name="nifti",
+        suffixes=(".nii.gz", ".nii"),
+        reader="nifti:read_nifti",
+        writer=Writer(name="nifti", suffixes=(".nii.gz", ".nii"), function="nifti:write_nifti", copies=0),
+    ),
+    Format(
+        name="nrrd",
+        suffixes=(".nrrd", ".nhdr"),
+        reader="itk:read_itk",
+        writer=Writer(name="nrrd", suffixes=(".nrrd",), function="itk_writing:write_nrrd", copies=1),
+    ),
+    Format(
+        name="slicer",
+        suffixes=(".seg.nrrd", ".seg.nhdr"),
+        reader="itk:read_itk",
+        is_annotation=True,
+        writer=Writer(
+            name="slicer",
+            suffixes=(".seg.nrrd",),
+            function="itk_writing:write_segmentation",
+            copies=2,
+            holds_probabilities=False,
+        ),
+    ),
+    Format(
+        name="metaimage",
+        suffixes=(".mha", ".mhd"),
+        reader="itk:read_itk",
+        writer=Writer(name="mha", suffixes=(".mha",), function="itk_writing:write_metaimage", copies=1),
+    ),
+    Format(
+        name="dicom",
+        suffixes=(".dcm", ".dicom", ".ima"),
+        reader="dicom:read_dicom",
+        writer=Writer(
+            name="dicom-seg",
+            suffixes=(".dcm",),
+            function="dicom:write_dicom_seg",
+            copies=4,
+            copies_per_class=0.25,
+            holds_probabilities=False,
+            holds_uneven_gaps=True,
+            most_objects=1024,
+        ),
+    ),
+    Format(
+        name="zarr",
+        suffixes=(ZARR, ".zarr"),
+        reader="ome_zarr:read_zarr",
+        raster_reader="ome_zarr:open_zarr",
+        is_folder=True,
+        writer=Writer(name="ome-zarr", suffixes=(ZARR, ".zarr"), function="ome_zarr:write_zarr", copies=2),
+    ),
+)
+BY_NAME = {each.name: each for each in FILE_FORMATS}
+BY_SUFFIX = {suffix: each for each in FILE_FORMATS for suffix in each.suffixes}
+WRITERS = {each.writer.name: each.writer for each in FILE_FORMATS if each.writer}
+
+
+def load(function: str) -> Callable[..., Any]:
+    """Import and return a function that the table names, such as "nifti:read_nifti"."""
+    return resolve_name(f"unetkit.io.formats.{function}")
+
+
+def writer_named(name: str) -> Writer:
+    """Return the writer for a value of the `format` option, such as "nifti"."""
+    if name not in WRITERS:
+        remedy = f"For {option('format')}, choose from {', '.join(WRITERS)}."
+        raise UnetkitError(Finding("unknown_format", f"There is no mask format '{name}'.", remedy))
+    return WRITERS[name]
+
+
+def format_help() -> str:
+    """Return the help text of the `format` option."""
+    *others, last = WRITERS
+    return f"The file format of the masks: {', '.join(others)} or {last}."

@@ -1,0 +1,95 @@
+"""The statement that unetkit stores in each mask: its label kind, its class names, and who made it.
+
+It is JSON, percent-encoded into one word of ASCII, because every format's header can hold such a word.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from urllib.parse import quote, unquote
+
+import numpy as np
+
+from unetkit.errors import UnetkitError
+from unetkit.findings import Finding
+from unetkit.geometry.image import Image, StatedLabels
+from unetkit.geometry.orientation import in_axis_order
+from unetkit.io.options import ReadRequest
+from unetkit.io.spill import slabs
+
+KEY = "unetkit"
+
+
+def pixel_digest(mask: Image) -> str:
+    """Return a hash of the values. It does not depend on the array's type or its order in memory."""
+    array, digest = in_axis_order(mask, "zyx"), hashlib.sha256()
+    for plane in np.moveaxis(array, -1, 0) if mask.axes.endswith("c") else [array]:
+        for slab in slabs(plane.squeeze()):
+            smallest = np.min_scalar_type(int(np.nan_to_num(slab.max()).clip(0).astype(np.uint32)))
+            if slab.dtype != smallest and np.array_equal(smaller := slab.astype(smallest), slab):
+                slab = smaller
+            digest.update(np.ascontiguousarray(slab).data)
+    return digest.hexdigest()[:32]
+
+
+def encode(image: Image, digest: Callable[[Image], str] = pixel_digest) -> str | None:
+    """Return the statement of a mask or a probability map, or None if it has nothing to state."""
+    fields: dict[str, object] = {}
+    if labels := image.stated_labels:
+        current = digest(image)
+        fields = {
+            "kind": labels.kind,
+            "names": [(int(value), name) for value, name in labels.names],
+            "background": None if labels.background is None else int(labels.background),
+            "by_model": labels.by_model and labels.digest in (None, current),
+            "digest": current,
+        }
+    if image.channel_names:
+        fields["channels"] = image.channel_names
+    text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+    return quote(text, safe='{}[]:,"', errors="surrogatepass") if fields else None
+
+
+def apply(
+    image: Image, text: str | None, request: ReadRequest, digest: Callable[[Image], str] = pixel_digest
+) -> Image:
+    """Return the image with the `stated_labels` and `channel_names` that the statement gives."""
+    if not text:
+        return image
+    labels, channel_names = _decode(text, image.name)
+    if len(channel_names) != image.channels:
+        channel_names = ()
+    if labels is None:  # It was a probability map. Whole numbers mean that only its header was copied.
+        is_intact = channel_names and image.array.dtype.kind == "f"
+        return replace(image, channel_names=channel_names) if is_intact else image
+    with np.errstate(invalid="ignore"):
+        is_edited = request.pixels and digest(image) != labels.digest
+    if is_edited and image.channels == 1:
+        painted = set(np.unique(image.array).tolist()) - {labels.background or 0}
+        if channel_names and len(painted) > 1:  # As a plane, it would merge the new values with the old.
+            labels, channel_names = replace(labels, kind=None, names=((1, channel_names[0]),)), ()
+        if painted and labels.names and not channel_names and painted.isdisjoint(dict(labels.names)):
+            return image  # The header was copied to another mask.
+    labels = replace(labels, by_model=labels.by_model and request.pixels and not is_edited)
+    image = replace(image, stated_labels=labels, channel_names=channel_names or image.channel_names)
+    if channel_names and not image.axes.endswith("c"):
+        return replace(image, array=image.array[..., None], axes=image.axes + "c")
+    return image
+
+
+def _decode(text: str, file_name: str) -> tuple[StatedLabels | None, tuple[str, ...]]:
+    try:
+        fields = json.loads(unquote(text, errors="surrogatepass"))
+        channel_names = tuple(map(str, fields.get("channels", ())))
+        if "digest" not in fields:
+            return None, channel_names
+        names = tuple((int(value), str(name)) for value, name in fields["names"])
+        labels = StatedLabels(
+            fields["kind"], names, fields["background"], fields["by_model"], fields["digest"]
+        )
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        finding = f"The class names that unetkit stored in {file_name} are damaged."
+        remedy = f"Write the mask again, or remove the '{KEY}' entry from its header."
+        raise UnetkitError(Finding("damaged_file", finding, remedy, [file_name])) from error
+    return labels, channel_names
