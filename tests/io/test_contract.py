@@ -56,7 +56,9 @@ def test_a_mask_comes_back_with_what_it_stated(tmp_path, grid, suffix):
     assert sorted(header.spacing) == pytest.approx(sorted(grid.spacing))
     if registry.BY_SUFFIX[suffix].raster_reader:
         box = (slice(1, 4),) * grid.spatial_dims
-        np.testing.assert_array_equal(open_raster(path)[1].pixels[box], io.to_canonical(grid.array, grid)[box])
+        np.testing.assert_array_equal(
+            open_raster(path)[1].pixels[box], io.to_canonical(grid.array, grid)[box]
+        )
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)

@@ -69,7 +69,9 @@ def as_viewed(array: np.ndarray, orientation: int, plane: tuple[int, int] = (0, 
     array = array.swapaxes(*plane) if is_swapped else array
     is_placeholder = not any(array.strides)
     return (
-        array if is_placeholder else np.ascontiguousarray(np.flip(array, [plane[each] for each in flipped]))
+        array
+        if is_placeholder
+        else np.ascontiguousarray(np.flip(array, tuple(plane[each] for each in flipped)))
     )
 
 

@@ -56,9 +56,10 @@ def read_nifti(path: Path, request: ReadRequest) -> Image:
         file.seek(fields.sizeof_hdr)
         text = _statement_in(file.read(offset - fields.sizeof_hdr), fields.endianness)
         array = _read_values(path, file, fields, shape, request.pixels)
-    affine, *others = _affines_mm(path, fields, shape) or [None]
+    affines = _affines_mm(path, fields, shape)
+    affine = affines[0] if affines else None
     image = Image(array, "xyzc", affine, _spacing_mm(fields) if affine is None else None)
-    flattened = [without_flat_axis(replace(image, affine=other)).affine for other in others]
+    flattened = [without_flat_axis(replace(image, affine=other)).affine for other in affines[1:]]
     header = NiftiHeader(
         path=path,
         mask_suffix=suffix(path),

@@ -40,6 +40,7 @@ def read_pnm(path: Path, pixels: bool) -> np.ndarray:
 
 def _plain_values(path: Path, offset: int, count: int, maximum: int, is_bitmap: bool) -> np.ndarray:
     text = re.sub(_COMMENT, b"", path.read_bytes()[offset:])
+    values: np.ndarray
     if is_bitmap:  # Its digits need no spaces between them.
         values = np.frombuffer(text.translate(None, b" \t\r\n\v\f"), np.uint8)[:count] - ord("0")
     else:

@@ -114,7 +114,7 @@ def segment_entries(mask: Image, size_xyz: tuple[int, ...], list_all_values: boo
         names |= {value: str(value) for value in present if value not in names}
         segments = [Segment(name, 0, value) for value, name in names.items()]
     extent = " ".join(f"0 {size - 1}" for size in (*size_xyz, 1)[:3])
-    entries = {}
+    entries: dict[str, str] = {}
     for number, segment in enumerate(segments):
         colour = colorsys.hsv_to_rgb(number * _GOLDEN_RATIO % 1, 0.6, 0.9)
         entries |= {
