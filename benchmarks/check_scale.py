@@ -17,7 +17,8 @@ from unetkit import io
 from unetkit.dataset.dataset import load_dataset
 from unetkit.dataset.source import as_source
 from unetkit.errors import raise_faults
-from unetkit.preprocessing.preprocess import Preprocessing, Window, ZScore
+from unetkit.preprocessing.normalisation import Window, ZScore
+from unetkit.preprocessing.preprocess import Preprocessing
 from unetkit.preprocessing.targets import Targets
 from unetkit.training.store import PreprocessedCases
 from unetkit.util.spill_cache import SpillCache

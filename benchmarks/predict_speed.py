@@ -34,7 +34,8 @@ from unetkit.dataset.source import as_source
 from unetkit.inference.predictor import RUNTIME_BYTES, Predictor
 from unetkit.labels.scheme import LabelScheme
 from unetkit.networks.cost import cost
-from unetkit.preprocessing.preprocess import Window, WorkingView, preprocess
+from unetkit.preprocessing.normalisation import Window
+from unetkit.preprocessing.preprocess import WorkingView, preprocess
 from unetkit.runtime import compile
 from unetkit.runtime.graph import nodes
 from unetkit.runtime.telemetry import import_openvino

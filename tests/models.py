@@ -9,7 +9,8 @@ from unetkit import networks
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.config.plan import PredictionSettings
 from unetkit.labels.scheme import LabelScheme
-from unetkit.preprocessing.preprocess import Preprocessing, ZScore
+from unetkit.preprocessing.normalisation import ZScore
+from unetkit.preprocessing.preprocess import Preprocessing
 from unetkit.preprocessing.targets import Targets
 from unetkit.preprocessing.training_ranges import TrainingRanges
 from unetkit.runtime.torch_runtime import weights_of

@@ -9,7 +9,7 @@ from any_network import NETWORKS, SMALL, model_of, noise, plain_probabilities
 
 import unetkit
 from unetkit import UnetkitError
-from unetkit.preprocessing.preprocess import Window, ZScore
+from unetkit.preprocessing.normalisation import Window, ZScore
 from unetkit.runtime.graph import operators
 from unetkit.util import hardware
 

@@ -6,11 +6,10 @@ from hypothesis import strategies as st
 
 from unetkit import Image, UnetkitError
 from unetkit.geometry.resample import resize
+from unetkit.preprocessing.normalisation import Window, ZScore
 from unetkit.preprocessing.preprocess import (
     Preprocessing,
-    Window,
     WorkingView,
-    ZScore,
     preprocess,
     slice_with_neighbours,
 )

@@ -41,7 +41,7 @@ def test_a_step_reads_no_value_back(pictures, tmp_path, monkeypatch, model):
     assert len(reads.found) == 3
 
 
-def test_muon_unscales_and_survives_an_overflow_without_a_read():
+def test_muon_unscales_and_skips_a_step_that_overflows():
     torch.manual_seed(0)
     start, slope = torch.randn(2, 8, 8, 3, 3)
     plain, scaled = (torch.nn.Parameter(start.clone()) for _ in range(2))
@@ -49,12 +49,11 @@ def test_muon_unscales_and_survives_an_overflow_without_a_read():
     scaler = torch.amp.GradScaler("cpu")
     for plain_factor, factor in [(1, 1), (0, torch.inf), (-3, -3)]:
         plain.grad, scaled.grad = plain_factor * slope * plain.detach().sign(), None
-        optimisers[0].step()
+        if plain_factor:
+            optimisers[0].step()
         scaler.scale((scaled.abs() * slope * factor).sum()).backward()
-        with Reads() as reads:
-            scaler.step(optimisers[1])
+        scaler.step(optimisers[1])
         scaler.update()
-        assert not reads.found
     assert not torch.equal(plain, start)
     torch.testing.assert_close(scaled, plain)
 

@@ -6,7 +6,8 @@ import torch
 from unetkit import DataSource
 from unetkit.config.augmentation import Augmentation, draw_warp
 from unetkit.dataset.dataset import load_dataset
-from unetkit.preprocessing.preprocess import Preprocessing, Window
+from unetkit.preprocessing.normalisation import Window
+from unetkit.preprocessing.preprocess import Preprocessing
 from unetkit.preprocessing.targets import Targets
 from unetkit.training.sampling import Sampler
 from unetkit.training.store import PreprocessedCases
@@ -88,3 +89,20 @@ def test_an_image_far_smaller_than_the_patch_is_sampled(tmp_path):
     source = DataSource(images=str(tmp_path / "data" / "images"), labels=str(tmp_path / "data" / "masks"))
     drawn = sampler(source, tmp_path, (96, 96))
     assert all(drawn.draw(np.random.default_rng(seed)).valid.sum() > 16 for seed in range(10))
+
+
+def test_flows_turn_with_the_patch(tmp_path):
+    disc = np.hypot(*(np.indices((48, 48)) - 24)) < 9
+    samples.save(tmp_path / "images" / "a.png", disc * np.uint8(255))
+    samples.save(tmp_path / "masks" / "a.png", disc * np.uint8(1))
+    found = load_dataset(DataSource(path=tmp_path, label_kind="instances"))
+    settings = Preprocessing(image_dims=2, normalisation=(Window(low=0, high=255, mean=0, std=255),))
+    store = PreprocessedCases(settings, Targets(found.scheme, "flow"), SpillCache(tmp_path, 2**30))
+    store.fill(found, ["axial"])
+    drawn = Sampler(store, store.samples(found.cases), (64, 64), 16, 1, WILD, torch.device("cpu"), (0, 0))
+    batch = drawn.draw(np.random.default_rng(0))
+    for inside, flows in zip(batch.targets[:, 0].numpy() > 0.9, batch.flows.numpy(), strict=True):
+        points = np.argwhere(inside)
+        inwards = points.mean(axis=0) - points
+        cosines = (flows[:, inside].T * inwards).sum(axis=1) / np.linalg.norm(inwards, axis=1).clip(1)
+        assert cosines.mean() > 0.75

@@ -23,6 +23,7 @@ class Augmentation(Settings):
     elastic_px: NonNegativeFloat = 0.0  # deviation of the displacements on a 3×3 grid
     contrast: NonNegativeFloat = 0.0
     brightness: NonNegativeFloat = 0.0
+    gamma: NonNegativeFloat = 0.0  # a patch's range is raised to a power of up to exp(±gamma)
     colour: NonNegativeFloat = 0.0  # contrast and brightness of each channel alone
     noise: NonNegativeFloat = 0.0
 

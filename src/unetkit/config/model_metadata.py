@@ -55,7 +55,7 @@ class ModelMetadata(Settings):
 
     @property
     def targets(self) -> Targets:
-        return Targets(self.labels, self.separation)
+        return Targets(self.labels, self.separation, dims=self.preprocessing.image_dims)
 
     @property
     def softmax(self) -> bool:

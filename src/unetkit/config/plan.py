@@ -61,6 +61,8 @@ class Training(Settings):
     pretrained: bool = False
     planes: tuple[Plane, ...] = Field(("axial",), min_length=1)
     foreground_share: Fraction = 0.33
+    weigh_rare_classes: bool = False  # in the cross-entropy, for as long as they are missed
+    replicas: PositiveInt = 1  # copies of the network that share a batch, each on its own CPU thread
     origin_step: PositiveInt = 1
     augmentation: Augmentation = Augmentation()
     separation: Separation | None = None
@@ -89,6 +91,7 @@ class PostProcessing(Settings):
 
     largest_component: bool = False
     min_voxels: NonNegativeInt = 0
+    protected_voxels: NonNegativeInt = 0  # a part with so many confident voxels always stays; 0 protects none
 
 
 class PredictionSettings(Settings):

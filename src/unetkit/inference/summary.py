@@ -3,7 +3,8 @@
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.config.plan import PredictionSettings
 from unetkit.geometry.image import size_text
-from unetkit.preprocessing.preprocess import Preprocessing, Window
+from unetkit.preprocessing.normalisation import Window
+from unetkit.preprocessing.preprocess import Preprocessing
 from unetkit.runtime.int8_weights import INT8_EXTRAS, input_ranges
 from unetkit.util.tensor_file import Weights
 

@@ -26,7 +26,7 @@ def refuse_the_impossible(plan: Plan, data: Fingerprint, machine: Machine) -> No
         if len(training.head_weights) != (heads := len(dry.network.outputs(dry.image).heads)):
             raise UnetkitError(f"training.head_weights needs {heads} value(s), one a head.")
     grids = grid.working_shapes(data, plan.preprocessing)
-    planes = network.out_channels + plan.preprocessing.channels
+    planes = network.out_channels + plan.preprocessing.working_channels
     if (held := _BYTES_PER_PLANE_VOXEL * planes * grids.prod(axis=1).max()) > host_memory_bytes():
         raise UnetkitError(
             f"The largest case, with its {planes} classes and channels, needs {held / 2**30:.0f} GiB. "

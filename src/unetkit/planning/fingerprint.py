@@ -1,28 +1,25 @@
 """The few facts about a data set that decide its plan."""
 
 from dataclasses import dataclass
-from math import ceil, prod
+from math import prod
 from typing import Self
 
 import numpy as np
 
 from unetkit.dataset.cases import CaseInfo
 from unetkit.dataset.dataset import Dataset
-from unetkit.geometry.orientation import to_canonical
-from unetkit.labels.scheme import IGNORE, LabelScheme
-from unetkit.preprocessing.targets import with_gaps
+from unetkit.labels.scheme import LabelScheme
+from unetkit.planning.case_statistics import CaseStatistics
 
 _MAX_CASES = 40
 _MAX_VOXELS = 200_000_000
-_INTENSITY_SAMPLES = 50_000
-_MAP_CELLS = 8
 _MIRROR_LIKENESS = 0.8
 _AIR_HU = -900
 
 
 @dataclass(frozen=True)
 class Intensities:
-    """Of one channel."""
+    """The intensities of one channel."""
 
     low: float
     high: float
@@ -46,6 +43,9 @@ class Fingerprint:
     is_ct: bool
     thickness: float  # the foreground's volume over the area of its outer voxel faces; 0.4 of a disc's radius
     finest_thickness: float  # the same, of the finest class
+    class_intensities: np.ndarray  # (classes that occur, 2): the first channel's percentiles 2 and 98
+    diameters: np.ndarray  # of all objects in the sampled cases
+    small_diameter: float  # a quarter of the objects of some class are smaller in a typical case
     mirror_axes: tuple[int, ...]  # along which a flipped case looks like another case
     mirrored_class_axes: tuple[int, ...]  # along which classes are each other's mirror image
 
@@ -63,7 +63,7 @@ class Fingerprint:
         known = [case.spacing for case in cases if case.spacing]
         median = np.median(known, axis=0) if known else np.ones(dataset.spatial_dims)
         case_statistics = [
-            _CaseStatistics.of(dataset, case, case.spacing or tuple(median)) for case in _examples(cases)
+            CaseStatistics.of(dataset, case, case.spacing or tuple(median)) for case in _examples(cases)
         ]
         volumes, surfaces = np.sum(
             [statistics.volumes_and_surfaces for statistics in case_statistics], axis=0
@@ -91,46 +91,16 @@ class Fingerprint:
             is_ct=dataset.channels == 1 and (dataset.modality == "CT" or (not dataset.modality and has_air)),
             thickness=float(thickness[0] if np.isfinite(thickness[0]) else median.min()),
             finest_thickness=float(thickness.min()),
+            class_intensities=_class_intensities(case_statistics),
+            diameters=np.concatenate([each for case in case_statistics for each in case.diameters]),
+            small_diameter=_small_diameter(case_statistics),
             mirror_axes=_mirror_axes(np.stack([statistics.class_maps for statistics in case_statistics])),
             mirrored_class_axes=dataset.no_flip_axes,
         )
 
 
-@dataclass(frozen=True)
-class _CaseStatistics:
-    """What one case adds to the fingerprint."""
-
-    values: np.ndarray  # (samples, channels)
-    in_foreground: np.ndarray
-    volumes_and_surfaces: np.ndarray  # (2, the foreground and then each class)
-    class_maps: np.ndarray  # (classes, cells, cells[, cells])
-
-    @classmethod
-    def of(cls, dataset: Dataset, case: CaseInfo, spacing: tuple[float, ...]) -> Self:
-        image, annotation = dataset.load(case)
-        dims, count = image.spatial_dims, len(dataset.scheme.names)
-        classes = to_canonical(annotation.classes, image)
-        if classes.ndim > dims:  # overlapping classes: the last one lies on top
-            classes = ((classes == 1) * np.arange(1, count + 1, dtype=np.uint8)).max(axis=-1)
-        if annotation.instances is not None:  # a sheet of cells is only as thick as one of them
-            objects = to_canonical(annotation.instances, image)
-            classes = np.where(with_gaps(objects) == objects, classes, 0)
-        step = ceil((prod(case.shape) / _INTENSITY_SAMPLES) ** (1 / dims))
-        sparse = (slice(step // 2, None, step),) * dims if min(case.shape) > step else (...,)
-        labels = classes[sparse]
-        values = to_canonical(image.array, image)[sparse].reshape(labels.size, -1).astype(np.float32)
-        values = np.broadcast_to(values, (labels.size, dataset.channels))
-        finite = np.isfinite(values).all(axis=1)
-        return cls(
-            values[finite],
-            ((labels > 0) & (labels != IGNORE)).ravel()[finite],
-            _volumes_and_surfaces(classes, count, spacing),
-            _class_maps(labels, count),
-        )
-
-
 def _examples(cases: list[CaseInfo]) -> list[CaseInfo]:
-    """A bounded number of cases, in which every class occurs."""
+    """Return a bounded number of cases, in which every class occurs."""
     typical = np.median([prod(case.shape) for case in cases])
     count = int(np.clip(_MAX_VOXELS // typical, 4, _MAX_CASES))
     chosen = set(np.random.default_rng(0).permutation(len(cases))[:count].tolist())
@@ -140,39 +110,21 @@ def _examples(cases: list[CaseInfo]) -> list[CaseInfo]:
     return [cases[index] for index in sorted(chosen)]
 
 
-def _volumes_and_surfaces(classes: np.ndarray, count: int, spacing: tuple[float, ...]) -> np.ndarray:
-    """Estimated by stereology: lines along each axis cross a surface in proportion to its area."""
-    step = ceil((classes.size / 500_000) ** (1 / (classes.ndim - 1)))
-    totals = np.zeros((2, count + 1))
-    for axis, pitch in enumerate(spacing):
-        lines = np.moveaxis(classes, axis, -1)[(slice(None, None, step),) * (classes.ndim - 1)]
-        before, after = lines[..., :-1], lines[..., 1:]
-        crossing = before != after
-        sides = np.stack([before[crossing], after[crossing]])
-        sides = sides[:, (sides != IGNORE).all(axis=0)]
-        voxels = np.bincount(lines.ravel(), minlength=256)[1 : count + 1]
-        faces = np.bincount(sides.ravel(), minlength=256)[
-            : count + 1
-        ]  # the background's are the foreground's
-        totals += np.array([np.r_[voxels.sum(), voxels] / classes.ndim, faces / pitch]) / lines.size
-    return totals
+def _class_intensities(cases: list[CaseStatistics]) -> np.ndarray:
+    samples = map(np.concatenate, zip(*(case.class_values for case in cases), strict=True))
+    return np.array([np.percentile(values, [2, 98]) for values in samples if len(values)]).reshape(-1, 2)
 
 
-def _class_maps(labels: np.ndarray, count: int) -> np.ndarray:
-    """Where in the frame each class lies, with each class's map of unit length."""
-    spots = np.nonzero((labels > 0) & (labels != IGNORE))
-    cells = [
-        ((at + 0.5) * _MAP_CELLS / size).astype(int) for at, size in zip(spots, labels.shape, strict=True)
-    ]
-    shape = (count, *[_MAP_CELLS] * labels.ndim)
-    counts = np.bincount(np.ravel_multi_index((labels[spots] - 1, *cells), shape), minlength=prod(shape))
-    maps = counts.reshape(count, -1)
-    return (maps / np.maximum(np.linalg.norm(maps, axis=1, keepdims=True), 1)).reshape(shape)
+def _small_diameter(cases: list[CaseStatistics]) -> float:
+    """A median over cases, so that the specks of one careless mask do not set the grid."""
+    by_class = zip(*(case.diameters for case in cases), strict=True)
+    quartiles = ([np.percentile(each, 25, method="higher") for each in own if len(each)] for own in by_class)
+    return min((float(np.median(own)) for own in quartiles if own), default=np.inf)
 
 
 def _mirror_axes(maps: np.ndarray) -> tuple[int, ...]:
     def likeness(others: np.ndarray) -> float:
-        """Summed over all pairs of different cases."""
+        """Return the sum over all pairs of different cases."""
         return float((maps.sum(axis=0) * others.sum(axis=0)).sum() - (maps * others).sum())
 
     plain = likeness(maps)
@@ -180,7 +132,7 @@ def _mirror_axes(maps: np.ndarray) -> tuple[int, ...]:
     return tuple(axis for axis in axes if likeness(np.flip(maps, axis + 2)) >= _MIRROR_LIKENESS * plain)
 
 
-def _intensities(case_statistics: list[_CaseStatistics], channel: int) -> Intensities:
+def _intensities(case_statistics: list[CaseStatistics], channel: int) -> Intensities:
     values = np.concatenate([statistics.values[:, channel] for statistics in case_statistics])
     foreground = values[np.concatenate([statistics.in_foreground for statistics in case_statistics])]
     if len(foreground) < 20:  # too fine a structure for the sparse sample

@@ -4,7 +4,7 @@ import numpy as np
 
 from unetkit.planning.fingerprint import Fingerprint
 from unetkit.planning.overrides import Choices
-from unetkit.preprocessing.preprocess import Preprocessing, Window, ZScore
+from unetkit.preprocessing.preprocess import Preprocessing
 
 # Voxels across an object's thickness (volume over surface) that a one-minute run needs to draw its border.
 _THICKNESS_VOXELS = {2: 5.0, 3: 3.0}
@@ -73,23 +73,6 @@ def choose_grid(
     if keep_slices and dims < data.dims and pitch[0] <= native[0]:
         spacing[0] = None
     choices.choose("spacing_mm", tuple(spacing), reason)
-
-
-def choose_normalisation(data: Fingerprint) -> tuple[tuple[ZScore | Window, ...], str]:
-    if not data.is_ct:
-        reason = "Intensities have no fixed scale, so each image is scaled by its own mean and deviation."
-        return (ZScore(),) * len(data.intensities), reason
-    found = data.intensities[0]
-    low, high = found.foreground_percentiles
-    # The surroundings must stay distinct from the darkest and brightest foreground.
-    spare = max(found.foreground_std, 20.0)
-    window = Window(
-        low=round(low - spare),
-        high=round(high + spare),
-        mean=round(found.foreground_mean),
-        std=round(2 * spare),
-    )
-    return (window,), "This is CT: Hounsfield units are clipped around the foreground's range."
 
 
 def working_shapes(data: Fingerprint, settings: Preprocessing) -> np.ndarray:

@@ -12,7 +12,7 @@ from unetkit.config.plan import Plan, PredictionSettings, Training
 from unetkit.errors import UnetkitError
 from unetkit.networks.methods import method_named
 from unetkit.networks.spec import NetworkSpec
-from unetkit.planning import grid, sizing
+from unetkit.planning import grid, intensity, sizing
 from unetkit.planning.compute import ComputeBudget
 from unetkit.planning.feasibility import refuse_the_impossible
 from unetkit.planning.fingerprint import Fingerprint
@@ -130,7 +130,7 @@ class Planner:
     ) -> Preprocessing:
         choices = self.preprocessing
         choices.choose("image_dims", self.data.dims, "As in the files.")
-        planned = grid.choose_normalisation(self.data)
+        planned = intensity.choose_normalisation(self.data)
         choices.choose("normalisation", *self.kind.normalisation(encoder if pretrained else None, *planned))
         neighbours = 0
         if dims < self.data.dims:
@@ -160,7 +160,7 @@ class Planner:
             separation = self.training.choose("separation", "core", reason)
         elif self.training.given.get("separation"):
             raise UnetkitError("training.separation needs instance labels. See --label-kind.")
-        return Targets(self.data.scheme, separation)
+        return Targets(self.data.scheme, separation, dims=self.data.dims)
 
     def _network_and_step(self, preprocessing: Preprocessing, dims: int, encoder: str | None) -> NetworkSpec:
         shape = np.median(grid.working_shapes(self.data, preprocessing), axis=0)[-dims:]

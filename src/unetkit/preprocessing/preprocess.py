@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal, Self
+from math import ceil, prod
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -13,6 +14,14 @@ from unetkit.geometry.image import Image
 from unetkit.geometry.orientation import canonical_shape, canonical_spacing, to_canonical
 from unetkit.geometry.raster import PIECE_VOXELS, Raster, Spread, planes_first
 from unetkit.geometry.resample import Resizing
+from unetkit.preprocessing.normalisation import (
+    LARGEST_DEVIATION,
+    Normalisation,
+    RobustZScore,
+    Window,
+    scaling,
+    statistics,
+)
 from unetkit.settings import Settings
 
 Plane = Literal["axial", "coronal", "sagittal"]
@@ -22,25 +31,7 @@ PLANE_AXES: dict[Plane, tuple[int, int, int]] = {
     "coronal": (1, 0, 2),
     "sagittal": (2, 0, 1),
 }
-
-
-class ZScore(Settings):
-    """Each image by its own mean and deviation, for intensities that have no fixed meaning."""
-
-    kind: Literal["zscore"] = "zscore"
-
-
-class Window(Settings):
-    """The same clipping and scaling for every image, as Hounsfield units need."""
-
-    kind: Literal["window"] = "window"
-    low: float
-    high: float
-    mean: float
-    std: PositiveFloat
-
-
-Normalisation = Annotated[ZScore | Window, Field(discriminator="kind")]
+_MOST_MEASURED_VOXELS = 2**26  # beyond this, a sample of an image's cells gives its statistics
 
 
 class Preprocessing(Settings):
@@ -48,6 +39,7 @@ class Preprocessing(Settings):
 
     image_dims: Literal[2, 3]
     normalisation: tuple[Normalisation, ...] = Field(min_length=1)  # one a channel
+    extra_windows: tuple[Window, ...] = ()  # of the first channel, each as one more channel
     size: tuple[PositiveInt, ...] | None = None
     spacing_mm: tuple[PositiveFloat | None, ...] | None = None  # None keeps an axis as it is
     assumed_spacing_mm: tuple[PositiveFloat, ...] | None = None  # for a file that states none
@@ -71,8 +63,17 @@ class Preprocessing(Settings):
         return len(self.normalisation)
 
     @property
+    def working_normalisation(self) -> list[tuple[int, Normalisation]]:
+        """For each channel on the working grid, the image's channel that it shows and how that is scaled."""
+        return [*enumerate(self.normalisation), *((0, window) for window in self.extra_windows)]
+
+    @property
+    def working_channels(self) -> int:
+        return self.channels + len(self.extra_windows)
+
+    @property
     def network_channels(self) -> int:
-        return self.channels * (2 * self.neighbour_slices + 1)
+        return self.working_channels * (2 * self.neighbour_slices + 1)
 
     def working_shape(
         self, shape: tuple[int, ...], spacing_mm: tuple[float, ...] | None, plane: Plane = "axial"
@@ -131,17 +132,17 @@ class Channels:
 
     def whole(self) -> np.ndarray:
         values = self._with_darkest(map)._resampled(whole(self.shape))
-        pieces = (self._moments(values[:, *piece.box]) for piece in self._pieces(whole(self.shape)))
-        return _normalised(values, self._scalings(pieces))
+        pieces = (self._statistics(values[:, *piece.box]) for piece in self._pieces(whole(self.shape)))
+        return self._normalised(values, self._scalings(pieces))
 
     def measured(self, spread: Spread = map) -> Self:
         """With what normalisation must know of the whole image."""
         known = self._with_darkest(spread)
         boxes = (piece.box for piece in self._pieces(whole(self.shape)))
-        return replace(known, scalings=self._scalings(spread(known._moments_of, boxes)))
+        return replace(known, scalings=self._scalings(spread(known._statistics_of, boxes)))
 
     def __getitem__(self, box: Box) -> np.ndarray:
-        return _normalised(self._resampled(box), self.scalings)
+        return self._normalised(self._resampled(box), self.scalings)
 
     def _pieces(self, box: Box) -> Iterator[Resizing]:
         shape = tuple(self.raster.shape[axis] for axis in self._order)
@@ -155,16 +156,16 @@ class Channels:
         return _matching_channels(planes_first(self.raster.pixels[canonical], len(canonical)), self.settings)
 
     def _resampled(self, box: Box) -> np.ndarray:
-        result = np.empty((self.settings.channels, *extent(box)), np.float32)
+        result = np.empty((self.settings.working_channels, *extent(box)), np.float32)
         for piece in self._pieces(box):
             channels = self._read(tuple(piece.source[axis] for axis in np.argsort(self._order)))
-            for index, normalisation in enumerate(self.settings.normalisation):
-                channel = channels[index].transpose(self._order)
+            for index, (source, normalisation) in enumerate(self.settings.working_normalisation):
+                channel = channels[source].transpose(self._order)
                 if self.darkest and not (finite := np.isfinite(channel)).all():
-                    channel = np.where(finite, channel, self.darkest[index])
+                    channel = np.where(finite, channel, self.darkest[source])
                 if isinstance(normalisation, Window):
                     # Clipped first, or air and metal would bleed into their neighbours.
-                    channel = _clipped(channel, normalisation)
+                    channel = normalisation.clip(channel)
                 result[index, *inside(piece.box, box)] = channel if piece.old == piece.new else piece(channel)
         return result
 
@@ -183,34 +184,30 @@ class Channels:
             for each in self._read(canonical)
         ]
 
-    def _moments_of(self, box: Box) -> list[tuple[int, float, float]]:
-        return self._moments(self._resampled(box))
+    @property
+    def _normalisations(self) -> list[Normalisation]:
+        return [normalisation for _, normalisation in self.settings.working_normalisation]
 
-    def _moments(self, values: np.ndarray) -> list[tuple[int, float, float]]:
-        return [(channel.size, channel.mean(), channel.var()) for channel in values]
+    def _statistics_of(self, box: Box) -> list[np.ndarray]:
+        return self._statistics(self._resampled(box))
 
-    def _scalings(self, moments: Iterable[list[tuple[int, float, float]]]) -> tuple[tuple[float, float], ...]:
-        normalisations = self.settings.normalisation
-        pieces = np.array(list(moments) if ZScore() in normalisations else [], np.float64)
-        return tuple(
-            (each.mean, each.std) if isinstance(each, Window) else _pooled(*pieces[:, index].T)
-            for index, each in enumerate(normalisations)
-        )
+    def _statistics(self, values: np.ndarray) -> list[np.ndarray]:
+        every = ceil(prod(self.shape) / _MOST_MEASURED_VOXELS) | 1  # an even step could keep to a few columns
+        return [statistics(*pair, every) for pair in zip(values, self._normalisations, strict=True)]
 
+    def _scalings(self, pieces: Iterable[list[np.ndarray]]) -> tuple[tuple[float, float], ...]:
+        if all(isinstance(each, Window) for each in self._normalisations):
+            return tuple(scaling(np.empty(0), each) for each in self._normalisations)  # no piece is read
+        rows = map(np.concatenate, zip(*pieces, strict=True))
+        return tuple(map(scaling, rows, self._normalisations))
 
-def _pooled(counts: np.ndarray, means: np.ndarray, variances: np.ndarray) -> tuple[float, float]:
-    shares = counts / counts.sum()
-    mean = float(shares @ means)
-    std = float(np.sqrt(shares @ (variances + (means - mean) ** 2)))
-    # Below this, the deviation is the rounding of a constant image.
-    return mean, std if std > 1e-5 * abs(mean) else np.inf
-
-
-def _normalised(values: np.ndarray, scalings: Sequence[tuple[float, float]]) -> np.ndarray:
-    for channel, (mean, std) in zip(values, scalings, strict=True):
-        channel -= mean
-        channel /= std
-    return values
+    def _normalised(self, values: np.ndarray, scalings: Sequence[tuple[float, float]]) -> np.ndarray:
+        for channel, (mean, std), normalisation in zip(values, scalings, self._normalisations, strict=True):
+            channel -= mean
+            channel /= std
+            if isinstance(normalisation, RobustZScore):
+                channel.clip(-LARGEST_DEVIATION, LARGEST_DEVIATION, out=channel)
+        return values
 
 
 def slice_with_neighbours(volume: np.ndarray, index: int, neighbours: int) -> np.ndarray:
@@ -231,11 +228,3 @@ def _matching_channels(channels: np.ndarray, settings: Preprocessing) -> np.ndar
         f"the image has {found} channel(s), but the model takes {wanted}. "
         "Give it the channels that it was trained on, or train a model on images like this one."
     )
-
-
-def _clipped(channel: np.ndarray, window: Window) -> np.ndarray:
-    if channel.dtype == np.int16 and all(
-        v.is_integer() and abs(v) < 2**15 for v in (window.low, window.high)
-    ):
-        return channel.clip(int(window.low), int(window.high))  # faster than in floats
-    return np.clip(channel, np.float32(window.low), np.float32(window.high), dtype=np.float32)

@@ -8,11 +8,12 @@ from pydantic import NonNegativeFloat, PositiveFloat
 
 from unetkit.geometry.resample import resize, resize_nearest
 from unetkit.labels.scheme import IGNORE, Annotation, LabelScheme
+from unetkit.preprocessing.flows import flows
 from unetkit.preprocessing.preprocess import WorkingView
 from unetkit.settings import Settings
 
-Separation = Literal["core", "gap"]
-"""How touching objects are told apart: by a second output for their cores, or by a background line."""
+Separation = Literal["core", "flow", "gap"]
+"""How touching objects are told apart: by their cores, by flows as well as cores, or by a background line."""
 
 _CORE_DEPTH_SHARE = 0.4
 _CORE_MAX_DEPTH = 2
@@ -32,16 +33,26 @@ class Targets:
     separation: Separation | None = None
     weight_map: WeightMap | None = None
     class_shares: tuple[float, ...] = ()  # of the training voxels, background first
+    dims: int = 2  # of the images
+
+    @property
+    def has_cores(self) -> bool:
+        return self.separation in ("core", "flow")
+
+    @property
+    def flow_planes(self) -> int:
+        """The last planes hold flows, one for each axis. A network gives a flow f as (1 + f) / 2."""
+        return self.dims * (self.separation == "flow")
 
     @property
     def planes(self) -> int:
         """Outputs other than a softmax's background."""
-        return len(self.scheme.names) + (self.separation == "core")
+        return len(self.scheme.names) + self.has_cores + self.flow_planes
 
     @property
     def independent(self) -> bool:
         """Whether planes may overlap, so that each needs its own sigmoid."""
-        return self.scheme.label_kind.has_planes or self.separation == "core"
+        return self.scheme.label_kind.has_planes or self.has_cores
 
     @property
     def valid_planes(self) -> int:
@@ -66,8 +77,11 @@ class Targets:
         if not (self.separation or self.weight_map):
             return targets + valid
         objects = _objects(annotation, view, targets)
-        if self.separation == "core":
-            targets.append(cores(objects) * valid[0])
+        if self.has_cores:
+            depth = _depth(objects)
+            targets.append(_cores(objects, depth) * valid[0])
+            if self.flow_planes:
+                targets.extend(flows(objects, depth) * valid[0])
         elif self.separation == "gap":
             objects = with_gaps(objects)
             targets = [(objects > 0) * valid[0]]
@@ -114,25 +128,31 @@ def with_gaps(objects: np.ndarray) -> np.ndarray:
     return result
 
 
-def cores(objects: np.ndarray) -> np.ndarray:
-    """Each object less its rim. The rim thins with the object, so that every object keeps a core."""
+def _depth(objects: np.ndarray) -> np.ndarray:
+    """Return each voxel's distance from the outermost voxels of its object."""
     from scipy import ndimage
 
-    foreground = objects > 0
-    inside = foreground.copy()
+    inside = objects > 0
     for here, following in _neighbour_pairs(objects.ndim):
         same = objects[here] == objects[following]
         inside[here] &= same
         inside[following] &= same
-    if inside.all():
-        return inside
-    depth = ndimage.distance_transform_cdt(inside, metric="taxicab")[foreground]
+    return inside.astype(np.int32) if inside.all() else ndimage.distance_transform_cdt(inside, "taxicab")
+
+
+def cores(objects: np.ndarray) -> np.ndarray:
+    """Return each object without its rim. The rim thins with the object, so every object keeps a core."""
+    return _cores(objects, _depth(objects))
+
+
+def _cores(objects: np.ndarray, depth: np.ndarray) -> np.ndarray:
+    foreground = objects > 0
     owners = objects[foreground]
     deepest = np.zeros(int(objects.max()) + 1, depth.dtype)
-    np.maximum.at(deepest, owners, depth)
+    np.maximum.at(deepest, owners, depth[foreground])
     rim = np.minimum(np.ceil(_CORE_DEPTH_SHARE * deepest), _CORE_MAX_DEPTH + 1)
-    inside[foreground] = depth >= rim[owners]
-    return inside
+    foreground[foreground] = depth[foreground] >= rim[owners]
+    return foreground
 
 
 def border_term(objects: np.ndarray, sigma_px: float) -> np.ndarray:

@@ -81,7 +81,7 @@ class Loop:
         )
         self.random_state.seed(int(rng.integers(2**62)))
         self.recipe.schedule(self.schedule.position.progress)
-        self._losses.append(self.recipe.step(self.sampler.draw(rng)))
+        self._losses.append(self.recipe.learn(self.sampler, rng))
         self.schedule.advance()
         self.checkpoint.state.steps += 1
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from unetkit.config.plan import Optimiser
 from unetkit.networks.base import Network
+from unetkit.training.replicas import Map
 
 # Coefficients of the quintic that drives singular values towards 1 (Jordan et al. 2024).
 _QUINTIC = (3.4445, -4.7750, 2.0315)
@@ -18,33 +19,30 @@ _FEWEST_CHANNELS = 8
 class Muon(torch.optim.Optimizer):
     """Nesterov momentum, with each kernel's update made orthogonal. torch's own takes matrices only."""
 
-    # GradScaler then sets `grad_scale` and `found_inf`, where it would otherwise wait for the device.
-    _step_supports_amp_scaling = True
-
     def __init__(self, kernels: Iterable[Tensor], settings: Optimiser, dtype: torch.dtype) -> None:
         super().__init__(kernels, {"lr": settings.muon_rate})
         self._settings = settings
+        self.map: Map = map  # the kernels are independent, so threads can share them
         self._dtype = torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
 
-    @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> None:  # type: ignore[override]
+        kernels = [kernel for kernel in self.param_groups[0]["params"] if kernel.grad is not None]
+        for kernel in kernels:
+            if not self.state[kernel]:
+                self.state[kernel]["velocity"] = torch.zeros_like(kernel)
+        list(self.map(self._update, sorted(kernels, key=Tensor.numel, reverse=True)))
+
+    @torch.no_grad()
+    def _update(self, kernel: Tensor) -> None:
+        assert kernel.grad is not None
         rate, momentum = self.param_groups[0]["lr"], self._settings.momentum
-        scale, overflowed = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
-        for kernel in self.param_groups[0]["params"]:
-            if kernel.grad is None:
-                continue
-            if scale is not None and overflowed is not None:
-                kernel.grad.div_(scale).masked_fill_(overflowed.bool(), 0)  # the momentum alone steps on
-            state = self.state[kernel]
-            if not state:
-                state["velocity"] = torch.zeros_like(kernel)
-            velocity = state["velocity"].mul_(momentum).add_(kernel.grad)
-            # Channels go last, as they lie in memory.
-            update = kernel.grad.add(velocity, alpha=momentum).movedim(1, -1)
-            matrix = orthogonalised(update.reshape(len(update), -1).to(self._dtype))
-            if self._settings.weight_decay:
-                kernel.mul_(1 - rate * self._settings.weight_decay)
-            kernel.add_(matrix.reshape(update.shape).movedim(-1, 1), alpha=-rate)
+        velocity = self.state[kernel]["velocity"].mul_(momentum).add_(kernel.grad)
+        # Channels go last, as they lie in memory.
+        update = kernel.grad.add(velocity, alpha=momentum).movedim(1, -1)
+        matrix = orthogonalised(update.reshape(len(update), -1).to(self._dtype))
+        if self._settings.weight_decay:
+            kernel.mul_(1 - rate * self._settings.weight_decay)
+        kernel.add_(matrix.reshape(update.shape).movedim(-1, 1), alpha=-rate)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

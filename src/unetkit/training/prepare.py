@@ -25,7 +25,8 @@ from unetkit.planning.grid import working_shapes
 from unetkit.planning.overrides import Overrides
 from unetkit.planning.planner import Planner, Request
 from unetkit.planning.time_budget import Clock, TimeBudget
-from unetkit.preprocessing.preprocess import Preprocessing, Window
+from unetkit.preprocessing.normalisation import Window
+from unetkit.preprocessing.preprocess import Preprocessing
 from unetkit.training.storage.checkpoint import Checkpoint, State, TrainOptions
 from unetkit.training.storage.resume import RunRequest, data_digest
 from unetkit.util.hardware import Machine

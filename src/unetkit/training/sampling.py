@@ -20,6 +20,7 @@ class Batch:
     targets: Tensor  # the planes of `Targets`, with no background
     valid: Tensor
     weights: Tensor | None
+    flows: Tensor | None = None  # unit vectors, where the network learns them
 
 
 @dataclass(frozen=True)
@@ -34,54 +35,68 @@ class Sampler:
     margin: tuple[int, ...]  # of the patch, which an unpadded network does not label
     origin_step: int = 1
 
-    def draw(self, rng: np.random.Generator) -> Batch:
-        planes = torch.stack([self._draw_patch(rng) for _ in range(self.batch)])
+    def draw(self, rng: np.random.Generator, size: int | None = None) -> Batch:
+        """Return a batch, or `size` patches of one. Several threads may draw at once."""
+        planes = torch.stack([self._draw_patch(rng) for _ in range(size or self.batch)])
         targets = self.store.targets
         channels = self.store.preprocessing.network_channels
         labelled = (
             slice(margin, size - margin) for margin, size in zip(self.margin, self.patch, strict=True)
         )
         labels = planes[(slice(None), slice(channels, None), *labelled)]
-        shares, valid, weights = labels.tensor_split(
-            [targets.planes, targets.planes + targets.valid_planes], 1
-        )
+        ends = [targets.planes - targets.flow_planes, targets.planes, targets.planes + targets.valid_planes]
+        fractions, flows, valid, weights = labels.tensor_split(ends, 1)
         return Batch(
             self._change_intensity(planes[:, :channels], rng),
             # Resampling mixed in zeros from outside the annotation; dividing takes them out again.
-            (shares / valid.clamp(min=1e-3)).clamp_(max=1),
+            (fractions / valid.clamp(min=1e-3)).clamp_(max=1),
             valid,
             weights if targets.weight_map else None,
+            flows if targets.flow_planes else None,
         )
 
     def _draw_patch(self, rng: np.random.Generator) -> Tensor:
-        sample = self.samples[int(rng.integers(len(self.samples)))]
-        planes = sample.planes
-        spot = self._draw_spot(sample, planes.shape[1:], rng)
-        if len(spot) > len(self.patch):
-            planes, spot = self._slice(planes, spot[0]), spot[1:]
-        origin = self._draw_origin(spot, np.array(planes.shape[1:]), rng)
+        planes, location = self._draw_location(rng)
+        if len(location) > len(self.patch):
+            planes, location = self._slice(planes, location[0]), location[1:]
+        origin = self._draw_origin(location, np.array(planes.shape[1:]), rng)
         warp = draw_warp(self.augmentation, self._voxel_size, rng)
         patch = (
             self._warped(planes, origin, warp) if warp else self._crop(planes, origin, origin + self.patch)
         )
         flips = draw_flips(self.augmentation, rng)
-        return patch.flip([axis + 1 for axis in flips]) if flips else patch
+        patch = patch.flip([axis + 1 for axis in flips]) if flips else patch
+        if self.store.targets.flow_planes:
+            self._turn_flows(patch, warp, flips)
+        return patch
 
-    def _draw_spot(
-        self, sample: PreprocessedCase, shape: tuple[int, ...], rng: np.random.Generator
-    ) -> np.ndarray:
-        spots = sample.annotated_spots
-        if sample.foreground_spots and rng.random() < self.foreground_share:
-            spots = sample.foreground_spots[rng.integers(len(sample.foreground_spots))]
-        if spots is None:
-            return rng.integers(shape)
-        return np.array(np.unravel_index(spots[rng.integers(len(spots))], shape))
+    def _draw_location(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return a case's planes and a voxel in them. The class is drawn first, so a rare one is not rare."""
+        if self._locations_by_class and rng.random() < self.foreground_share:
+            holders = self._locations_by_class[rng.integers(len(self._locations_by_class))]
+            case, locations = holders[rng.integers(len(holders))]
+        else:
+            case = self.samples[int(rng.integers(len(self.samples)))]
+            locations = case.annotated_locations
+        planes = case.planes
+        if locations is None:
+            return planes, rng.integers(planes.shape[1:])
+        return planes, np.array(np.unravel_index(locations[rng.integers(len(locations))], planes.shape[1:]))
 
-    def _draw_origin(self, spot: np.ndarray, shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Around the spot, but inside the image; where the patch is the larger, around the image."""
+    def _turn_flows(self, patch: Tensor, warp: Warp | None, flips: list[int]) -> None:
+        """Flows are directions, so they turn with the patch."""
+        end = self.store.preprocessing.network_channels + self.store.targets.planes
+        flows = patch[end - len(self.patch) : end]
+        turn = np.linalg.inv(warp.matrix) if warp else np.eye(len(self.patch))
+        turn /= abs(np.linalg.det(turn)) ** (1 / len(turn))
+        turn[flips] *= -1
+        flows.copy_(torch.tensordot(self._tensor(turn), flows, 1))
+
+    def _draw_origin(self, location: np.ndarray, shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Around the location, but inside the image; where the patch is the larger, around the image."""
         labelled = np.array(self.patch) - 2 * np.array(self.margin)
         room = shape - labelled
-        origin = spot - labelled // 2 + rng.integers(-(labelled // 4), labelled // 4 + 1)
+        origin = location - labelled // 2 + rng.integers(-(labelled // 4), labelled // 4 + 1)
         origin = origin // self.origin_step * self.origin_step
         play = np.minimum(labelled, shape) // 16 if self.augmentation.warp_share else 0
         loose = rng.integers(np.minimum(room, 0) - play, play + 1)
@@ -89,8 +104,8 @@ class Sampler:
 
     def _slice(self, planes: np.ndarray, index: int) -> np.ndarray:
         settings = self.store.preprocessing
-        images = slice_with_neighbours(planes[: settings.channels], index, settings.neighbour_slices)
-        return np.concatenate([images, planes[settings.channels :, index]])
+        images = slice_with_neighbours(planes[: settings.working_channels], index, settings.neighbour_slices)
+        return np.concatenate([images, planes[settings.working_channels :, index]])
 
     def _crop(self, planes: np.ndarray, low: np.ndarray, high: np.ndarray) -> Tensor:
         """Beyond the image, the box is unannotated, or mirrored for an unpadded network."""
@@ -130,14 +145,25 @@ class Sampler:
             self._tensor(values.repeat(2 * settings.neighbour_slices + 1, axis=1)).view(
                 *images.shape[:2], *[1] * len(self.patch)
             )
-            for values in draw_intensity(self.augmentation, self.batch, settings.channels, rng)
+            for values in draw_intensity(self.augmentation, len(images), settings.working_channels, rng)
         )
+        if self.augmentation.gamma:
+            images = self._change_gamma(images, rng)
         images = torch.addcmul(offset, images, gain)
         if self.augmentation.noise:
             generator = torch.Generator(self.device).manual_seed(int(rng.integers(2**62)))
             noise = torch.randn(images.shape, generator=generator, device=self.device)
             images.add_(noise, alpha=self.augmentation.noise * rng.random())
         return images
+
+    def _change_gamma(self, images: Tensor, rng: np.random.Generator) -> Tensor:
+        """Bend each channel's range within its patch, and keep the ends of that range."""
+        axes = tuple(range(2, images.ndim))
+        low = images.amin(axes, keepdim=True)
+        span = images.amax(axes, keepdim=True) - low + 1e-6
+        powers = np.exp(self.augmentation.gamma * rng.uniform(-1, 1, (len(images), *[1] * (images.ndim - 1))))
+        logarithms = (images - low).div_(span).clamp_(min=1e-6).log_()
+        return torch.addcmul(low, logarithms.mul_(self._tensor(powers)).exp_(), span)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return self._upload(values.astype(np.float32, order="C"))
@@ -147,6 +173,19 @@ class Sampler:
         if self.device.type == "cuda":  # only from pinned memory does a copy not wait for the device
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)
+
+    @cached_property
+    def _locations_by_class(self) -> list[list[tuple[PreprocessedCase, np.ndarray | None]]]:
+        """For each class that occurs, the cases that hold it, each with some of its voxels."""
+        classes = sorted({index for case in self.samples for index in case.foreground_locations})
+        return [
+            [
+                (case, case.foreground_locations[index])
+                for case in self.samples
+                if index in case.foreground_locations
+            ]
+            for index in classes
+        ]
 
     @cached_property
     def _offsets(self) -> Tensor:

@@ -74,7 +74,9 @@ class Session:
         self.splits = splits(dataset, self.state)
         voxels = [sum(counts) for counts in zip(*(case.class_voxels for case in dataset.cases), strict=True)]
         shares = tuple(count / sum(voxels) for count in voxels)
-        targets = Targets(dataset.scheme, training.separation, training.weight_map, shares)
+        targets = Targets(
+            dataset.scheme, training.separation, training.weight_map, shares, dataset.spatial_dims
+        )
         spill_cache = SpillCache(
             folder.cache / str(ranks.number),
             int(_CACHE_MEMORY_FRACTION * host_memory_bytes() / ranks.local_count),
@@ -96,7 +98,8 @@ class Session:
         with progress.task("Training") as show, self.machine.tuned():
             for fold in range(len(checkpoint.members), len(self.splits)):
                 loop = self._loop(fold, init)
-                loop.run(stop, show)
+                with loop.recipe.threads():
+                    loop.run(stop, show)
                 checkpoint.members.append(self._weights(loop.recipe))
                 checkpoint.current, checkpoint.best, self.state.position = {}, {}, Position()
                 self._save(None)

@@ -15,7 +15,7 @@ from unetkit.preprocessing.training_ranges import TrainingRanges
 from unetkit.util.spill_cache import SpillCache
 from unetkit.util.threads import for_each
 
-_SPOTS_PER_CLASS = 512
+_LOCATIONS_PER_CLASS = 512
 _HALF_MAX = float(np.finfo(np.float16).max)
 
 
@@ -24,8 +24,8 @@ class PreprocessedCase:
     """One case on its working grid: float16 planes, the image's channels and then those of `Targets.make`."""
 
     stored: np.ndarray | Path
-    foreground_spots: tuple[np.ndarray, ...]  # for each class that is present, flat indices of some voxels
-    annotated_spots: np.ndarray | None  # None if every voxel is annotated
+    foreground_locations: dict[int, np.ndarray]  # for each class that is present, flat indices of some voxels
+    annotated_locations: np.ndarray | None  # None if every voxel is annotated
 
     @property
     def planes(self) -> np.ndarray:
@@ -60,18 +60,18 @@ class PreprocessedCases:
 
     def _keep(self, channels: np.ndarray, labels: list[np.ndarray]) -> PreprocessedCase:
         planes = np.stack([*channels.clip(-_HALF_MAX, _HALF_MAX), *labels], dtype=np.float16)
-        spots = (_spots(plane > 0.5) for plane in labels[: len(self.targets.scheme.names)])
+        locations = (_locations(plane > 0.5) for plane in labels[: len(self.targets.scheme.names)])
         valid = labels[self.targets.planes :][: self.targets.valid_planes]
         annotated = np.logical_or.reduce([plane > 0.1 for plane in valid])
         return PreprocessedCase(
             self.spill_cache.put(planes),
-            tuple(indices for indices in spots if len(indices)),
-            None if annotated.all() or not annotated.any() else _spots(annotated),
+            {index: indices for index, indices in enumerate(locations) if len(indices)},
+            None if annotated.all() or not annotated.any() else _locations(annotated),
         )
 
 
-def _spots(mask: np.ndarray) -> np.ndarray:
+def _locations(mask: np.ndarray) -> np.ndarray:
     indices = np.flatnonzero(mask)
-    if len(indices) <= _SPOTS_PER_CLASS:
+    if len(indices) <= _LOCATIONS_PER_CLASS:
         return indices
-    return np.random.default_rng(0).choice(indices, _SPOTS_PER_CLASS)
+    return np.random.default_rng(0).choice(indices, _LOCATIONS_PER_CLASS)
