@@ -36,8 +36,8 @@ from unetkit.labels.scheme import LabelScheme
 from unetkit.networks.cost import cost
 from unetkit.preprocessing.normalisation import Window
 from unetkit.preprocessing.preprocess import WorkingView, preprocess
-from unetkit.runtime import compile
-from unetkit.runtime.graph import nodes
+from unetkit.runtime import compiling
+from unetkit.runtime.graph import nodes, onnx_file
 from unetkit.runtime.telemetry import import_openvino
 from unetkit.runtime.torch_runtime import TorchRuntime
 from unetkit.util.hardware import Machine
@@ -66,8 +66,8 @@ def peak_flops() -> float:
     layer = image
     for index in range(8):
         layer = nodes.op("Conv", layer, np.full((width, width, 3, 3), 1e-4 * (index + 1), np.float32))
-    compiled = compile.compile_onnx(
-        nodes.to_onnx(image, [1, width, side, side], {"out": (layer, [None] * 4)}), compile.precision()
+    compiled = compiling.compile_onnx(
+        onnx_file.to_onnx(image, [1, width, side, side], {"out": (layer, [None] * 4)}), compiling.precision()
     )
     flops = sum(2 * 9 * width**2 * (side - 2 * depth) ** 2 for depth in range(1, 9))
     return flops / seconds(partial(compiled, np.ones((1, width, side, side), np.float32), share_inputs=True))
@@ -223,7 +223,7 @@ def report(rows: list[dict], peak: float) -> None:
     def ratio(who: str, peer: str, chosen: list[dict]) -> str:
         return f"{statistics.geometric_mean(row['times'][peer] / row['times'][who] for row in chosen):.1f}×"
 
-    title = f"Milliseconds. The peak is {peak / 1e9:.0f} GFLOP/s in {compile.precision()}."
+    title = f"Milliseconds. The peak is {peak / 1e9:.0f} GFLOP/s in {compiling.precision()}."
     runs.table(title, [row["facts"] | milliseconds(row) | row["checks"] for row in rows])
     parts = {"small": rows[::2], "large": rows[1::2], "both": rows}
     means = [

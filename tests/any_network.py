@@ -32,6 +32,7 @@ NETWORKS = {
     "densenet": ("unet", 2, 1, {"widths": (4, 4, 4), "encoder": "densenet121"}),
     "efficientnet": ("unet", 2, 1, {"widths": (4, 4, 4), "encoder": "efficientnet_b0.ra_in1k"}),
     "mobilenet": ("unet++", 2, 1, {"widths": (4, 4, 4, 4), "encoder": "mobilenetv3_large_100.ra_in1k"}),
+    "convnext-v1": ("auto", 2, 1, {"widths": (4,) * 4, "encoder": "convnext_atto", "output_level": 2}),
     "convnext": ("auto", 2, 1, {"widths": (4,) * 4, "encoder": "convnextv2_atto", "output_level": 2}),
 }
 

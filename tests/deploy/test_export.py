@@ -10,13 +10,21 @@ from any_network import NETWORKS, SMALL, model_of, noise, plain_probabilities
 import unetkit
 from unetkit import UnetkitError
 from unetkit.preprocessing.normalisation import Window, ZScore
-from unetkit.runtime.graph import operators
+from unetkit.runtime.graph import convert
 from unetkit.util import hardware
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
-RUNTIME_ONLY = ("unet3+-3d", "unet++-softmax", "dra-unet-3d", "auto-3d", "densenet", "mobilenet")
+RUNTIME_ONLY = (
+    "unet3+-3d",
+    "unet++-softmax",
+    "dra-unet-3d",
+    "auto-3d",
+    "densenet",
+    "mobilenet",
+    "convnext-v1",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -90,11 +98,17 @@ def test_the_metadata_holds_the_pipeline_and_nothing_of_the_cases(scan_run, scan
 
 
 def test_a_graph_that_differs_from_pytorch_is_not_written(monkeypatch, tmp_path):
-    monkeypatch.setitem(operators.OPERATORS, "relu", lambda x, inplace: x.then("LeakyRelu", alpha=0.05))
+    def relu_that_is_exported_as(layer):
+        monkeypatch.setattr(convert, "_graphs", {})
+        monkeypatch.setattr(
+            torch.nn.ReLU, "forward", lambda _, x: layer(x) if torch.jit.is_tracing() else x.relu()
+        )
+
+    relu_that_is_exported_as(lambda x: torch.nn.functional.leaky_relu(x, 0.05))
     with pytest.raises(UnetkitError, match="differs from PyTorch"):
         unetkit.export(model_of(*NETWORKS["unet"]), tmp_path / "model.onnx")
-    monkeypatch.delitem(operators.OPERATORS, "relu")
-    with pytest.raises(UnetkitError, match="it uses relu"):
+    relu_that_is_exported_as(torch.special.i0e)
+    with pytest.raises(UnetkitError, match=r"cannot export it to ONNX.*i0e"):
         unetkit.export(model_of(*NETWORKS["unet"]), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 

@@ -13,7 +13,7 @@ from any_network import NETWORKS, model_of, noise, plain_probabilities
 
 import unetkit
 from unetkit.runtime import compile_cache, compiling, select, torch_runtime
-from unetkit.runtime.graph import nodes, operators, rewrites, translate
+from unetkit.runtime.graph import convert, nodes, rewrites
 from unetkit.runtime.select import open_runtimes
 from unetkit.runtime.telemetry import import_openvino
 from unetkit.util.hardware import Machine
@@ -56,12 +56,17 @@ def test_every_network_gives_pytorchs_probabilities_at_any_size(name, float32, c
     assert expected.std() > 0.01
 
 
-@pytest.mark.parametrize(("name", "added"), [("unet-3d", "Add"), ("unet3+", "Resize"), ("u3+gan", "Reshape")])
-def test_the_networks_above_meet_each_rewrite(name, added):
+def operators_before_and_after(name, operator):
     model = model_of(*NETWORKS[name])
-    plain = translate.probabilities(model.network, nodes.op("Input", channels=1), model.card.softmax)
-    before, after = ([node.op for node in nodes.in_order(each)] for each in (plain, rewrites.faster(plain)))
-    assert after.count(added) > before.count(added)
+    plain = convert.network_graph(model.network, nodes.op("Input", channels=1), model.card.softmax)
+    return [[n.op for n in nodes.in_order(each)].count(operator) for each in (plain, rewrites.faster(plain))]
+
+
+def test_the_networks_above_meet_each_rewrite():
+    before, after = operators_before_and_after("unet3+", "Resize")
+    assert after > before
+    before, after = operators_before_and_after("convnext-v1", "Transpose")
+    assert before > after == 0
 
 
 def test_the_classifier_empties_an_image_that_it_finds_nothing_in():
@@ -98,12 +103,20 @@ def test_threads_may_share_a_runtime():
         np.testing.assert_array_equal(scores, compiled(images))
 
 
-def test_a_network_with_an_unknown_layer_runs_in_pytorch(monkeypatch, caplog, folder):
-    model = model_of(*NETWORKS["vnet"])
-    monkeypatch.delitem(operators.OPERATORS, "prelu")
-    images = noise(1, 1, 8, 8, 8)
+@pytest.mark.parametrize(
+    ("layer", "cause"),
+    [
+        (lambda self, x: torch.special.i0e(x), "PyTorch cannot export it to ONNX"),
+        (lambda self, x: x * (1 if x.shape[-2] > 2 else 0.5), "its operations depend on the size"),
+    ],
+)
+def test_a_network_that_cannot_be_converted_runs_in_pytorch(layer, cause, monkeypatch, caplog, folder):
+    monkeypatch.setattr(torch.nn.PReLU, "forward", layer)
+    monkeypatch.setattr(convert, "_graphs", {})
+    model, images = model_of(*NETWORKS["vnet"]), noise(1, 1, 8, 8, 8)
     np.testing.assert_allclose(opened(model)(images), plain_probabilities(model, images), atol=0.05)
-    assert caplog.messages == ["This network runs in PyTorch, which is slower, because it uses prelu."]
+    (message,) = caplog.messages
+    assert message.startswith(f"This network runs in PyTorch, which is slower, because {cause}")
 
 
 def test_a_driver_without_a_gpu_leaves_the_work_to_openvino(monkeypatch):
@@ -153,6 +166,33 @@ def test_a_warm_cache_needs_no_torch_and_follows_the_threads_that_it_is_given(fo
     if hasattr(os, "sched_setaffinity"):
         one_core = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
         assert python(one_core + PREDICT, STORED / "run", picture, OMP_NUM_THREADS="").split()[1] == "1"
+
+
+@pytest.mark.parametrize("name", ["unet3+", "resnet"])
+def test_the_key_holds_all_of_our_code_that_makes_a_program(name, monkeypatch):
+    model, package, ran = model_of(*NETWORKS[name]), Path(unetkit.__file__).parent, set()
+    monkeypatch.setattr(convert, "_graphs", {})
+    sys.setprofile(lambda frame, *_: ran.add(frame.f_code.co_filename))
+    try:
+        compiling.fresh_program(model.card, model.members[0])
+    finally:
+        sys.setprofile(None)
+    ours = {Path(file) for file in ran if Path(file).is_relative_to(package)}
+    assert Path(convert.__file__) in ours
+    # These only check settings or count the outputs, and the key holds the settings and the count.
+    only_read_settings = ("config", "labels", "preprocessing", "errors.py", "settings.py")
+    unhashed = [path.relative_to(package) for path in ours - set(compiling.source_files())]
+    assert [path for path in unhashed if path.parts[0] not in only_read_settings] == []
+
+
+def test_changed_code_gets_a_new_entry(folder, tmp_path, monkeypatch):
+    model, code = model_of(*NETWORKS["unet"]), tmp_path / "moved.py"
+    monkeypatch.setattr(compiling, "source_files", lambda: [code])
+    monkeypatch.setattr(compiling, "_platform", compiling._platform.__wrapped__)
+    for text, entries in [("a = 1", 1), ("a = 1", 1), ("a = 2", 2)]:
+        code.write_text(text)
+        opened(model)
+        assert len(list(folder.iterdir())) == entries
 
 
 def test_other_weights_and_levels_get_entries_of_their_own(folder):

@@ -8,7 +8,7 @@ from unetkit.atomic import write_bytes
 from unetkit.deploy.onnx_export import largest_difference, to_onnx
 from unetkit.errors import UnetkitError, naming
 from unetkit.inference.model import Model, load
-from unetkit.runtime.graph import Untranslatable
+from unetkit.runtime.graph import ConversionError
 
 
 def export(
@@ -27,7 +27,7 @@ def export(
         try:
             graph = to_onnx(loaded)
             difference = largest_difference(loaded, graph)
-        except Untranslatable as reason:
+        except ConversionError as reason:
             raise UnetkitError(f"{reason}. Try torch.onnx.export on `model.network`.") from reason
     write_bytes(path, graph.SerializeToString())
     return difference

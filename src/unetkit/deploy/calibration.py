@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from torch import nn
 
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.geometry.image import Image
 from unetkit.inference.predictor import Predictor
 from unetkit.progress import track
 from unetkit.runtime.compiling import compile_onnx
-from unetkit.runtime.graph import int8, nodes, translate
+from unetkit.runtime.graph import convert, int8, nodes, onnx_file
 from unetkit.runtime.graph.nodes import Node, op
 from unetkit.runtime.int8_weights import int8_layer
 from unetkit.runtime.interface import Runtime
@@ -74,8 +75,16 @@ class Calibration:
     def __init__(self, card: ModelMetadata, weights: Weights, samples: Sequence[np.ndarray]) -> None:
         self._weights, self._samples = weights, samples
         self._image = op("Input", channels=card.network.in_channels)
-        self._scores = translate.probabilities(build_network(card, weights), self._image, card.softmax)
-        self._layers = {node.layer: node for node in nodes.in_order(self._scores) if node.layer}
+        network = build_network(card, weights)
+        self._scores = convert.network_graph(network, self._image, card.softmax)
+        modules = dict(network.named_modules())
+        self._layers = {
+            node.layer: node
+            for node in nodes.in_order(self._scores)
+            if node.layer in modules and f"{node.layer}.weight" in weights
+        }
+        transposed = (nn.ConvTranspose2d, nn.ConvTranspose3d)
+        self._output_axes = {name: int(isinstance(modules[name], transposed)) for name in self._layers}
         self._ranges = self._measured_ranges()
 
     @property
@@ -87,8 +96,8 @@ class Calibration:
         """Every convolution is stored in 8 bits, and these also run in them."""
         ranges = {layer: self._ranges[layer] for layer in int8_layers}
         stored = dict(self._weights)
-        for layer, node in self._layers.items():
-            stored |= int8_layer(layer, stored[f"{layer}.weight"], int8.output_axis(node), ranges.get(layer))
+        for layer, axis in self._output_axes.items():
+            stored |= int8_layer(layer, stored[f"{layer}.weight"], axis, ranges.get(layer))
         return stored
 
     def most_harmful_first(self) -> list[str]:
@@ -104,22 +113,31 @@ class Calibration:
         return sorted(harms, key=harms.__getitem__, reverse=True)
 
     def _measured_ranges(self) -> Weights:
-        """The extremes. Clipping them gains a little on most images, and loses much on the rare kinds."""
+        """Return the extremes. Clipping them gains a little on most images, and loses much on rare ones."""
         layers = {name: node for name, node in self._layers.items() if int8.has_int8_form(node)}
-        space = list(range(2, self._samples[0].ndim + 1))
-        ends = [
-            op(end, node.source, axes=space) for node in layers.values() for end in ("ReduceMin", "ReduceMax")
-        ]
-        found = [each.reshape(len(each), -1) for each in self._run(ends, self._samples)]
+        inputs = [_rows_of_channels(node) for node in layers.values()]
+        ends = [op(end, rows, axes=[0]) for rows in inputs for end in ("ReduceMin", "ReduceMax")]
+        found = self._run(ends, self._samples, rank=2)
         return {
             name: np.stack([low.min(0), high.max(0)])
             for name, low, high in zip(layers, found[::2], found[1::2], strict=True)
-            if (low < high).any()  # not a gate on channel means, which has one pixel and costs nothing
+            if (low < high).any()  # this leaves out a gate on channel means, which costs nothing
         }
 
-    def _run(self, outputs: Sequence[Node], samples: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _run(self, outputs: Sequence[Node], samples: Sequence[np.ndarray], rank: int = 0) -> list[np.ndarray]:
         axes = [1, *samples[0].shape]
-        named = {f"output_{index}": (node, [None] * len(axes)) for index, node in enumerate(outputs)}
-        compiled = compile_onnx(nodes.to_onnx(self._image, axes, named))
+        named = {
+            f"output_{index}": (node, [None] * (rank or len(axes))) for index, node in enumerate(outputs)
+        }
+        compiled = compile_onnx(onnx_file.to_onnx(self._image, axes, named))
         results = [compiled(sample[None]) for sample in samples]
         return [np.concatenate([result[name] for result in results]) for name in named]
+
+
+def _rows_of_channels(layer: Node) -> Node:
+    """Return the input of a layer as (positions, channels)."""
+    rank = layer.weight.ndim
+    last = (
+        layer.source if layer.op == "MatMul" else op("Transpose", layer.source, perm=[0, *range(2, rank), 1])
+    )
+    return op("Flatten", last, axis=-1)

@@ -9,7 +9,7 @@ from unetkit.config.plan import levels
 from unetkit.deploy.calibration import Calibration
 from unetkit.inference.model import Model
 from unetkit.runtime.compiling import has_fast_int8
-from unetkit.runtime.graph import Untranslatable
+from unetkit.runtime.graph import ConversionError
 from unetkit.runtime.torch_runtime import build_network, weights_of
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def int8_forms(model: Model, patches: Sequence[np.ndarray]) -> Iterator[tuple[st
     card = model.card
     try:
         members = [Calibration(card, weights, patches) for weights in model.members]
-    except Untranslatable as reason:
+    except ConversionError as reason:
         log.warning("This network has no int8 form, because %s.", reason)
         return
     if has_fast_int8():

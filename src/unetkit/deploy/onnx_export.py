@@ -17,7 +17,7 @@ from unetkit.inference.predictor import Predictor
 from unetkit.preprocessing.preprocess import Window
 from unetkit.runtime.compiling import compile_onnx
 from unetkit.runtime.footprint import Footprint
-from unetkit.runtime.graph import nodes, translate
+from unetkit.runtime.graph import convert, nodes, onnx_file
 from unetkit.runtime.int8_weights import float_weights
 from unetkit.runtime.torch_runtime import TorchRuntime, build_network, pruned
 from unetkit.util.hardware import Machine
@@ -38,9 +38,13 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     geometry = Footprint.of(networks[0], card.patch).geometry(card.network)
 
     def ensemble(images: nodes.Node) -> nodes.Node:
-        return translate.mean([translate.probabilities(each, images, card.softmax) for each in networks])
+        return standalone.mean(
+            [convert.network_graph(each, images, card.softmax, pads=True) for each in networks]
+        )
 
-    label: standalone.Labeller = partial(standalone.at_any_size, geometry=geometry, label=ensemble)
+    label: standalone.Labeller = ensemble
+    if any(geometry.margin):
+        label = partial(standalone.with_mirrored_edges, geometry=geometry, label=label)
     if geometry.needs_windows(card.prediction.window_step):
         label = partial(
             standalone.in_windows, patch=card.patch, step=card.prediction.window_step, label=label
@@ -50,7 +54,7 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     image, space = nodes.op("Input", channels=settings.channels), "zyx"[-settings.image_dims :]
     scores = label(standalone.normalised(image, settings.normalisation, settings.image_dims))
     outputs = {"probabilities": (scores, ["batch", card.targets.planes, *space])}
-    graph = nodes.to_onnx(image, ["batch", settings.channels, *space], outputs)
+    graph = onnx_file.to_onnx(image, ["batch", settings.channels, *space], outputs)
     graph.doc_string = _DESCRIPTION
     onnx.helper.set_model_props(graph, _metadata(card))
     return graph

@@ -1,6 +1,7 @@
-"""What the predictor does around a network, as a graph: normalisation, slices, windows and padding."""
+"""What the predictor does around a network, as a graph: normalisation, slices, windows and mirroring."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from unetkit.runtime.graph.nodes import FAR_END, Node, joined, op
 from unetkit.runtime.interface import NetworkGeometry
 
 Labeller = Callable[[Node], Node]
-"""From a batch of images to their probabilities, at the same size."""
+"""A function from a batch of images to their probabilities, at the same size."""
 
 
 def normalised(image: Node, normalisations: Sequence[Normalisation], dims: int) -> Node:
@@ -52,7 +53,7 @@ def slice_by_slice(volume: Node, neighbours: int, label: Labeller) -> Node:
 
 
 def in_windows(images: Node, patch: Sequence[int], step: int | None, label: Labeller, axis: int = 2) -> Node:
-    """The tiler's blended windows, one axis at a time."""
+    """Label images in the tiler's blended windows, one axis at a time."""
     rank = len(patch) + 2
     if axis == rank:
         return label(images)
@@ -80,28 +81,28 @@ def in_windows(images: Node, patch: Sequence[int], step: int | None, label: Labe
     return op("Transpose", op("MatMul", rows, weights), perm=[*range(axis), rank - 1, *range(axis, rank - 1)])
 
 
-def at_any_size(images: Node, geometry: NetworkGeometry, label: Labeller) -> Node:
-    """Repeats the far edge up to a size that the network takes; for an unpadded one, mirrors every edge."""
+def with_mirrored_edges(images: Node, geometry: NetworkGeometry, label: Labeller) -> Node:
+    """Label images with an unpadded network, by first mirroring their edges outwards as the tiler does."""
     padded = images
     sides = zip(geometry.stride, geometry.smallest_output, geometry.margin, strict=True)
     for axis, (stride, least, margin) in enumerate(sides, start=2):
         size = _side(images, axis)
         legal = op("Add", op("Mul", _divided_up(op("Max", op("Sub", size, least), 0), stride), stride), least)
-        indices = op("Range", -margin, op("Add", legal, margin), 1)
-        if margin:
-            period = op("Max", op("Sub", op("Mul", size, 2), 2), 1)
-            indices = op("Abs", indices)
-            indices = op("Sub", indices, op("Mul", op("Div", indices, period), period))
-            indices = op("Min", indices, op("Sub", period, indices))
-        padded = op(
-            "Gather", padded, op("Min", indices, op("Sub", size, 1)), axis=axis, channels=images.channels
-        )
+        period = op("Max", op("Sub", op("Mul", size, 2), 2), 1)
+        indices = op("Mod", op("Range", -margin, op("Add", legal, margin), 1), period)
+        indices = op("Min", indices, op("Sub", period, indices))
+        padded = op("Gather", padded, indices, axis=axis, channels=images.channels)
     dims = len(geometry.stride)
     return op("Slice", label(padded), [0] * dims, op("Shape", images, start=2), list(range(2, dims + 2)))
 
 
+def mean(nodes: Sequence[Node]) -> Node:
+    total = reduce(lambda first, second: op("Add", first, second), nodes)
+    return total if len(nodes) == 1 else op("Mul", total, 1 / len(nodes))
+
+
 def _as_batch(images: Node, axis: int, rank: int, label: Labeller) -> Node:
-    """Labels each index of `axis` as an image of its own."""
+    """Label each index of `axis` as an image of its own."""
     order = [0, axis, *(each for each in range(1, rank) if each != axis)]
     turned = op("Transpose", images, perm=order)
     shape = op("Concat", [-1], op("Shape", turned, start=2), axis=0)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -36,30 +37,28 @@ class Network(nn.Module):
     def _outputs(self, x: Tensor, side_heads: bool) -> Outputs:
         raise NotImplementedError
 
-    def _logits(self, x: Tensor) -> Tensor:
+    def logits(self, x: Tensor) -> Tensor:
+        """Return the logits of an input whose size needs no padding."""
         return self._outputs(x, side_heads=False).heads[-1]
 
     def forward(self, x: Tensor) -> Tensor:
         """Logits of the input's size, less `margin` per side."""
-        return _crop(self._logits(self._pad(x)), self._output_size(x))
+        return _crop(self.logits(self._pad(x)), self.spec.output_size(x.shape[2:]))
 
     def outputs(self, x: Tensor, side_heads: bool = True) -> Outputs:
         """Every head, for training, or the main one alone."""
-        size = self._output_size(x)
         found = self._outputs(self._pad(x), side_heads)
+        size = self.spec.output_size(x.shape[2:])
         coarse = None if found.coarse is None else _crop(found.coarse, [n // 2 for n in size])
         return Outputs([_crop(head, size) for head in found.heads], found.presence, coarse)
 
-    def _output_size(self, x: Tensor) -> list[int]:
-        return [n - 2 * margin for n, margin in zip(x.shape[2:], self.margin, strict=False)]
-
     def _pad(self, x: Tensor) -> Tensor:
-        self._check(x)
-        size = x.shape[2:]
-        extra = [legal - n for legal, n in zip(self.valid_input(size), size, strict=True)]
-        if not any(extra):
+        tracing = torch.jit.is_tracing()  # a traced graph must pad and crop, whatever the example's size is
+        if not tracing:
+            self._check(x)
+        extra = self.spec.missing(x.shape[2:])
+        if not tracing and not any(extra):
             return x
-        # At the far end only, so that the pooling grid does not depend on the input's size.
         return F.pad(x, [amount for n in reversed(extra) for amount in (0, n)], mode="replicate")
 
     def _check(self, x: Tensor) -> None:
@@ -67,7 +66,7 @@ class Network(nn.Module):
         if x.ndim != spec.spatial_dims + 2 or x.shape[1] != spec.in_channels:
             axes = ", ".join("DHW"[-spec.spatial_dims :])
             raise UnetkitError(f"This network takes (N, {spec.in_channels}, {axes}), found {tuple(x.shape)}.")
-        if min(self._output_size(x)) < 1:
+        if min(self.spec.output_size(x.shape[2:])) < 1:
             raise UnetkitError(
                 f"This network loses {self.margin} pixels per side, which leaves nothing of "
                 f"{tuple(x.shape[2:])}. Mirror the image outwards first."
@@ -114,6 +113,11 @@ class Network(nn.Module):
                         nn.init.zeros_(layer.bias)
 
 
+def probabilities(logits: Tensor, softmax: bool) -> Tensor:
+    """Return the foreground classes' probabilities. With `softmax`, the first logit is the background's."""
+    return logits.softmax(1)[:, 1:] if softmax else logits.sigmoid()
+
+
 def _crop(x: Tensor, size: Sequence[int]) -> Tensor:
     box = (slice(None), slice(None), *(slice(n) for n in size))
-    return x if list(x.shape[2:]) == list(size) else x[box]
+    return x if not torch.jit.is_tracing() and list(x.shape[2:]) == list(size) else x[box]

@@ -11,16 +11,23 @@ from torch.nn import functional as F
 from unetkit.networks.spec import NetworkSpec
 
 
+def being_exported() -> bool:
+    """Return whether a graph is being captured. A graph runs best in the plainest form of each layer."""
+    return torch.jit.is_tracing() or torch.compiler.is_compiling()
+
+
 def enlarge(x: Tensor, factor: Sequence[int]) -> Tensor:
     if max(factor) == 1:
         return x
-    size = [n * f for n, f in zip(x.shape[2:], factor, strict=True)]
-    return F.interpolate(x, size, mode="bilinear" if x.ndim == 4 else "trilinear", align_corners=False)
+    mode = "bilinear" if x.ndim == 4 else "trilinear"
+    return F.interpolate(x, scale_factor=[float(each) for each in factor], mode=mode, align_corners=False)
 
 
 def max_pool(x: Tensor, stride: Sequence[int]) -> Tensor:
     if x.ndim == 4:
         return F.max_pool2d(x, list(stride))
+    if being_exported():
+        return F.max_pool3d(x, list(stride))
     # Asking for the indices, which are computed anyway, avoids CPU autocast's detour through float32.
     return F.max_pool3d(x, list(stride), return_indices=True)[0]
 
@@ -39,11 +46,20 @@ def padded_conv(
     return conv(spec, inputs, outputs, kernel, padding=kernel // 2, padding_mode=spec.padding, bias=bias)
 
 
+class InstanceNorm(nn.GroupNorm):
+    """Group norm with one group for each channel. Unlike PyTorch's instance norm, it keeps channels-last."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if being_exported():
+            return torch.instance_norm(x, self.weight, self.bias, None, None, True, 0.0, self.eps, False)
+        return super().forward(x)
+
+
 def norm(spec: NetworkSpec, width: int) -> nn.Module:
     if spec.norm == "batch":
         return (nn.BatchNorm2d if spec.spatial_dims == 2 else nn.BatchNorm3d)(width)
-    if spec.norm == "instance":  # unlike InstanceNorm, one group per channel keeps channels-last
-        return nn.GroupNorm(width, width)
+    if spec.norm == "instance":
+        return InstanceNorm(width, width)
     return nn.Identity()
 
 
@@ -91,10 +107,17 @@ class Up(nn.Module):
 class Join(nn.Module):
     """Concatenates a skip, cropped to the centre if unpadded convolutions have shrunk the decoder's map."""
 
+    def __init__(self, spec: NetworkSpec, level: int) -> None:
+        super().__init__()
+        self.crop = [0] * spec.spatial_dims
+        if spec.padding == "valid":  # a block loses two pixels on each side, at the scale of its level
+            for deeper in range(level + 1, spec.levels):
+                lost = 2 if deeper == spec.levels - 1 else 4
+                self.crop = [n + lost * f for n, f in zip(self.crop, spec.scale(deeper, level), strict=True)]
+
     def forward(self, skip: Tensor, x: Tensor) -> Tensor:
-        if skip.shape[2:] != x.shape[2:]:
-            for axis in range(2, x.ndim):
-                skip = skip.narrow(axis, (skip.shape[axis] - x.shape[axis]) // 2, x.shape[axis])
+        if any(self.crop):
+            skip = skip[slice(None), slice(None), *(slice(n, -n) for n in self.crop)]
         return torch.cat([skip, x], dim=1)
 
 

@@ -18,11 +18,6 @@ from unetkit.networks.spec import NetworkSpec
 _BLOCK = 16  # low-resolution pixels per product; one dense matrix would make the cost per pixel grow
 
 
-def being_exported() -> bool:
-    """Return whether a graph is being captured. It would keep our loops, and so the size of the example."""
-    return torch.jit.is_tracing() or torch.compiler.is_compiling()
-
-
 class EnlargedConv(nn.Module):
     def __init__(self, spec: NetworkSpec, inputs: int, outputs: int, factor: Sequence[int]) -> None:
         super().__init__()
@@ -31,7 +26,7 @@ class EnlargedConv(nn.Module):
         self.plain = False
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.plain or being_exported():
+        if self.plain or blocks.being_exported():  # a graph would keep our loops, and so one size
             return self.conv(blocks.enlarge(x, self.factor))
         dims = x.ndim - 2
         y = self._taps(x)

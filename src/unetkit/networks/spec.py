@@ -79,8 +79,20 @@ class NetworkSpec(Settings):
         else:
             offsets = [0] * self.spatial_dims
             least = [self._least_deepest_size * step for step in self.stride]
-        sizes = map(max, size, least)
+        # This is arithmetic with no branch, so that a traced graph can do it for any size.
+        sizes = [n + (n < at_least) * (at_least - n) for n, at_least in zip(size, least, strict=True)]
         return tuple(n + (at - n) % step for n, at, step in zip(sizes, offsets, self.stride, strict=True))
+
+    def missing(self, size: Sequence[int]) -> list[int]:
+        """Return how often the last pixel of each axis is repeated to make an input of `size` valid.
+
+        Only the far end is padded, so that the pooling grid does not depend on the size of the input.
+        """
+        return [valid - n for valid, n in zip(self.valid_input(size), size, strict=True)]
+
+    def output_size(self, size: Sequence[int]) -> list[int]:
+        """Return the size of the logits for an input of `size`."""
+        return [n - 2 * margin for n, margin in zip(size, self.margin, strict=True)]
 
     @property
     def _least_deepest_size(self) -> int:

@@ -57,6 +57,12 @@ class NetworkChoice:
         most = 4 if self.method.is_automatic and max(patch) < 384 else 5
         return networks.halvings(int(np.clip(np.log2(min(patch) / 8), 2, most)), len(patch))
 
+    def fitted_to(
+        self, patch: Sequence[int], make: Callable[[int], networks.NetworkSpec]
+    ) -> Callable[[int], networks.NetworkSpec]:
+        """Return `make`, with the settings that the encoder needs for this patch."""
+        return make
+
     def normalisation(self, pretrained_encoder: str | None, planned: Any, reason: str) -> tuple[Any, str]:
         """Return the normalisation for this network and the reason, given the one that suits the data."""
         return planned, reason

@@ -1,4 +1,4 @@
-"""From weights to a program that OpenVINO runs on this CPU. Only the first time needs torch."""
+"""Compiling a network to a program that OpenVINO runs on this CPU. Only the first time needs torch."""
 
 import hashlib
 import io
@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from unetkit import networks, runtime
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.runtime import compile_cache as disk
 from unetkit.runtime.footprint import Footprint
-from unetkit.runtime.graph import Untranslatable
+from unetkit.runtime.graph import ConversionError
 from unetkit.runtime.int8_weights import input_ranges
 from unetkit.runtime.telemetry import import_openvino
 from unetkit.util.tensor_file import Weights
@@ -26,18 +27,17 @@ if TYPE_CHECKING:
 
 # OpenVINO makes a kernel for each layer and input size. Its own limit lets them take hundreds of megabytes.
 _KEPT_KERNELS = 100
-# What a program is made by, within the package.
-_SOURCES = ("**/*.py",)
 
 
 @dataclass(frozen=True)
 class Program:
     compiled: Any  # for any batch, and any size that the network takes without padding
     footprint: Footprint
-    precision: str  # of what is not int8
+    precision: str  # of the layers that do not run in int8
 
 
 def cached_program(card: ModelMetadata, weights: Weights) -> Program:
+    """Return the program from the cache, or compile it and add it to the cache."""
     key = _key(card, weights)
     if entry := disk.read(key):
         line, _, blob = entry.partition(b"\n")
@@ -52,15 +52,16 @@ def cached_program(card: ModelMetadata, weights: Weights) -> Program:
 
 
 def fresh_program(card: ModelMetadata, weights: Weights) -> Program:
-    from unetkit.runtime.graph import int8, nodes, rewrites, translate
+    """Compile one network of a model. Raises `ConversionError` if that is not possible."""
+    from unetkit.runtime.graph import convert, int8, nodes, onnx_file, rewrites
     from unetkit.runtime.torch_runtime import build_network, needs_float32, pruned
 
     network = pruned(card, build_network(card, weights))
     ranges = input_ranges(weights) if has_fast_int8() else {}
     image, free = nodes.op("Input", channels=card.network.in_channels), [None] * card.network.spatial_dims
-    scores = rewrites.faster(translate.probabilities(network, image, card.softmax), int8=bool(ranges))
+    scores = rewrites.faster(convert.network_graph(network, image, card.softmax))
     outputs = {"scores": (int8.quantised(scores, ranges), [None, card.targets.planes, *free])}
-    model = nodes.to_onnx(image, [None, image.channels, *free], outputs)
+    model = onnx_file.to_onnx(image, [None, image.channels, *free], outputs)
     own = "f32" if needs_float32(network) else precision()
     return Program(compile_onnx(model, own), Footprint.of(network, card.patch), own)
 
@@ -70,11 +71,11 @@ def compile_onnx(model: "onnx.ModelProto", precision: str = "f32") -> Any:
         graph = _core().read_model(io.BytesIO(model.SerializeToString()))
         return _core().compile_model(graph, "CPU", _settings(precision))
     except RuntimeError as error:
-        raise Untranslatable(f"OpenVINO refused it ({str(error).strip().splitlines()[-1]})") from error
+        raise ConversionError(f"OpenVINO refused it ({str(error).strip().splitlines()[-1]})") from error
 
 
 def precision() -> str:
-    """Left alone, OpenVINO would take float16 on ARM, whose range is too narrow to trust."""
+    """Return "bf16" or "f32". OpenVINO's own choice on ARM is float16, whose range is too narrow."""
     return "bf16" if _core().get_property("CPU", "INFERENCE_PRECISION_HINT").to_string() == "bf16" else "f32"
 
 
@@ -99,7 +100,9 @@ def _settings(precision: str) -> dict[str, Any]:
 
 def _key(card: ModelMetadata, weights: Weights) -> str:
     wanted = card.model_dump_json(include={"network": True, "prediction": {"level", "mean_of_levels"}})
-    digest = hashlib.sha256(f"{wanted} {card.softmax} {card.patch} {precision()} {_platform()}".encode())
+    digest = hashlib.sha256(
+        f"{wanted} {card.targets.planes} {card.patch} {precision()} {_platform()}".encode()
+    )
     if card.network.encoder:
         from importlib.metadata import version
 
@@ -110,12 +113,16 @@ def _key(card: ModelMetadata, weights: Weights) -> str:
     return digest.hexdigest()[:40]
 
 
+def source_files() -> list[Path]:
+    """Return the files whose code makes a program. A test checks that compiling runs no other such code."""
+    folders = (Path(folder) for package in (networks, runtime) for folder in package.__path__)
+    return sorted(path for folder in folders for path in folder.rglob("*.py"))
+
+
 @cache
 def _platform() -> str:
-    """A cluster's nodes can share a home folder but not a kind of processor."""
-    package, code = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted(path for pattern in _SOURCES for path in package.glob(pattern)):
-        code.update(path.read_bytes())
+    """Describe the code and the processor. A cluster's nodes can share a cache and differ in processor."""
+    code = hashlib.sha256(b"".join(path.read_bytes() for path in source_files()))
     processor = (
         _core().get_property("CPU", "FULL_DEVICE_NAME"),
         np.show_config("dicts").get("SIMD Extensions"),

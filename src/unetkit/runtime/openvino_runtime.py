@@ -22,15 +22,9 @@ class OpenVinoRuntime:
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         size = images.shape[2:]
-        padded = self._padded(images)
-        wanted = (slice(side - 2 * margin) for side, margin in zip(size, self._spec.margin, strict=True))
-        with self._in_use:
-            (scores,) = self._request.infer(padded, share_inputs=True, share_outputs=True).values()
-            return scores[..., *wanted].copy()
-
-    def _padded(self, images: np.ndarray) -> np.ndarray:
-        """As the network pads its own input."""
-        extra = np.subtract(self._spec.valid_input(images.shape[2:]), images.shape[2:])
-        if extra.any():
+        if any(extra := self._spec.missing(size)):
             images = np.pad(images, [(0, 0), (0, 0), *((0, more) for more in extra)], "edge")
-        return np.require(images, np.float32, ["C", "W"])
+        images = np.require(images, np.float32, ["C", "W"])
+        with self._in_use:
+            (scores,) = self._request.infer(images, share_inputs=True, share_outputs=True).values()
+            return scores[..., *map(slice, self._spec.output_size(size))].copy()

@@ -1,16 +1,15 @@
 """Which runtime runs a network: OpenVINO on a CPU, and PyTorch on a GPU or where OpenVINO cannot."""
 
 import ctypes
-import logging
 import platform
 import sys
 
+from unetkit import notes
 from unetkit.config.model_metadata import ModelMetadata
-from unetkit.runtime.graph import Untranslatable
+from unetkit.findings import Finding
+from unetkit.runtime.graph import ConversionError
 from unetkit.runtime.interface import Runtime
 from unetkit.util.tensor_file import Weights
-
-log = logging.getLogger(__name__)
 
 _GPU_DRIVERS = ("nvcuda.dll",) if sys.platform == "win32" else ("libcuda.so.1", "libhsa-runtime64.so.1")
 
@@ -23,7 +22,7 @@ def open_runtimes(
     compiled: bool = True,
     cached: bool = True,
 ) -> list[Runtime]:
-    """One for each member. Weights that run only once are not worth being `compiled`, or `cached`."""
+    """Return a runtime for each member. For weights that run only once, turn `compiled` or `cached` off."""
     if compiled and _is_cpu(device):
         from unetkit.runtime.compiling import cached_program, fresh_program
         from unetkit.runtime.openvino_runtime import OpenVinoRuntime
@@ -31,8 +30,12 @@ def open_runtimes(
         try:
             program = cached_program if cached else fresh_program
             return [OpenVinoRuntime(card, program(card, each), memory_bytes) for each in members]
-        except Untranslatable as reason:
-            log.warning("This network runs in PyTorch, which is slower, because %s.", reason)
+        except ConversionError as reason:
+            notes.tell(
+                Finding(
+                    "runs_in_pytorch", f"This network runs in PyTorch, which is slower, because {reason}."
+                )
+            )
 
     from unetkit.runtime.torch_runtime import TorchRuntime, build_network
     from unetkit.util.hardware import Machine

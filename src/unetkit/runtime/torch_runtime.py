@@ -9,7 +9,7 @@ import torch
 from unetkit import networks
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.errors import UnetkitError
-from unetkit.networks.base import Network
+from unetkit.networks.base import Network, probabilities
 from unetkit.networks.fold import fold_batch_norm
 from unetkit.runtime.footprint import CPU_BATCH_VOXELS, Footprint
 from unetkit.runtime.int8_weights import float_weights
@@ -82,7 +82,7 @@ class TorchRuntime:
         batch = torch.from_numpy(images).to(machine.device).to(self._dtype, memory_format=self._format)
         with machine.autocast() if self._mixed else nullcontext():
             logits = self._network(batch).to(torch.float32, memory_format=torch.contiguous_format)
-        return (logits.softmax(1)[:, 1:] if self._softmax else logits.sigmoid_()).cpu().numpy()
+        return probabilities(logits, self._softmax).cpu().numpy()
 
 
 def _free_bytes(device: torch.device) -> int:

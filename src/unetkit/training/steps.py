@@ -14,7 +14,7 @@ from unetkit import losses
 from unetkit.config.plan import Training
 from unetkit.losses import adversarial
 from unetkit.networks.architectures.discriminator import Discriminator
-from unetkit.networks.base import Network, Outputs
+from unetkit.networks.base import Network, Outputs, probabilities
 from unetkit.training.class_balance import ClassBalance
 from unetkit.training.distributed import Ranks
 from unetkit.training.optimisers import Muon, make_optimisers, rate_factor
@@ -196,7 +196,7 @@ class SupervisedStep:
 
     def _probabilities(self, logits: Tensor, batch: Batch) -> Tensor:
         logits = logits[:, : logits.shape[1] - self._flow_planes].float()
-        return logits.softmax(1)[:, 1:] if logits.shape[1] > batch.targets.shape[1] else logits.sigmoid()
+        return probabilities(logits, softmax=logits.shape[1] > batch.targets.shape[1])
 
     def _descend(self, loss: Tensor, optimisers: Sequence[torch.optim.Optimizer]) -> None:
         self._scaler.scale(loss).backward()

@@ -18,8 +18,11 @@ class SqueezeExcite(nn.Module):
         self.gate = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width), nn.Sigmoid())
 
     def forward(self, x: Tensor) -> Tensor:
-        means = x.movedim(1, x.ndim - 1).flatten(1, -2).mean(1)  # so the gradient stays channels-last
-        return x * self.gate(means).view(*x.shape[:2], *[1] * (x.ndim - 2))
+        if blocks.being_exported():
+            means = x.mean(tuple(range(2, x.ndim)))
+        else:  # this form keeps the gradient channels-last
+            means = x.movedim(1, -1).flatten(1, -2).mean(1)
+        return x * self.gate(means)[..., *[None] * (x.ndim - 2)]
 
 
 class DeepResidual(nn.Module):
@@ -46,9 +49,11 @@ class DualAttention(nn.Module):
         self.excite = SqueezeExcite(width)
 
     def forward(self, skip: Tensor, x: Tensor) -> Tensor:
-        last = skip.ndim - 1  # torch.onnx.export writes an invalid graph for -1
-        channels_last = skip.movedim(1, last)
-        summary = torch.stack([channels_last.max(-1).values, channels_last.mean(-1)], dim=-1).movedim(last, 1)
+        if blocks.being_exported():
+            summary = torch.cat([skip.amax(1, keepdim=True), skip.mean(1, keepdim=True)], dim=1)
+        else:  # this form keeps the gradient channels-last
+            last = skip.movedim(1, -1)
+            summary = torch.stack([last.max(-1).values, last.mean(-1)], dim=-1).movedim(-1, 1)
         return torch.cat([x * self.spatial(summary).sigmoid(), self.excite(skip) * x.sigmoid()], dim=1)
 
 

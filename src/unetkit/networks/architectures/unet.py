@@ -54,4 +54,6 @@ class UNet(UShaped):
     @staticmethod
     def _step(spec: NetworkSpec, level: int, skip_width: int, deeper_width: int) -> nn.Module:
         up = blocks.Up(spec, level, deeper_width, spec.widths[level])
-        return blocks.Step(up, blocks.Join(), blocks.block(spec, skip_width + up.width, spec.widths[level]))
+        return blocks.Step(
+            up, blocks.Join(spec, level), blocks.block(spec, skip_width + up.width, spec.widths[level])
+        )

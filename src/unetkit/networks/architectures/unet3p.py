@@ -11,7 +11,7 @@ from unetkit.networks.encoders import unet_encoder
 from unetkit.networks.enlarged import EnlargedConv
 from unetkit.networks.spec import NetworkSpec
 
-_ABSENT_LOGIT = -20.0  # a probability of 2e-9; an infinite logit would spread when it is resampled
+_ABSENT_LOGIT = -200.0  # a probability of 0 in float32. An infinite logit would give NaN in a loss.
 
 
 class FullScale(nn.Module):
@@ -86,7 +86,7 @@ class UNet3Plus(Network):
         halved = blocks.max_pool(decoded[0], [2] * spec.spatial_dims)
         return Outputs(heads, presence, self._head("coarse", halved))
 
-    def _logits(self, x: Tensor) -> Tensor:
+    def logits(self, x: Tensor) -> Tensor:
         found = self._outputs(x, side_heads=False)
         logits = found.heads[-1]
         if self.training or found.presence is None:

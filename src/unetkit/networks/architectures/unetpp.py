@@ -46,9 +46,9 @@ class UNetPlusPlus(Network):
         columns = list(self.heads)[0 if side_heads else -1 :]
         return Outputs([self.heads[j](rows[0][int(j)]) for j in columns])
 
-    def _logits(self, x: Tensor) -> Tensor:
+    def logits(self, x: Tensor) -> Tensor:
         if self.training or not self.spec.mean_of_heads:
-            return super()._logits(x)
+            return super().logits(x)
         heads = torch.stack(self._outputs(x, side_heads=True).heads)
         heads = heads.to(torch.promote_types(heads.dtype, torch.float32))
         # Logits of the mean probability, computed in logarithms so that confident pixels stay finite.

@@ -19,7 +19,7 @@ class VggUNet(UShaped):
         steps = [
             blocks.Step(
                 blocks.Up(spec, level, widths[level], widths[level]),
-                blocks.Join(),
+                blocks.Join(spec, level),
                 blocks.block(spec, skip_width + widths[level], widths[level], outputs[level]),
             )
             for level, skip_width in enumerate(encoder.widths)

@@ -45,7 +45,7 @@ class VNet(UShaped):
             up = blocks.Up(spec, level, outputs[0], widths[level])
             outputs.insert(0, widths[level] + up.width)
             stage = ResidualStage(spec, level, outputs[0], outputs[0])
-            steps.insert(0, blocks.Step(_activated(spec, up, up.width), blocks.Join(), stage))
+            steps.insert(0, blocks.Step(_activated(spec, up, up.width), blocks.Join(spec, level), stage))
         super().__init__(spec, staged_encoder(spec, stages, pool=False), steps, outputs)
 
     def _head(self, width: int) -> nn.Module:

@@ -1,5 +1,5 @@
 """A network as a graph of ONNX operators, which the CPU runtime compiles and `export` writes."""
 
 
-class Untranslatable(Exception):
-    """The network does something that the graph or the runtime cannot. The message follows "because"."""
+class ConversionError(Exception):
+    """A network cannot become a graph, or OpenVINO cannot run the graph. The message follows "because"."""
