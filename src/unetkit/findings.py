@@ -19,6 +19,8 @@ def option(name: str, value: object = None) -> str:
         return f"`{name}` (`{flag}`)"
     if value is True:
         return f"`{name}=True` (`{flag}`)"
+    if value is False:
+        return f"`{name}=False` (`--no-{flag[2:]}`)"
     return f"`{name}={value!r}` (`{flag} {shlex.quote(str(value))}`)"
 
 

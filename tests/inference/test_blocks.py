@@ -12,9 +12,10 @@ from unetkit import Image, UnetkitError
 from unetkit.geometry.boxes import blocks, whole
 from unetkit.geometry.resample import Resizing, resize
 from unetkit.inference.blockwise.components import BlockMask, ConnectedComponents, Packed
+from unetkit.inference.case_image import CaseImage
 from unetkit.inference.ensemble import Ensemble
 from unetkit.inference.memory.estimate import MemoryPlan
-from unetkit.inference.memory.outputs import RequestedOutputs
+from unetkit.inference.memory.files import RequestedOutputs
 from unetkit.inference.pipeline import Pipeline
 from unetkit.inference.predictor import Predictor
 from unetkit.preprocessing import preprocess
@@ -44,7 +45,7 @@ MODELS = {
 def in_float32(*members, tta=False):
     machine = Machine(torch.device("cpu"), torch.float32)
     predictors = [Predictor(m.card, [TorchRuntime(m.card, m.network, machine, 2**30)], tta) for m in members]
-    return Pipeline(lambda: Ensemble(predictors), 0, None)
+    return Pipeline(lambda: Ensemble(predictors))
 
 
 def image_for(dims):
@@ -59,24 +60,25 @@ def test_blocks_give_the_whole_images_result(name, holds_scores, monkeypatch):
     pipeline = in_float32(models.untrained(**MODELS[name]), tta=name in ("coarse", "biplane"))
     image, outputs = image_for(pipeline.card.preprocessing.image_dims), RequestedOutputs(True, True)
     inside = models.blobs(image.spatial_shape, seed=1) > 80
-    expected = pipeline.run(image, outputs, inside)
+    expected = pipeline.predict(CaseImage(image, inside), outputs)
     block = (50, 77) if image.spatial_dims == 2 else (17, 20, 25)
-    monkeypatch.setattr(pipeline.budget, "layout", lambda *_: MemoryPlan(block, holds_scores, 0.003, 0, 0, 0))
+    monkeypatch.setattr(pipeline.memory, "plan", lambda *_: MemoryPlan(block, holds_scores, 0.003, 0, 0, 0))
     monkeypatch.setattr(preprocess, "PIECE_VOXELS", 9000)
-    found = pipeline.run(image, outputs, inside)
+    found = pipeline.predict(CaseImage(image, inside), outputs)
     assert 0.005 < np.mean(expected.labels > 0) < 0.99
     assert not expected.labels[~inside].any()
     assert np.mean(found.mask.array != expected.mask.array) < 2e-4
     np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=2e-3)
-    assert found.findings.uncertainty == pytest.approx(expected.findings.uncertainty, abs=1e-4)
+    assert found.review.uncertainty == pytest.approx(expected.review.uncertainty, abs=1e-4)
 
 
-def test_objects_wider_than_the_margin_are_reported(monkeypatch, caplog):
+def test_objects_wider_than_the_margin_are_reported(monkeypatch):
     pipeline = in_float32(models.untrained(labels=INSTANCES, separation="core"))
     monkeypatch.setattr(Predictor, "part", lambda self, channels, grid, box, share: np.ones((2, *grid), "f"))
-    monkeypatch.setattr(pipeline.budget, "layout", lambda *_: MemoryPlan((50, 77), True, 1, 0, 0, 0))
-    assert (pipeline.run(image_for(2), RequestedOutputs()).labels == 1).all()
-    assert "labelled in blocks" in caplog.text
+    monkeypatch.setattr(pipeline.memory, "plan", lambda *_: MemoryPlan((50, 77), True, 1, 0, 0, 0))
+    found = pipeline.predict(CaseImage(image_for(2)))
+    assert (found.labels == 1).all()
+    assert any("labelled in blocks" in note for note in found.notes)
 
 
 @given(st.lists(st.tuples(st.integers(1, 14), st.integers(2, 9)), min_size=2, max_size=3), st.booleans())
@@ -103,7 +105,8 @@ def test_tta_is_the_mean_over_flipped_images():
     model, array = models.untrained(), models.blobs((37, 45))
 
     def probabilities(values, tta=False):
-        return in_float32(model, tta=tta).run(Image(values, "yx"), RequestedOutputs(True)).probabilities.array
+        case = CaseImage(Image(values, "yx"))
+        return in_float32(model, tta=tta).predict(case, RequestedOutputs(True)).probabilities.array
 
     plain = [np.flip(probabilities(np.flip(array, axes)), axes) for axes in ((), (0,), (1,), (0, 1))]
     assert np.abs(plain[0] - plain[3]).max() > 0.1

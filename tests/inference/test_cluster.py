@@ -14,7 +14,7 @@ import tifffile
 
 import unetkit
 from unetkit import UnetkitError
-from unetkit.inference.blockwise.cluster import joined
+from unetkit.inference.batch.cluster import joined
 from unetkit.inference.memory.estimate import MemoryEstimate, MemoryPlan
 from unetkit.inference.pipeline import Pipeline
 
@@ -66,11 +66,13 @@ def test_a_killed_worker_loses_no_case(client, picture_run, pictures, tmp_path):
 
 
 def test_the_blocks_of_a_large_image_are_spread_and_a_bad_case_is_named(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(MemoryEstimate, "within", lambda *_: MemoryPlan((128, 128), False, 1, 1, 1, 1))
+    monkeypatch.setattr(
+        MemoryEstimate, "fastest_within", lambda *_: MemoryPlan((128, 128), False, 1, 1, 1, 1)
+    )
     model = models.untrained(prediction={"clean_up": {"min_voxels": 9}})
     tifffile.imwrite(tmp_path / "slide.tif", models.blobs((300, 260)), tile=(64, 64))
     plain = unetkit.predict(model, tmp_path / "slide.tif", tmp_path / "plain", format="ome-zarr")
-    monkeypatch.setattr(Pipeline, "label", None)  # only workers may label
+    monkeypatch.setattr(Pipeline, "label_block", None)  # only workers may label
     options = {"format": "ome-zarr", "scheduler": client.scheduler.address}
     same_masks(plain, unetkit.predict(model, tmp_path / "slide.tif", tmp_path / "spread", **options))
     (tmp_path / "bad.png").write_bytes(b"no picture")

@@ -14,7 +14,7 @@ from scipy import ndimage
 
 import unetkit
 from unetkit import UnetkitError
-from unetkit.inference.blockwise import labelling
+from unetkit.inference.blockwise import labelling, task
 from unetkit.inference.memory import estimate
 from unetkit.io import writing
 from unetkit.io.formats import ome_zarr, tiff
@@ -26,13 +26,13 @@ def small_blocks(monkeypatch):
     monkeypatch.setitem(writing.ZARR_CHUNKS, 2, 64)
     monkeypatch.setitem(writing.ZARR_CHUNKS, 3, 16)
     monkeypatch.setattr(tiff, "_MOST_WHOLE_VOXELS", 20_000)
-    within = estimate.MemoryEstimate.within
+    within = estimate.MemoryEstimate.fastest_within
 
     def in_blocks(demand, room):
         block = (2 * demand.chunk,) * len(demand.raster.shape)
         return within(demand, room) if demand.chunk == 1 else estimate.MemoryPlan(block, False, 1, 1, 1, 1)
 
-    monkeypatch.setattr(estimate.MemoryEstimate, "within", in_blocks)
+    monkeypatch.setattr(estimate.MemoryEstimate, "fastest_within", in_blocks)
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +143,7 @@ def test_objects_get_one_number_across_blocks(tmp_path):
 
 def test_an_interrupted_job_leaves_nothing_and_a_rerun_skips_what_is_done(model, tmp_path, monkeypatch):
     source, out = write_zarr(tmp_path / "a.zarr", models.blobs((200, 200)), "yx"), tmp_path / "out"
-    for owner, name in ((labelling.BlockTask, "__call__"), (ome_zarr, "_subsample")):
+    for owner, name in ((task.BlockTask, "__call__"), (ome_zarr, "_subsample")):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(owner, name, lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
             unetkit.predict(model, source, out)

@@ -14,7 +14,7 @@ import samples
 import unetkit
 from unetkit import Image, UnetkitError, io
 from unetkit.inference.memory import limit as memory_limit
-from unetkit.inference.memory import outputs
+from unetkit.inference.memory import files
 
 WINDOW = {"normalisation": [{"kind": "window", "low": 0, "high": 255, "mean": 115, "std": 27}]}
 
@@ -37,8 +37,8 @@ def test_the_size_that_a_refusal_names_is_enough_and_gives_the_same_mask(tmp_pat
 
 def test_a_refusal_comes_before_the_voxels_are_read(tmp_path, monkeypatch):
     samples.save(tmp_path / "a.png", np.zeros((2000, 2000), np.uint8))
-    monkeypatch.setattr(io, "read", None)
-    with pytest.raises(UnetkitError, match=r"a\.png: it needs .* Give --memory"):
+    monkeypatch.setattr(io, "read_channels", None)
+    with pytest.raises(UnetkitError, match=r"a\.png: it needs .* Give .*--memory \d+M"):
         models.untrained().predict(tmp_path / "a.png", memory="50M")
 
 
@@ -69,7 +69,7 @@ def test_cases_wait_until_there_is_room():
 
 
 def test_planes_that_go_through_the_disk_are_the_same(tmp_path, monkeypatch):
-    monkeypatch.setattr(outputs, "_SPILLED_BYTES", 0)
+    monkeypatch.setattr(files, "_SPILLED_BYTES", 0)
     model = models.untrained(dims=3, classes=3, labels={"kind": "overlapping"})
     image = Image(models.blobs((20, 24, 28)), "xyz", np.diag([-1.0, 1, 2, 1])[:, [2, 0, 1, 3]])
     nibabel.save(nibabel.Nifti1Image(image.array, image.affine), tmp_path / "a.nii.gz")

@@ -6,12 +6,20 @@ from hypothesis import strategies as st
 from unetkit import Image
 from unetkit.config.plan import PostProcessing
 from unetkit.geometry.resample import Resizing
-from unetkit.inference.postprocess import annotate, clean, decide, tally, uncertainty
+from unetkit.inference import postprocess
+from unetkit.inference.decode import Decoder, decide
 from unetkit.inference.predictor import fuse
+from unetkit.inference.review_info import dice_terms, uncertainty
+from unetkit.inference.whole_image import annotate
 from unetkit.labels.scheme import LabelScheme
 from unetkit.preprocessing.targets import Targets, cores
 
 BINARY = Targets(LabelScheme())
+
+
+def clean(scores, targets, settings):
+    postprocess.clean(scores := scores.copy(), Decoder(targets, settings))
+    return scores
 
 
 @given(st.integers(2, 9), st.tuples(*[st.integers(6, 70)] * 3))
@@ -33,7 +41,7 @@ def test_touching_objects_are_grown_apart_and_a_coreless_one_is_kept():
     objects = np.zeros((14, 30), int)
     objects[2:12, 2:12], objects[2:12, 12:22], objects[5:7, 26:28] = 1, 2, 3
     scores = np.stack([objects > 0, cores(objects) & (objects < 3)]).astype(np.float32)
-    found = annotate(scores, Image(objects, "yx"), Targets(LabelScheme(kind="instances"), "core"))
+    found = annotate(scores, Image(objects, "yx"), Decoder(Targets(LabelScheme(kind="instances"), "core")))
     np.testing.assert_array_equal(found.instances, objects)
 
 
@@ -43,6 +51,6 @@ def test_planes_are_fused_as_probabilities():
 
 
 def test_uncertainty_grows_with_doubt():
-    sure, unsure = (uncertainty(tally(np.float32([[[p, p, 1 - p, 0]]]), BINARY)) for p in (1, 0.6))
+    sure, unsure = (uncertainty(dice_terms(np.float32([[[p, p, 1 - p, 0]]]))) for p in (1, 0.6))
     assert sure == 0
     assert unsure > 0.3

@@ -7,6 +7,7 @@ from scipy import ndimage
 
 import unetkit
 from unetkit import networks
+from unetkit.geometry.boxes import Crop
 from unetkit.inference.tiling import Tiler, windows
 from unetkit.runtime.interface import NetworkGeometry
 from unetkit.runtime.torch_runtime import TorchRuntime
@@ -29,6 +30,11 @@ class Blur:
         return ndimage.uniform_filter(images, (1, 1, *[2 * self.radius + 1] * 2), mode="constant")
 
 
+def tiled_scores(tiler, images):
+    crop = Crop.whole(images, images.ndim - 2)
+    return tiler.part(crop, crop.box)
+
+
 def noise(*shape):
     return np.random.default_rng(0).normal(size=shape).astype(np.float32)
 
@@ -36,7 +42,7 @@ def noise(*shape):
 @given(st.integers(1, 150), st.integers(1, 150), st.integers(900, 5000))
 def test_halo_tiles_equal_one_pass_within_the_memory_limit(height, width, max_voxels):
     runtime, images = Blur(3, (3, 3), max_voxels), noise(1, 1, height, width)
-    tiled = Tiler(runtime, (16, 16))(images)
+    tiled = tiled_scores(Tiler(runtime, (16, 16)), images)
     assert max(runtime.calls) <= max_voxels
     np.testing.assert_allclose(tiled, runtime(images), atol=1e-5)
 
@@ -44,12 +50,14 @@ def test_halo_tiles_equal_one_pass_within_the_memory_limit(height, width, max_vo
 @given(st.integers(1, 90), st.integers(1, 90), st.sampled_from([None, 5, 40]))
 def test_blended_windows_weigh_every_pixel_to_one(height, width, step):
     images = noise(2, 1, height, width)
-    np.testing.assert_allclose(Tiler(Blur(0, None, 10**6), (16, 24), step)(images), images, atol=1e-5)
+    np.testing.assert_allclose(
+        tiled_scores(Tiler(Blur(0, None, 10**6), (16, 24), step), images), images, atol=1e-5
+    )
 
 
 def test_an_image_that_just_misses_one_call_takes_two():
     runtime = Blur(3, (12, 12), 40 * 32)
-    Tiler(runtime, (16, 16))(noise(1, 1, 40, 40))
+    tiled_scores(Tiler(runtime, (16, 16)), noise(1, 1, 40, 40))
     assert runtime.calls == [40 * 32] * 2
 
 
@@ -82,7 +90,9 @@ def test_tiles_equal_a_single_pass_of_a_real_network(picture_run, name, dims, se
     runtime.max_voxels = images.size // 2
     assert not tiler._blends(shape)
     with torch.no_grad():
-        np.testing.assert_allclose(tiler(images), network(torch.tensor(images)).sigmoid(), atol=2e-4)
+        np.testing.assert_allclose(
+            tiled_scores(tiler, images), network(torch.tensor(images)).sigmoid(), atol=2e-4
+        )
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (130, 171)])
@@ -93,4 +103,4 @@ def test_overlap_tile_equals_one_pass_over_the_mirrored_image(picture_run, shape
     mirrored = np.pad(images, [(0, 0), (0, 0), (margin, margin + 16), (margin, margin + 16)], "reflect")
     with torch.no_grad():
         expected = network(torch.tensor(mirrored)).sigmoid()[..., : shape[0], : shape[1]]
-    np.testing.assert_allclose(Tiler(runtime, (60, 60))(images), expected, atol=2e-4)
+    np.testing.assert_allclose(tiled_scores(Tiler(runtime, (60, 60)), images), expected, atol=2e-4)

@@ -12,24 +12,58 @@ from unetkit.cli.train import Device
 
 def predict(
     model: ModelPath,
-    inputs: Annotated[list[Path], typer.Argument(help="Files, folders or DICOM series.", show_default=False)],
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(help="The images, as files, folders, DICOM series or manifests.", show_default=False),
+    ],
     out: Annotated[Path, typer.Option(help="The folder for the masks.", show_default=False)],
     level: Annotated[int | None, typer.Option(help="Run only this sub-network of a UNet++.")] = None,
-    tta: Annotated[bool, typer.Option("--tta", help="Average over the flips that it trained with.")] = False,
+    tta: Annotated[
+        bool,
+        typer.Option(
+            "--tta", help="Average the predictions of the flipped images that the model was trained with."
+        ),
+    ] = False,
     ensemble: Annotated[
         list[Path] | None,
-        typer.Option(metavar="MODEL", help="Average with this model too. Give it once for each."),
+        typer.Option(metavar="MODEL", help="Average with this model too. Repeat the option for each model."),
     ] = None,
-    probabilities: Annotated[bool, typer.Option("--probabilities", help="Write these too.")] = False,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Also write a probability map for each class.")
+    ] = False,
     format: Annotated[
         str | None,
         typer.Option(help="png, tiff, nifti, nrrd, mha, dicom-seg or ome-zarr.", show_default="as the input"),
     ] = None,
-    roi: Annotated[Path | None, typer.Option(help="Field-of-view masks; the rest is left empty.")] = None,
+    roi: Annotated[
+        Path | None, typer.Option(help="A field-of-view mask, or a folder of them. The rest is left empty.")
+    ] = None,
+    channels: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B",
+            help="The names of the input's channels that the model gets.",
+            show_default="matched by name",
+        ),
+    ] = None,
+    threshold: Annotated[
+        str | None,
+        typer.Option(
+            metavar="P",
+            help="Give a voxel a class where its probability is above this, such as 0.3, or tumour=0.3 for one "
+            "class. A lower value misses less, and marks more by mistake.",
+            show_default="the most probable class",
+        ),
+    ] = None,
+    no_clean_up: Annotated[
+        bool,
+        typer.Option("--no-clean-up", help="Keep the small and unsure parts that the model would remove."),
+    ] = False,
     memory: Annotated[
         str | None,
         typer.Option(
-            help="The most that the process may take, such as 4G.", show_default="2G, or what a case needs"
+            help="The most memory that the process may take, such as 4G.",
+            show_default="2G, or what a case needs",
         ),
     ] = None,
     workers: Annotated[
@@ -40,9 +74,11 @@ def predict(
     ] = None,
     device: Device = None,
     axes: options.Axes = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace any file in the way.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace any file that is in the way, even an edited mask.")
+    ] = False,
 ) -> None:
-    """Write a mask for each image, on its own grid. A rerun does only what is missing or stale."""
+    """Write a mask for each image, on the image's own grid. A rerun skips the masks that are up to date."""
     # Starting NumPy's threads and searching every package for pydantic plugins take a tenth of a short run.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
@@ -58,6 +94,9 @@ def predict(
         probabilities=probabilities,
         format=format,
         roi=roi,
+        channels=channels,
+        threshold=threshold,
+        clean_up=not no_clean_up,
         memory=memory,
         device=device,
         axes=axes,

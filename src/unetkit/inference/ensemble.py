@@ -8,7 +8,7 @@ import numpy as np
 
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.errors import UnetkitError
-from unetkit.geometry.boxes import Box, Shape
+from unetkit.geometry.boxes import Box, Shape, whole
 from unetkit.geometry.image import Image
 from unetkit.geometry.raster import Raster
 from unetkit.inference.predictor import Predictor, weighted_mean
@@ -34,10 +34,17 @@ class Ensemble:
     def channels(self, image: Image, raster: Raster) -> list[Channels]:
         return [predictor.channels(image, raster, plane) for predictor, plane in self.views]
 
-    def scores(self, channels: Sequence[Channels], grid: Shape, box: Box, share: float) -> np.ndarray:
+    def whole_scores(self, image: Image, raster: Raster, call_fraction: float) -> np.ndarray:
+        """Return the scores of the whole image, on the grid of the `lead` model."""
+        grid = self.lead(image).grid(image)
+        return self.scores(self.channels(image, raster), grid, whole(grid), call_fraction)
+
+    def scores(self, channels: Sequence[Channels], grid: Shape, box: Box, call_fraction: float) -> np.ndarray:
         weights = [each.planes[plane] / sum(each.planes.values()) for each, plane in self.views]
         views = zip(self.views, channels, strict=True)
-        return weighted_mean((each.part(seen, grid, box, share) for (each, _), seen in views), weights)
+        return weighted_mean(
+            (each.part(seen, grid, box, call_fraction) for (each, _), seen in views), weights
+        )
 
 
 def check_agreement(cards: Sequence[ModelMetadata]) -> None:

@@ -1,25 +1,26 @@
 """A trained model: the whole pipeline from an image to its mask."""
 
 import hashlib
-import logging
 import os
 import sys
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from unetkit import io
+from unetkit import notes
 from unetkit.config.model_metadata import ModelMetadata, read_model, write_model
 from unetkit.config.plan import PredictionSettings, check_level
-from unetkit.errors import UnetkitError
 from unetkit.geometry.image import Image
+from unetkit.inference.case_image import CaseImage, FieldOfView, ImageSource, as_case
 from unetkit.inference.ensemble import Ensemble, check_agreement
-from unetkit.inference.memory.outputs import RequestedOutputs
-from unetkit.inference.pipeline import Pipeline, Result
+from unetkit.inference.memory.files import RequestedOutputs
+from unetkit.inference.options import PredictOptions, Threshold, channel_list, class_thresholds
+from unetkit.inference.pipeline import Pipeline, Segmentation
 from unetkit.inference.predictor import RUNTIME_BYTES, Predictor
+from unetkit.inference.review_info import field_of_view_notes
 from unetkit.io.options import ReadOptions
 from unetkit.runtime.select import open_runtimes
 from unetkit.util.tensor_file import Weights
@@ -27,24 +28,28 @@ from unetkit.util.tensor_file import Weights
 if TYPE_CHECKING:
     from unetkit.networks.base import Network
 
-log = logging.getLogger(__name__)
-
-ImageSource = str | os.PathLike[str] | Image | np.ndarray
 _LARGE_IMAGE_BYTES = 2**27
 
 
 class Model:
+    """A trained model. `card` is its metadata, and `members` are the weights of its networks.
+
+    >>> model = unetkit.load("run/")
+    >>> mask = model.predict("scan.nii.gz")
+    """
+
     def __init__(self, card: ModelMetadata, members: list[Weights]) -> None:
         self.card = card
         self.members = members
         self._pipeline: tuple[object, Pipeline] | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, which `unetkit.load` opens."""
         write_model(Path(path), self.card, self.members)
 
     @cached_property
     def network(self) -> "Network":
-        """A plain float32 copy of the network (an ensemble's first), for your own code."""
+        """A float32 PyTorch copy of the network for your own code. An ensemble gives its first one."""
         from unetkit.runtime.torch_runtime import build_network
 
         return build_network(self.card, self.members[0])
@@ -53,67 +58,119 @@ class Model:
         self,
         source: ImageSource,
         *,
+        roi: FieldOfView | None = None,
+        channels: str | Sequence[str] | None = None,
+        threshold: Threshold = None,
+        clean_up: bool = True,
         level: int | None = None,
         tta: bool = False,
         ensemble: "Models" = (),
         memory: str | int | None = None,
         device: str | None = None,
     ) -> Image:
-        """The mask of a file, an `Image` or, for a picture model, an (H, W[, C]) array.
+        """Return the mask of one image, on the image's own grid and in the training masks' own values.
 
-        The probabilities of the models in `ensemble` are averaged with this one's.
+        `source` is a file, a folder with one DICOM series, a list of the files that hold one image's
+        channels, an `Image`, or for a picture model an (H, W) or (H, W, C) array. `roi` is the field of view
+        as a file, a folder of such files, an `Image` or an array, and the mask is empty outside it. The other
+        arguments are those of `unetkit.predict`, which gives the same mask and the same notes.
+
+        >>> mask = model.predict("retina.png", roi="retina_fov.png")
+        >>> np.asarray(mask).shape
+        (584, 565)
         """
-        pipeline, result = self._run(source, RequestedOutputs(), level, tta, ensemble, memory, device)
-        for departure in pipeline.departures(result.image):
-            log.warning("%s: %s.", result.image.name, departure)
-        return result.mask
+        options = PredictOptions(
+            level=level,
+            tta=tta,
+            thresholds=class_thresholds(threshold, self.card.labels),
+            clean_up=clean_up,
+            channels=channel_list(channels),
+            reading=ReadOptions(self.card.preprocessing.axes),
+            memory=memory,
+            device=device,
+        )
+        return self._segment(source, roi, ensemble, options, RequestedOutputs()).mask
 
     def probabilities(
         self,
         source: ImageSource,
         *,
+        roi: FieldOfView | None = None,
+        channels: str | Sequence[str] | None = None,
+        clean_up: bool = True,
         level: int | None = None,
         tta: bool = False,
         ensemble: "Models" = (),
         memory: str | int | None = None,
         device: str | None = None,
     ) -> Image:
-        """As `predict`, but with one channel of probabilities for each foreground class."""
-        outputs = RequestedOutputs(probabilities=True)
-        found = self._run(source, outputs, level, tta, ensemble, memory, device)[1].probabilities
-        assert found is not None
+        """Return an image with one channel of probabilities for each foreground class.
+
+        The arguments are those of `predict`. What the clean-up erases has the probability 0.
+
+        >>> tumour = np.asarray(model.probabilities("scan.nii.gz"))[..., 1]
+        """
+        options = PredictOptions(
+            level=level,
+            tta=tta,
+            clean_up=clean_up,
+            channels=channel_list(channels),
+            reading=ReadOptions(self.card.preprocessing.axes),
+            memory=memory,
+            device=device,
+        )
+        found = self._segment(source, roi, ensemble, options, RequestedOutputs(probabilities=True))
+        assert found.probabilities is not None
+        return found.probabilities
+
+    def _segment(
+        self,
+        source: ImageSource,
+        roi: FieldOfView | None,
+        ensemble: "Models",
+        options: PredictOptions,
+        outputs: RequestedOutputs,
+    ) -> Segmentation:
+        others = load_all(ensemble)
+        case = as_case(source, roi, self.card, options)
+        found = self.pipeline(options, others, case.header.array.nbytes).predict(case, outputs)
+        for note in field_of_view_notes([each.card for each in (self, *others)]) if roi is None else ():
+            notes.tell(note)
+        for note in found.notes:
+            notes.tell(note.about(found.image.name))
         return found
 
-    def run(self, image: Image, predictor: Predictor) -> Result:
-        return Pipeline(lambda: Ensemble([predictor]), 0, None).run(image, RequestedOutputs())
+    def run(self, image: Image, predictor: Predictor) -> Segmentation:
+        """Segment an image with networks that the caller has opened. No note is shown."""
+        return Pipeline(lambda: Ensemble([predictor])).predict(CaseImage(image))
 
     def pipeline(
-        self,
-        level: int | None = None,
-        tta: bool = False,
-        ensemble: "Models" = (),
-        memory: str | int | None = None,
-        device: str | None = None,
-        image_bytes: int = 0,
+        self, options: PredictOptions, others: Sequence["Model"] = (), image_bytes: int = 0
     ) -> Pipeline:
-        """The last one is kept, with its networks ready to run."""
-        others = load_all(ensemble)
-        key, models = (level, tta, tuple(others), memory, device), [self, *others]
+        """Return the pipeline of this model and any `others`. The last one is kept, with its networks open.
+
+        `image_bytes` is the size of the first image. A large one leaves no room to compile in this process.
+        """
+        key, models = (options, tuple(others)), [self, *others]
         if self._pipeline is None or self._pipeline[0] != key:
             check_agreement([model.card for model in models])
-            if (memory is not None or image_bytes > _LARGE_IMAGE_BYTES) and "torch" not in sys.modules:
-                _compile_apart(models, level, device)
+            is_tight = options.memory is not None or image_bytes > _LARGE_IMAGE_BYTES
+            if is_tight and "torch" not in sys.modules:
+                _compile_apart(models, options.level, options.device)
             weight_bytes = sum(a.nbytes for model in models for each in model.members for a in each.values())
 
             def open_ensemble() -> Ensemble:
-                return Ensemble([model.predictor(level, tta, device) for model in models])
+                return Ensemble(
+                    [each.predictor(options.level, options.tta, options.device) for each in models]
+                )
 
-            self._pipeline = key, Pipeline(open_ensemble, weight_bytes, memory)
+            self._pipeline = key, Pipeline(open_ensemble, options, weight_bytes)
         return self._pipeline[1]
 
     def predictor(
         self, level: int | None = None, tta: bool = False, device: str | None = None, compiled: bool = True
     ) -> Predictor:
+        """Open the networks, and return the object that gives their scores on the working grid."""
         card = self.card
         if level is not None:
             check_level(card.network, level)
@@ -125,9 +182,11 @@ class Model:
         return Model, (self.card, self.members)
 
     def with_prediction(self, prediction: PredictionSettings) -> "Model":
+        """Return the same networks with other prediction settings."""
         return Model(self.card.model_copy(update={"prediction": prediction}), self.members)
 
     def digest(self) -> str:
+        """Return a hash of the settings and weights, by which an output folder knows the model."""
         digest = hashlib.sha256(self.card.stored_json.encode())
         for weights in self.members:
             for name in sorted(weights):
@@ -135,6 +194,7 @@ class Model:
         return digest.hexdigest()
 
     def summary(self) -> list[tuple[str, str]]:
+        """Return what `unetkit info` shows, as pairs of a heading and a text."""
         from unetkit.inference.summary import summary
 
         return summary(self.card, self.members)
@@ -148,31 +208,12 @@ class Model:
         rows = (f"<tr><th>{escape(label)}</th><td>{escape(text)}</td></tr>" for label, text in self.summary())
         return f"<table>{''.join(rows)}</table>"
 
-    def _run(self, source: ImageSource, outputs: RequestedOutputs, *options: Any) -> tuple[Pipeline, Result]:
-        axes, path = self.card.preprocessing.axes, None
-        if isinstance(source, str | os.PathLike):
-            image = io.read_header_only([path := Path(source)], ReadOptions(axes))
-        else:
-            image = source if isinstance(source, Image) else self._wrapped(source)
-        pipeline = self.pipeline(*options, image_bytes=image.array.nbytes)  # type: ignore[misc]
-        with pipeline.admitted(image, outputs):
-            return pipeline, pipeline.run(io.read(path, axes) if path else image, outputs)
-
-    def _wrapped(self, source: np.ndarray) -> Image:
-        settings = self.card.preprocessing
-        array = np.asarray(source)
-        if settings.image_dims == 3 or array.ndim not in (2, 3) or not array.size:
-            raise UnetkitError(
-                f"A bare array must be (H, W) or (H, W, C), for a picture model; found {array.shape} for a "
-                f"{settings.image_dims}D one. Wrap a volume with its geometry: Image(array, 'zyx', affine)."
-            )
-        if array.shape[2:] == (4,) and array.dtype.kind == "u" and settings.channels in (1, 3):
-            array = array[..., :3]  # RGBA, as `read` would give it
-        return Image(array, "yxc"[: array.ndim])
-
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Open a run folder or a model file."""
+    """Open the model of a run folder or a model file.
+
+    >>> model = unetkit.load("run/")
+    """
     return Model(*read_model(Path(path)))
 
 
@@ -180,14 +221,15 @@ Models = Model | str | os.PathLike[str] | Sequence[Model | str | os.PathLike[str
 
 
 def load_all(models: Models) -> list[Model]:
+    """Return one model or several as a list, and open those that are given as paths."""
     listed = [models] if isinstance(models, Model | str | os.PathLike) else models
     return [each if isinstance(each, Model) else load(each) for each in listed]
 
 
 def _compile_apart(models: Sequence[Model], level: int | None, device: str | None) -> None:
-    """Fill the cache from another process, or torch would take half a gigabyte of this one for good.
+    """Fill the compile cache from another process, because torch would keep half a gigabyte of this one.
 
-    Whatever goes wrong there goes wrong again here, with its message.
+    Errors are ignored, since the same error happens again in this process, where the user sees it.
     """
     import pickle
     import subprocess
@@ -195,5 +237,5 @@ def _compile_apart(models: Sequence[Model], level: int | None, device: str | Non
     code = (
         "import pickle, sys\nfor model, *options in pickle.load(sys.stdin.buffer): model.predictor(*options)"
     )
-    orders = pickle.dumps([(model, level, False, device) for model in models])
-    subprocess.run([sys.executable, "-P", "-c", code], input=orders, capture_output=True, check=False)
+    request = pickle.dumps([(model, level, False, device) for model in models])
+    subprocess.run([sys.executable, "-P", "-c", code], input=request, capture_output=True, check=False)

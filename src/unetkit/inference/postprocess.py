@@ -1,171 +1,136 @@
-"""From probabilities on the working grid to labels on the image's own grid, whole or for one box."""
+"""The clean-up, which erases small and unsure parts of the foreground from the scores.
 
-from collections.abc import Sequence
+One rule, `unwanted`, serves whole images and blocks. They differ only in how they find connected components.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from unetkit.config.plan import PostProcessing
-from unetkit.geometry.boxes import Crop, Shape, extent, inside, whole
-from unetkit.geometry.image import Image
-from unetkit.geometry.orientation import canonical_shape, from_canonical
-from unetkit.geometry.resample import Resizing
-from unetkit.inference.blockwise.components import BlockMask, ConnectedComponents, Packed
-from unetkit.labels.scheme import Annotation
+from unetkit.inference.decode import Decoder
+from unetkit.inference.instances import CORE_THRESHOLD
 from unetkit.preprocessing.targets import Targets
 
-_CORE_THRESHOLD = 0.7  # a doubtful neck between two cores should part them
-_DECIDED_VOXELS = 2**19  # at once, which stays in the processor's cache
+Mask = TypeVar("Mask")
+
+CONFIDENT = 0.85
+"""The model is confident of a voxel whose probability is above this."""
+SIZEABLE_VOXELS = {2: 50, 3: 125}
+"""So many confident working voxels make an object, in 2D and in 3D. It is about 7×7, or 5×5×5."""
 
 
-def annotate(scores: np.ndarray, image: Image, targets: Targets) -> Annotation:
-    labels = label(scores, Resizing.whole(scores.shape[1:], canonical_shape(image)), targets)
-    if targets.scheme.label_kind.has_objects:
-        labels = np.cumsum(np.bincount(labels[labels > 0], minlength=1) > 0, dtype=np.int32)[labels]
-    return annotation(from_canonical(labels, image), targets)
+class Components(Protocol[Mask]):
+    """The connected components of a mask."""
+
+    def sizes(self, within: Mask | None = None) -> np.ndarray:
+        """Return the voxels of each component, or only those that lie in another mask."""
+
+    def where(self, chosen: np.ndarray) -> Mask:
+        """Return the mask of the components that are true in `chosen`."""
 
 
-def annotation(labels: np.ndarray, targets: Targets) -> Annotation:
-    return targets.scheme.label_kind.annotation(labels)
+class ArrayComponents:
+    """The components of a mask in memory. With `corners`, voxels that touch diagonally are connected."""
+
+    def __init__(self, mask: np.ndarray, corners: bool) -> None:
+        from scipy import ndimage
+
+        self._mask = mask
+        self._numbers, self._count = ndimage.label(mask, np.ones((3,) * mask.ndim) if corners else None)
+
+    def sizes(self, within: np.ndarray | None = None) -> np.ndarray:
+        counted = self._numbers[self._mask if within is None else within]
+        return np.bincount(counted, minlength=self._count + 1)[1:]
+
+    def where(self, chosen: np.ndarray) -> np.ndarray:
+        return np.r_[False, chosen][self._numbers] if chosen.any() else np.zeros_like(self._mask)
 
 
-def label(scores: np.ndarray, resizing: Resizing, targets: Targets) -> np.ndarray:
-    """Class indices, objects' numbers (with gaps), or a trailing 0/1 plane for each overlapping class."""
-    if targets.scheme.label_kind.has_planes:
-        planes = np.empty((len(scores), *extent(resizing.box)), np.uint8)
-        for plane, out in zip(scores, planes, strict=True):
-            out[...] = decide(plane[None], resizing)
-        return np.moveaxis(planes, 0, -1)
-    classes = decide(class_planes(scores, targets), resizing)
-    if not targets.scheme.label_kind.has_objects:
-        return classes
-    return _objects(classes.view(bool), scores[1] if targets.separation == "core" else None, resizing)
+class Unwanted(NamedTuple, Generic[Mask]):
+    """What a clean-up erases."""
+
+    masks: list[Mask]
+    """The unwanted cores, if the model has any, and then the unwanted foreground."""
+    confident_objects: int
+    """How many of the erased objects were confident and sizeable, although the settings allow it."""
 
 
-def class_planes(scores: np.ndarray, targets: Targets) -> np.ndarray:
-    return scores[: len(targets.scheme.names)]
+def is_active(settings: PostProcessing) -> bool:
+    """Return whether the settings can erase anything."""
+    return settings.largest_component or settings.min_voxels > 0
 
 
-def decide(scores: np.ndarray, resizing: Resizing) -> np.ndarray:
-    """Enlarge piece by piece with a running argmax, so that classes × voxels is never held."""
-    classes, held = np.zeros(extent(resizing.box), np.uint8), Crop(scores, resizing.source, resizing.old)
-    for piece in resizing.pieces(_DECIDED_VOXELS):
-        planes, out = held[piece.source], classes[inside(piece.box, resizing.box)]
-        if len(planes) == 1:
-            np.greater(piece(planes[0]), 0.5, out=out.view(bool))
-            continue
-        background, best = 1 - planes.sum(axis=0), None
-        # Resizing takes weighted means, so a class that nowhere beats the background will not after it.
-        for index in (index for index, plane in enumerate(planes) if (plane > background).any()):
-            plane = piece(planes[index])
-            best = np.array(piece(background)) if best is None else best
-            np.maximum(out, (plane > best).view(np.uint8) * np.uint8(index + 1), out=out)
-            np.maximum(best, plane, out=best)
-    return classes
+def protecting_objects(settings: PostProcessing, dims: int) -> PostProcessing:
+    """Return settings that spare confident, sizeable objects, unless they set their own size for that."""
+    if settings.protected_voxels or not is_active(settings):
+        return settings
+    return settings.model_copy(update={"protected_voxels": SIZEABLE_VOXELS[dims]})
 
 
-def marks(scores: np.ndarray, targets: Targets) -> list[Packed]:
-    """What a clean-up judges: the foreground, or the cores and then the foreground."""
-    planes = class_planes(scores, targets)
-    if targets.separation == "core":
-        return [Packed.of(scores[1] > _CORE_THRESHOLD), Packed.of(scores[0] > 0.5)]
-    if len(planes) == 1:
-        return [Packed.of(planes[0] > 0.5)]
-    return [Packed.of(planes.max(axis=0) > (0.5 if targets.independent else 1 - planes.sum(axis=0)))]
+def clean(scores: np.ndarray, decoder: Decoder) -> int:
+    """Erase the unwanted parts from the scores of a whole image, in place.
+
+    Return how many confident, sizeable objects were among them.
+    """
+    if not is_active(decoder.clean_up):
+        return 0
+    found = unwanted(judged_masks(scores, decoder), decoder, ArrayComponents, scores.ndim - 1)
+    erase(scores, found.masks, decoder)
+    return found.confident_objects
 
 
-def unwanted(marked: Sequence[BlockMask], targets: Targets, settings: PostProcessing) -> list[BlockMask]:
-    """What is to go of each of the `marks`."""
-    parts = ConnectedComponents(marked[0], corners=not targets.separation)
-    sizes = parts.sizes()
-    small = sizes < max(settings.min_voxels, sizes.max(initial=0) if settings.largest_component else 0)
-    if targets.separation != "core":
-        return [parts.where(small)]
-    # A small core splits nothing off, and foreground that is left without a core goes.
-    bodies = ConnectedComponents(marked[1], corners=False)
-    return [parts.where(small), bodies.where(bodies.sizes(within=parts.where(~small)) == 0)]
+def judged_masks(scores: np.ndarray, decoder: Decoder) -> list[np.ndarray]:
+    """Return the masks that a clean-up looks at: the foreground, its confident voxels, and any cores."""
+    masks = [decoder.foreground(scores), decoder.foreground_probability(scores) > CONFIDENT]
+    return [*masks, scores[1] > CORE_THRESHOLD] if _has_cores(decoder.targets) else masks
 
 
-def erase(scores: np.ndarray, masks: Sequence[np.ndarray], targets: Targets) -> None:
-    """`masks` are the `unwanted` ones."""
-    if targets.separation == "core":
+def unwanted(
+    judged: Sequence[Mask], decoder: Decoder, components: Callable[[Mask, bool], Components[Mask]], dims: int
+) -> Unwanted[Mask]:
+    """Decide what is erased, given the `judged_masks` of the whole working grid."""
+    foreground, confident, *cores = judged
+    settings = decoder.clean_up
+    objects = components(foreground, not decoder.targets.separation)
+    masks = []
+    if cores:
+        # A small core splits nothing off, and foreground that is left without a core goes.
+        parts = components(cores[0], False)
+        is_small = _is_small(parts.sizes(), settings)
+        small_cores = is_small & ~_is_protected(parts.sizes(within=confident), settings)
+        masks.append(parts.where(small_cores))
+        goes = objects.sizes(within=parts.where(~small_cores)) == 0
+    else:
+        goes = _is_small(objects.sizes(), settings)
+    confident_voxels = objects.sizes(within=confident) if goes.any() else np.zeros(len(goes), int)
+    goes &= ~_is_protected(confident_voxels, settings)
+    sizeable = confident_voxels >= (settings.protected_voxels or SIZEABLE_VOXELS[dims])
+    return Unwanted([*masks, objects.where(goes)], int((goes & sizeable).sum()))
+
+
+def erase(scores: np.ndarray, masks: Sequence[np.ndarray], decoder: Decoder) -> None:
+    """Erase the `Unwanted.masks` from scores that cover the same box, in place."""
+    if _has_cores(decoder.targets):
         np.copyto(scores[1], 0.5, where=masks[0])
-    np.copyto(class_planes(scores, targets), 0, where=masks[-1])
-
-
-def clean(
-    scores: np.ndarray, targets: Targets, settings: PostProcessing, in_place: bool = False
-) -> np.ndarray:
-    """Erase the unwanted parts of the foreground."""
-    if settings == PostProcessing():
-        return scores
-    masks = [mask[whole(mask.shape)] for mask in unwanted(_whole_marks(scores, targets), targets, settings)]
-    scores = scores if in_place else scores.copy()
-    erase(scores, masks, targets)
-    return scores
+    if masks[-1].any():
+        np.copyto(decoder.class_planes(scores), 0, where=masks[-1])
 
 
 def part_sizes(scores: np.ndarray, targets: Targets) -> np.ndarray:
-    """Of the connected parts of the foreground, or of the cores."""
-    return ConnectedComponents(_whole_marks(scores, targets)[0], corners=not targets.separation).sizes()
+    """Return the sizes that a clean-up compares: those of the foreground's components, or of the cores."""
+    mask = scores[1] > CORE_THRESHOLD if _has_cores(targets) else Decoder(targets).foreground(scores)
+    return ArrayComponents(mask, corners=not targets.separation).sizes()
 
 
-def _whole_marks(scores: np.ndarray, targets: Targets) -> list[BlockMask]:
-    shape = scores.shape[1:]
-    return [BlockMask(shape, [(whole(shape), packed)]) for packed in marks(scores, targets)]
+def _has_cores(targets: Targets) -> bool:
+    return targets.separation == "core"
 
 
-def tally(scores: np.ndarray, targets: Targets) -> np.ndarray:
-    """For each class, the overlap and the sizes that the model expects of its mask. Boxes' tallies add up."""
-    sums = []
-    for plane in class_planes(scores, targets):
-        # The faint haze over a large background would otherwise outweigh a small object.
-        likely = plane[plane > 0.05]
-        chosen = likely[likely > 0.5]
-        sums.append((chosen.sum(), likely.sum() + chosen.size))
-    return np.array(sums, np.float64)
+def _is_small(sizes: np.ndarray, settings: PostProcessing) -> np.ndarray:
+    return sizes < max(settings.min_voxels, sizes.max(initial=0) if settings.largest_component else 0)
 
 
-def uncertainty(tallied: np.ndarray) -> float:
-    """One less the Dice that the model itself expects of its mask, over the classes that it suspects."""
-    doubts = [1 - 2 * overlap / sizes for overlap, sizes in tallied if sizes]
-    return float(np.mean(doubts)) if doubts else 0.0
-
-
-def first_voxels(objects: np.ndarray, count: int, corner: Sequence[int], shape: Shape) -> np.ndarray:
-    """Where on the whole grid each of a box's objects begins, as a flat index; beyond it for absent ones."""
-    begins = objects > 0
-    begins[..., 1:] &= objects[..., 1:] != objects[..., :-1]
-    places = np.unravel_index(np.flatnonzero(begins), begins.shape)
-    flat = np.ravel_multi_index(tuple(axis + at for axis, at in zip(places, corner, strict=True)), shape)
-    first = np.full(count + 1, np.prod(shape, dtype=np.int64))
-    np.minimum.at(first, objects[places], flat)
-    return first[1:]
-
-
-def _objects(mask: np.ndarray, cores: np.ndarray | None, resizing: Resizing) -> np.ndarray:
-    """Grow each core out to the mask's border. A part of the mask with no core is an object too."""
-    from scipy import ndimage
-
-    if cores is None:
-        return ndimage.label(mask)[0]
-    from skimage.segmentation import watershed
-
-    seeds, count = ndimage.label(cores > _CORE_THRESHOLD)
-    seeds = resizing.nearest(seeds) * mask
-    # Only seeds beside an unseeded voxel can grow, and flooding from the others would be most of the time.
-    unseeded = mask & (seeds == 0)
-    open_ground = _with_neighbours(unseeded) & mask
-    objects = np.maximum(seeds, watershed(-resizing(cores), seeds * open_ground, mask=open_ground))
-    if (coreless := unseeded & (objects == 0)).any():
-        objects[coreless] = ndimage.label(coreless)[0][coreless] + count
-    return objects
-
-
-def _with_neighbours(mask: np.ndarray) -> np.ndarray:
-    """As SciPy's dilation, which takes twenty times as long."""
-    wider = mask.copy()
-    for axis in range(mask.ndim):
-        source, target = mask.swapaxes(0, axis), wider.swapaxes(0, axis)
-        target[1:] |= source[:-1]
-        target[:-1] |= source[1:]
-    return wider
+def _is_protected(confident_voxels: np.ndarray, settings: PostProcessing) -> np.ndarray:
+    return confident_voxels >= (settings.protected_voxels or np.inf)

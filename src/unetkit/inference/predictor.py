@@ -61,7 +61,7 @@ class Predictor:
             )
         return Channels(raster, self.card.preprocessing, plane, self.grid(image, plane))
 
-    def part(self, channels: Channels, grid: Shape, box: Box, share: float = 1.0) -> np.ndarray:
+    def part(self, channels: Channels, grid: Shape, box: Box, call_fraction: float = 1.0) -> np.ndarray:
         """One box of a canonical grid. For less than all of it, `channels` must have been measured."""
         order = PLANE_AXES[channels.plane][: len(grid)]
         back = np.argsort(order).tolist()
@@ -69,7 +69,9 @@ class Predictor:
         wanted = tuple(resizing.source[axis] for axis in order)
         seen = grown(wanted, self.context(channels.shape), channels.shape)
         values = Crop(channels[seen] if channels.scalings else channels.whole(), seen, channels.shape)
-        tilers = [replace(tiler, max_voxels=share * tiler.runtime.max_voxels) for tiler in self.tilers]
+        tilers = [
+            replace(tiler, max_voxels=call_fraction * tiler.runtime.max_voxels) for tiler in self.tilers
+        ]
         if self.card.network.spatial_dims == len(grid):
             scores = self._run(tilers, replace(values, array=values.array[None]), wanted)[0]
         else:

@@ -29,10 +29,6 @@ class Tiler:
     usual_voxels: float = inf  # of one call, where its outputs leave less room than the runtime has
     max_voxels: float = inf  # likewise, where memory is short
 
-    def __call__(self, images: np.ndarray) -> np.ndarray:
-        crop = Crop.whole(images, images.ndim - 2)
-        return self.part(crop, crop.box)
-
     def part(self, images: Crop, box: Box) -> np.ndarray:
         """That box of the whole image's result. `images` must reach `context` beyond it."""
         return (self._blended_windows if self._blends(images.shape) else self._halo_tiles)(images, box)

@@ -17,9 +17,11 @@ from unetkit.evaluation.scores import CaseScore, Scores, score_case
 from unetkit.geometry.image import Image
 from unetkit.geometry.spacing import upright_spacing
 from unetkit.inference import postprocess
+from unetkit.inference.decode import Decoder
 from unetkit.inference.model import Model
 from unetkit.inference.predictor import fuse
 from unetkit.inference.tiling import windows
+from unetkit.inference.whole_image import annotate
 from unetkit.labels.scheme import Annotation
 from unetkit.networks.cost import cost
 from unetkit.preprocessing.preprocess import Plane
@@ -65,9 +67,9 @@ class Validation:
             for sample in store.samples(learned)
         )
         if undecided and (clean_ups := safe_clean_ups(true_shares, store.targets)):
-            tables["Clean-up"] = self._keep_best(
-                [{"clean_up": each} for each in (PostProcessing(), *clean_ups)]
-            )
+            dims = store.preprocessing.image_dims
+            safe = [postprocess.protecting_objects(each, dims) for each in clean_ups]
+            tables["Clean-up"] = self._keep_best([{"clean_up": each} for each in (PostProcessing(), *safe)])
         return tables
 
     def scores(self, detail: bool = True, prediction: PredictionSettings | None = None) -> Scores:
@@ -87,8 +89,8 @@ class Validation:
         prediction, targets = prediction or self.prediction, self.model.card.targets
         image, truth = self.dataset.load(case)
         planes = {plane: SpillCache.get(stored) for plane, stored in self._planes[case.name].items()}
-        scores = postprocess.clean(fuse(planes, prediction.planes), targets, prediction.clean_up)
-        return image, postprocess.annotate(scores, image, targets), truth
+        scores = fuse(planes, prediction.planes)
+        return image, annotate(scores, image, Decoder(targets, prediction.clean_up)), truth
 
     def level_rows(self) -> list[dict[str, Any]]:
         """What each sub-network of a UNet++ scores and costs."""

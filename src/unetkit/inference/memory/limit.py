@@ -1,23 +1,28 @@
 """The limit on one process's memory, and the turns that cases take within it."""
 
+import logging
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from unetkit.errors import UnetkitError
-from unetkit.inference.memory.estimate import MemoryEstimate, MemoryPlan, bytes_text, parse_bytes
+from unetkit.findings import Finding, option
+from unetkit.inference.memory.estimate import MemoryEstimate, MemoryPlan
+from unetkit.inference.memory.sizes import bytes_text, parse_bytes
 from unetkit.inference.predictor import RUNTIME_BYTES
 from unetkit.util.threads import one_blas_thread
+
+log = logging.getLogger(__name__)
 
 DEFAULT_BYTES = 2 * 2**30
 _BASE_MIB = 230  # Python, OpenVINO, SciPy and the lighter readers and writers
 _LIBRARY_MIB = {"torch": 520, "timm": 230, "SimpleITK": 90, "distributed": 50}  # where they are imported
-_WEIGHT_COPIES = 4
+_WEIGHT_COPIES = 4  # the model's arrays, the compiled program as read, and the runtime's two layouts
 
 
 class MemoryLimit:
-    """With no `limit`, a case that cannot do with the default gets what it needs, if the machine has it."""
+    """Shares memory out among cases. With no `limit`, a case may exceed the default if it has to."""
 
     def __init__(self, limit: str | int | None, weight_bytes: int, shrink: Callable[[], None]) -> None:
         self._is_strict = limit is not None
@@ -29,38 +34,51 @@ class MemoryLimit:
 
     @property
     def _resident(self) -> int:
+        """The memory that the process takes before any image is read."""
         libraries = sum(size for name, size in _LIBRARY_MIB.items() if name in sys.modules)
         return (_BASE_MIB + libraries) * 2**20 + _WEIGHT_COPIES * self._weight_bytes
 
-    def layout(self, demand: MemoryEstimate, hint: str = "") -> MemoryPlan:
-        if layout := demand.within(self._limit - self._resident):
-            return layout
-        least = demand.least()
+    def plan(self, estimate: MemoryEstimate, is_tiled: bool = False) -> MemoryPlan:
+        """Return the fastest plan within the limit. `is_tiled` says that the file could be read in parts."""
+        if plan := estimate.fastest_within(self._limit - self._resident):
+            return plan
+        least = estimate.least_bytes()
         needed = bytes_text(self._resident + least)
+        in_parts = f", or {option('format', 'ome-zarr')}, which reads it in parts" if is_tiled else ""
         if self._is_strict:
             raise UnetkitError(
-                f"it needs {needed} of memory with this model, and the limit is {bytes_text(self._limit)}. "
-                f"Give --memory {needed} or more{hint}."
+                Finding(
+                    "memory_limit",
+                    f"it needs {needed} of memory with this model, and the limit is {bytes_text(self._limit)}.",
+                    f"Give {option('memory', needed)} or more{in_parts}.",
+                )
             )
         from unetkit.util.host import host_memory_bytes
 
-        spare = host_memory_bytes() - self._resident - least
-        if spare < 0:
+        available = host_memory_bytes()
+        if (spare := available - self._resident - least) < 0:
             raise UnetkitError(
-                f"it needs {needed} of memory with this model, and this machine has "
-                f"{bytes_text(host_memory_bytes())}. Use a larger machine{hint}."
+                Finding(
+                    "not_enough_memory",
+                    f"it needs {needed} of memory with this model, and this machine has {bytes_text(available)}.",
+                    f"Use a larger machine{in_parts}.",
+                )
             )
-        layout = demand.within(least + min(spare // 2, RUNTIME_BYTES))
-        assert layout is not None
-        return layout
+        plan = estimate.fastest_within(least + min(spare // 2, RUNTIME_BYTES))
+        assert plan is not None
+        return plan
 
-    def excess(self, layout: MemoryPlan) -> str | None:
-        """What the process will take, if that is more than the default."""
-        return bytes_text(total) if (total := self._resident + layout.total) > self._limit else None
+    def reserved_for(self, name: str, plan: MemoryPlan) -> AbstractContextManager[None]:
+        """Reserve the memory of one case, and say so if that is more than the default."""
+        if (total := self._resident + plan.total) > self._limit:
+            log.info(
+                "%s needs more memory than the default, and will take up to %s.", name, bytes_text(total)
+            )
+        return self.reserved(plan.case_bytes, plan.call_bytes)
 
     @contextmanager
     def reserved(self, own_bytes: int, call_bytes: int) -> Iterator[None]:
-        """Wait until there is room beside the others."""
+        """Wait until there is room beside the other cases, and hold that room inside the block."""
 
         def fits() -> bool:
             taken = self._resident + self._in_use + max(call_bytes, self._kept_by_runtimes)

@@ -1,9 +1,10 @@
-"""Where labelled blocks go: arrays on the image's grid, and a small copy for previews."""
+"""Where the labels of an image go: arrays on its grid or files, and a thumbnail for the review."""
 
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -11,15 +12,25 @@ from unetkit.geometry.boxes import Box, Shape
 from unetkit.geometry.image import Image
 from unetkit.geometry.orientation import canonical_spacing, to_canonical
 from unetkit.geometry.raster import Raster, Spread, planes_first
-from unetkit.inference.blockwise.labelling import OutputSink
 from unetkit.io.spill import let_go, on_disk
-from unetkit.labels.scheme import Annotation, LabelScheme
+from unetkit.labels.scheme import LabelScheme
 
 THUMBNAIL_VALUES = 2**23
 
 
+class OutputSink(Protocol):
+    """An array or a file that is filled box by box. Boxes are canonical, and any planes come last."""
+
+    def __getitem__(self, box: Box, /) -> np.ndarray: ...
+
+    def __setitem__(self, box: Box, values: np.ndarray, /) -> None: ...
+
+
 class OutputArray:
-    """An array in the image's own axis order, laid out as files are. With a `folder`, it lies there."""
+    """An array in the image's own axis order, laid out as files are.
+
+    With a `folder`, it lies in a temporary file there.
+    """
 
     def __init__(self, image: Image, planes: int, dtype: type[np.generic], folder: Path | None) -> None:
         letters, dims = image.spatial_axes, image.spatial_dims
@@ -38,48 +49,35 @@ class OutputArray:
             let_go(out)
 
 
-@dataclass(frozen=True)
-class EncodingSink:
-    """Writes classes in the training masks' own values. Objects are their own values."""
-
-    sink: OutputSink
-    scheme: LabelScheme
-
-    def __getitem__(self, box: Box) -> np.ndarray:
-        return self.sink[box]
-
-    def __setitem__(self, box: Box, values: np.ndarray) -> None:
-        self.sink[box] = values if is_own_code(self.scheme) else self.scheme.encode(Annotation(values))
+def label_layout(scheme: LabelScheme) -> tuple[int, type[np.generic]]:
+    """Return the number of planes of a label array (0 if it has no such axis) and its type."""
+    return scheme.label_kind.plane_count(len(scheme.names)), scheme.label_kind.dtype
 
 
-def is_own_code(scheme: LabelScheme) -> bool:
+def needs_encoding(scheme: LabelScheme) -> bool:
+    """Return whether the training masks hold other values for the classes than their indices."""
     indices = tuple(range(len(scheme.names) + 1))
-    return not scheme.label_kind.stores_class_values or (
-        not scheme.colours and (scheme.background, *scheme.file_values) == indices
+    return scheme.label_kind.stores_class_values and (
+        scheme.colours or (scheme.background, *scheme.file_values) != indices
     )
 
 
-class ThumbnailSink:
-    """Passes blocks on to `sink`, and keeps every few voxels of them."""
+class Thumbnail:
+    """Every few voxels of an image and of its labels, in canonical order. A small image is kept whole."""
 
-    def __init__(
-        self, sink: OutputSink, image: Image, raster: Raster, planes: int, dtype: type[np.generic]
-    ) -> None:
-        self._sink, self._image, self._raster = sink, image, raster
+    def __init__(self, image: Image, raster: Raster, scheme: LabelScheme) -> None:
+        self._image, self._raster = image, raster
+        planes, dtype = label_layout(scheme)
         spacing = canonical_spacing(image) or (1.0,) * len(raster.shape)
         self._steps = _steps(raster.shape, spacing, THUMBNAIL_VALUES // max(planes, image.channels))
         self._shape = tuple(-(-size // step) for size, step in zip(raster.shape, self._steps, strict=True))
         self.labels = np.zeros((*self._shape, *[planes] * bool(planes)), dtype)
 
-    def __getitem__(self, box: Box) -> np.ndarray:
-        return self._sink[box]
+    def add_labels(self, box: Box, labels: np.ndarray) -> None:
+        self.labels[_place(box, self._steps)] = _sampled(labels, box, self._steps)
 
-    def __setitem__(self, box: Box, values: np.ndarray) -> None:
-        self._sink[box] = values
-        self.labels[_place(box, self._steps)] = _sampled(values, box, self._steps)
-
-    def picture(self, spread: Spread) -> Image:
-        """The same voxels of the image, in canonical order."""
+    def picture(self, spread: Spread = map) -> Image:
+        """Return the voxels of the image that `labels` describes."""
         raster, image = self._raster, self._image
         if isinstance(raster.pixels, np.ndarray):
             pixels = raster.pixels[*(slice(None, None, step) for step in self._steps)]
@@ -99,7 +97,22 @@ class ThumbnailSink:
         )
 
 
+@dataclass(frozen=True)
+class Destination:
+    """All the outputs of one image. The probabilities and the thumbnail are made only if they are here."""
+
+    labels: OutputSink
+    probabilities: OutputSink | None = None
+    thumbnail: Thumbnail | None = None
+
+    def put_labels(self, box: Box, labels: np.ndarray) -> None:
+        self.labels[box] = labels
+        if self.thumbnail:
+            self.thumbnail.add_labels(box, labels)
+
+
 def _steps(shape: Shape, spacing: tuple[float, ...], most_voxels: int) -> Shape:
+    """Return the steps that leave at most `most_voxels`, and make them as near to cubes as they can be."""
     steps = [1] * len(shape)
     while prod(-(-size // step) for size, step in zip(shape, steps, strict=True)) > most_voxels:
         longer = (axis for axis, size in enumerate(shape) if size > steps[axis])

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from unetkit.errors import UnetkitError, needing_extra
-from unetkit.inference.blockwise.labelling import Block, BlockTask
+from unetkit.inference.blockwise.task import Block, BlockTask
 from unetkit.inference.memory.estimate import MemoryPlan
 from unetkit.util.threads import cores
 
@@ -69,8 +69,8 @@ class Cluster:
     def spread(self, work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         return self._surely(_apply, ((work, item) for item in items))
 
-    def label(self, tasks: Iterable[BlockTask], layout: MemoryPlan) -> Iterator[Block]:
-        return self._surely(_label, ((task, layout) for task in tasks))
+    def label(self, tasks: Iterable[BlockTask], plan: MemoryPlan) -> Iterator[Block]:
+        return self._surely(_label, ((task, plan) for task in tasks))
 
     def _surely(self, work: Callable[[Any, Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         for outcome in self.each(work, items, lambda _: "a block", depth=1):
@@ -167,6 +167,6 @@ def _apply(_: Any, call: tuple[Callable[[Any], Any], Any]) -> Any:
 
 
 def _label(job: Any, order: tuple[BlockTask, MemoryPlan]) -> Block:
-    task, layout = order
-    with job.pipeline().budget.reserved(layout.task_bytes, layout.call_bytes):
-        return job.pipeline().label(task)
+    task, plan = order
+    with job.pipeline().memory.reserved(plan.task_bytes, plan.call_bytes):
+        return job.pipeline().label_block(task)

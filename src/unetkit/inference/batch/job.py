@@ -1,0 +1,193 @@
+"""What is done for each case of `unetkit.predict`, on a thread or on a cluster's worker."""
+
+import glob
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from unetkit import io
+from unetkit.atomic import remove
+from unetkit.dataset.discovery.for_prediction import Input
+from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
+from unetkit.inference.batch.in_parts import write_in_parts
+from unetkit.inference.batch.output_manifest import (
+    ManifestEntry,
+    Origin,
+    OutputManifest,
+    file_digest,
+    text_digest,
+)
+from unetkit.inference.case_image import CaseImage
+from unetkit.inference.memory.files import RequestedOutputs
+from unetkit.inference.model import Model
+from unetkit.inference.options import PredictOptions
+from unetkit.inference.pipeline import Pipeline, Segmentation
+from unetkit.inference.review_info import ReviewInfo
+from unetkit.io.names import ZARR
+from unetkit.io.reading import open_raster
+
+if TYPE_CHECKING:
+    from unetkit.inference.batch.cluster import Cluster
+
+
+@dataclass(frozen=True)
+class BatchCase:
+    """A case whose header has been read, so that it is known where its outputs go."""
+
+    name: str
+    image: CaseImage
+    files: list[Path]
+    """Every file that it is read from. The first one names it in messages."""
+    paths: list[Path]
+    """The paths of the mask and of any probabilities."""
+    is_read_in_parts: bool
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    entry: ManifestEntry
+    was_current: bool = False
+    preview: Any = None
+    """What the job's `draw_preview` gave."""
+
+
+@dataclass
+class BatchJob:
+    """The models and options of one call of `predict`. A worker gets a copy, and opens the models once."""
+
+    models: Sequence[Model]
+    options: PredictOptions
+    manifest: OutputManifest
+    draw_preview: Callable[[str, ReviewInfo], Any]
+
+    def __post_init__(self) -> None:
+        self._opening = threading.Lock()
+
+    def __reduce__(self) -> tuple[type["BatchJob"], tuple[Any, ...]]:
+        return BatchJob, tuple(getattr(self, each.name) for each in fields(self))
+
+    @cached_property
+    def recipe(self) -> str:
+        """A hash of the models and options. Output folders store it, so its form must never change."""
+        return text_digest(" ".join([*(model.digest() for model in self.models), self.options.fingerprint()]))
+
+    def pipeline(self, image_bytes: int = 0) -> Pipeline:
+        with self._opening:
+            return self.models[0].pipeline(self.options, self.models[1:], image_bytes)
+
+    def prepare(self, found: Input) -> BatchCase:
+        """Read the header of a case, and choose the paths of its outputs."""
+        image, files = CaseImage(found.sources, found.roi, self.options.reading), files_of(found)
+        with _as_fault_of(files[0]):
+            paths, source = self._paths(found.name, image.header), image.header.source
+        in_parts = paths[0].name.endswith(ZARR) and source is not None and source.is_tiled
+        return BatchCase(found.name, image, files, paths, in_parts)
+
+    def predict(self, case: BatchCase, cluster: "Cluster | None" = None) -> CaseResult:
+        """Write the outputs of a case, unless they are up to date. A `cluster` shares a large case's blocks."""
+        with _as_fault_of(case.files[0]):
+            origin = Origin(text_digest(str(case.files[0].resolve())), file_digest(case.files), self.recipe)
+            if entry := self.manifest.current(case.name, origin):
+                return CaseResult(entry, was_current=True)
+            self.manifest.check(case.name, origin, case.paths)
+            if case.is_read_in_parts:
+                return self._predict_in_parts(case, origin, cluster)
+            return self._predict_whole(case, origin)
+
+    def _predict_whole(self, case: BatchCase, origin: Origin) -> CaseResult:
+        suffixes = tuple(path.name[len(Path(case.name).name) :] for path in case.paths)
+        outputs = RequestedOutputs(self.options.probabilities, True, suffixes, self.manifest.folder)
+        with self.pipeline(case.image.header.array.nbytes).predicting(case.image, outputs) as found:
+            paths = self._write(case, origin, found)
+            assert found.review is not None
+            result = self._finish(case.name, origin, paths, found.review, found.notes)
+            del found  # before another case is given its memory
+        return result
+
+    def _write(self, case: BatchCase, origin: Origin, found: Segmentation) -> list[Path]:
+        """Write the mask and any probabilities, and return their paths."""
+        scheme, paths = found.scheme, case.paths
+        self.manifest.begin(case.name, origin, paths)
+        names = None if scheme.label_kind.has_objects else scheme.class_names
+        io.write_mask(paths[0], found.mask, names, scheme.background)
+        if found.probabilities:
+            io.write_probabilities(paths[1], found.probabilities)
+        return paths
+
+    def _predict_in_parts(self, case: BatchCase, origin: Origin, cluster: "Cluster | None") -> CaseResult:
+        path = case.files[0]
+        if case.image.roi is not None:
+            raise UnetkitError(
+                Finding(
+                    "roi_of_large_image",
+                    f"{path} is read in parts, and a field of view cannot be applied to such an image.",
+                    f"Leave out {option('roi')}, or give {option('format', 'tiff')} to read the image whole.",
+                    [path],
+                )
+            )
+
+        def make_room() -> None:
+            # The check is repeated, because an earlier mask may be corrected during the hours that this takes.
+            self.manifest.begin(case.name, origin, case.paths)
+            for earlier in case.paths:
+                remove(earlier)
+
+        header, raster = open_raster(path, self.options.reading)
+        pipeline = self.pipeline(header.array.nbytes)
+        review, notes = write_in_parts(pipeline, header, raster, case.paths, cluster, make_room)
+        return self._finish(case.name, origin, case.paths, review, notes)
+
+    def _finish(
+        self, name: str, origin: Origin, paths: list[Path], review: ReviewInfo, notes: list[Finding]
+    ) -> CaseResult:
+        row = {
+            "case": name,
+            "uncertainty": review.uncertainty,
+            "warnings": "; ".join(note.finding.removesuffix(".") for note in notes),
+            "mask": paths[0].name,
+        }
+        preview = self.draw_preview(name, review)
+        return CaseResult(self.manifest.finish(name, origin, paths, row, notes), preview=preview)
+
+    def _paths(self, name: str, image: io.Image) -> list[Path]:
+        """Return the paths of the mask and of any probabilities."""
+        labels, chosen = self.models[0].card.labels, self.options.format
+        suffix = io.mask_suffix(image, chosen)
+        if suffix == ".png" and labels.label_kind.has_planes and len(labels.names) > 1 and not chosen:
+            suffix = ".tif"
+        paths = [self.manifest.folder / f"{name}{suffix}"]
+        if self.options.probabilities:
+            suffix = ZARR if suffix == ZARR else io.probabilities_suffix(image)
+            paths.append(self.manifest.folder / "probabilities" / f"{name}{suffix}")
+        return paths
+
+
+def files_of(case: Input) -> list[Path]:
+    """Return every file that a case is read from."""
+    sources = [*case.sources, *([case.roi] if case.roi else [])]
+    files = [file for source in sources for file in ([source] if isinstance(source, Path) else source.files)]
+    # These headers keep their voxels in a file beside them.
+    headers = [file for file in files if file.suffix.lower() in (".mhd", ".nhdr", ".hdr")]
+    return files + [
+        other for file in headers for other in sorted(file.parent.glob(f"{glob.escape(file.stem)}.*"))
+    ]
+
+
+@contextmanager
+def _as_fault_of(path: Path) -> Iterator[None]:
+    """Turn any error into a fault of one case, so that it does not stop the other cases."""
+    try:
+        yield
+    except UnetkitError:
+        raise
+    except Exception as error:
+        finding, remedy = (
+            f"{path}: {type(error).__name__}: {error}",
+            "Run the command again, or leave it out.",
+        )
+        raise UnetkitError(Finding("case_failed", finding, remedy, [path])) from error

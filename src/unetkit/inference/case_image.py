@@ -1,0 +1,99 @@
+"""The image that is to be predicted, in files or in memory, with its field of view."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unetkit import io
+from unetkit.config.model_metadata import ModelMetadata
+from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
+from unetkit.geometry.image import Image, size_text
+from unetkit.inference.options import PredictOptions
+from unetkit.io.options import AS_STATED, ReadOptions
+from unetkit.preprocessing.preprocess import Preprocessing
+
+PathLike = str | os.PathLike[str]
+ImageSource = PathLike | Sequence[PathLike] | Image | np.ndarray
+FieldOfView = PathLike | Image | np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class CaseImage:
+    """An image whose header is known before its voxels are read, so that its memory can be planned."""
+
+    source: tuple[io.Source, ...] | Image
+    """The files that hold its channels, or the image itself."""
+    roi: io.Source | Image | np.ndarray | None = None
+    reading: ReadOptions = AS_STATED
+
+    @cached_property
+    def header(self) -> Image:
+        """The image's size, geometry and channels. Its array may hold no voxels."""
+        if isinstance(self.source, Image):
+            return self.source
+        return io.read_header_only(self.source, self.reading)
+
+    def read(self) -> Image:
+        """Return the image with its voxels."""
+        return self.source if isinstance(self.source, Image) else io.read_channels(self.source, self.reading)
+
+    def field_of_view(self, image: Image) -> np.ndarray | None:
+        """Return the mask of the voxels that may be labelled, in canonical order, or None if all may be."""
+        if self.roi is None:
+            return None
+        if isinstance(self.roi, Image | np.ndarray):
+            return io.to_canonical(_nonzero(self.roi, image), image)
+        from unetkit.labels.raw_mask import read_roi
+
+        runs = read_roi(self.roi, image, self.reading)
+        return io.to_canonical(runs.expand(runs.values == 1), image)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle would write the header's empty array out at its full size.
+        return CaseImage, (self.source, self.roi, self.reading)
+
+
+def as_case(
+    source: ImageSource, roi: FieldOfView | None, card: ModelMetadata, options: PredictOptions
+) -> CaseImage:
+    """Return what a caller gave to `Model.predict` as a case."""
+    view = Path(roi) if isinstance(roi, str | os.PathLike) else roi
+    if isinstance(source, str | os.PathLike):
+        return CaseImage((Path(source),), view, options.reading)
+    image = source if isinstance(source, Image) else _wrapped(np.asarray(source), card.preprocessing)
+    return CaseImage(image, view, options.reading)
+
+
+def _wrapped(array: np.ndarray, settings: Preprocessing) -> Image:
+    if settings.image_dims == 3 or array.ndim not in (2, 3) or not array.size:
+        raise UnetkitError(
+            Finding(
+                "bare_array",
+                "A bare array must be (H, W) or (H, W, C), and only a picture model takes one. This array is "
+                f"{array.shape}, and the model is {settings.image_dims}D.",
+                "Wrap a volume with its geometry: Image(array, 'zyx', affine).",
+            )
+        )
+    if array.shape[2:] == (4,) and array.dtype.kind == "u" and settings.channels in (1, 3):
+        array = array[..., :3]  # RGBA loses its alpha, as it does when a file is read
+    return Image(array, "yxc"[: array.ndim])
+
+
+def _nonzero(roi: Image | np.ndarray, image: Image) -> np.ndarray:
+    array = io.align(roi, image).array if isinstance(roi, Image) else roi
+    if array.shape[: image.spatial_dims] != image.spatial_shape:
+        raise UnetkitError(
+            Finding(
+                "roi_size",
+                f"The field of view is {size_text(array.shape)}, but {image.name} is "
+                f"{size_text(image.spatial_shape)}.",
+                f"Give {option('roi')} a mask of the image's size.",
+            )
+        )
+    return array.any(axis=tuple(range(image.spatial_dims, array.ndim)))

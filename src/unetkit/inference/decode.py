@@ -1,0 +1,105 @@
+"""Turning the network's scores on the working grid into labels on the image's own grid."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from unetkit.config.plan import PostProcessing
+from unetkit.geometry.boxes import Crop, extent, inside
+from unetkit.geometry.resample import Resizing
+from unetkit.inference.instances import INSTANCE_DECODERS, InstanceDecoder
+from unetkit.preprocessing.targets import Targets
+
+_PIECE_VOXELS = 2**19  # so many are decided at once, which stays in the processor's cache
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Everything that decides which labels the scores give.
+
+    Scores have one plane for each foreground class, and then any planes that help to separate objects.
+    """
+
+    targets: Targets
+    clean_up: PostProcessing = field(default_factory=PostProcessing)
+    thresholds: tuple[float | None, ...] = ()
+    """One for each class. Without a threshold, a class is chosen where it is the most probable one."""
+
+    @property
+    def instances(self) -> InstanceDecoder:
+        return INSTANCE_DECODERS[self.targets.separation]
+
+    def class_planes(self, scores: np.ndarray) -> np.ndarray:
+        """Return the planes that hold the probabilities of the classes."""
+        return scores[: len(self.targets.scheme.names)]
+
+    def labels(self, scores: np.ndarray, resizing: Resizing) -> np.ndarray:
+        """Return the label array of `resizing.box`, given the scores of `resizing.source`.
+
+        It holds class indices, object numbers with gaps, or a last axis with a 0/1 plane for each class.
+        """
+        kind, planes = self.targets.scheme.label_kind, self.class_planes(scores)
+        if kind.has_planes:
+            labels = np.empty((len(planes), *extent(resizing.box)), np.uint8)
+            for index, plane in enumerate(planes):
+                labels[index] = decide(plane[None], resizing, self.thresholds[index : index + 1])
+            return np.moveaxis(labels, 0, -1)
+        classes = decide(planes, resizing, self.thresholds)
+        if kind.has_objects:
+            return self.instances.split(classes.view(bool), scores[len(planes) :], resizing)
+        return classes
+
+    def probabilities(self, scores: np.ndarray, resizing: Resizing) -> np.ndarray:
+        """Return the probabilities of the classes in `resizing.box`, with the classes on the last axis."""
+        return np.moveaxis(resizing(self.class_planes(scores)).clip(0, 1), 0, -1)
+
+    def foreground(self, scores: np.ndarray) -> np.ndarray:
+        """Return the mask of the working voxels that get any class."""
+        planes = self.class_planes(scores)
+        rival = 0.5 if self.targets.independent or len(planes) == 1 else 1 - planes.sum(axis=0)
+        mask = np.zeros(planes.shape[1:], bool)
+        for plane, threshold in zip(planes, self.thresholds or [None] * len(planes), strict=True):
+            mask |= plane > (threshold or rival)
+        return mask
+
+    def foreground_probability(self, scores: np.ndarray) -> np.ndarray:
+        """Return the probability that a working voxel belongs to any class."""
+        planes = self.class_planes(scores)
+        if len(planes) == 1:
+            return planes[0]
+        return planes.max(axis=0) if self.targets.independent else planes.sum(axis=0)
+
+
+def decide(scores: np.ndarray, resizing: Resizing, thresholds: tuple[float | None, ...] = ()) -> np.ndarray:
+    """Return the class index of each voxel, for classes that exclude each other.
+
+    A class with a threshold takes the voxels where its probability is above it, and no others. Where several
+    classes qualify, the most probable one wins. The scores are enlarged piece by piece, so that an array of
+    classes × voxels is never held.
+    """
+    classes, held = np.zeros(extent(resizing.box), np.uint8), Crop(scores, resizing.source, resizing.old)
+    thresholds = thresholds or (None,) * len(scores)
+    for piece in resizing.pieces(_PIECE_VOXELS):
+        planes, out = held[piece.source], classes[inside(piece.box, resizing.box)]
+        if len(planes) == 1:
+            np.greater(piece(planes[0]), thresholds[0] or 0.5, out=out.view(bool))
+            continue
+        background, best = 1 - planes.sum(axis=0), None
+        for index, threshold in enumerate(thresholds):
+            # Resizing takes weighted means, so a class that wins nowhere before it wins nowhere after it.
+            if not (planes[index] > (threshold or background)).any():
+                continue
+            plane = piece(planes[index])
+            if threshold:
+                plane = np.where(plane > threshold, plane + 1, np.float32(-1))  # above or below all others
+            best = np.array(piece(background)) if best is None else best
+            np.maximum(out, (plane > best).view(np.uint8) * np.uint8(index + 1), out=out)
+            np.maximum(best, plane, out=best)
+    return classes
+
+
+def within_view(values: np.ndarray, field_of_view: np.ndarray | None) -> np.ndarray:
+    """Return labels or probabilities with 0 outside the field of view."""
+    if field_of_view is None:
+        return values
+    return values * field_of_view[..., *[None] * (values.ndim - field_of_view.ndim)]
