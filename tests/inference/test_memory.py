@@ -13,8 +13,8 @@ import samples
 
 import unetkit
 from unetkit import Image, UnetkitError, io
-from unetkit.inference.memory import limit as memory_limit
 from unetkit.inference.memory import files
+from unetkit.inference.memory import limit as memory_limit
 
 WINDOW = {"normalisation": [{"kind": "window", "low": 0, "high": 255, "mean": 115, "std": 27}]}
 

@@ -50,8 +50,8 @@ def predict(
         str | None,
         typer.Option(
             metavar="P",
-            help="Give a voxel a class where its probability is above this, such as 0.3, or tumour=0.3 for one "
-            "class. A lower value misses less, and marks more by mistake.",
+            help="Choose a class where its probability is above this, such as 0.3, or tumour=0.3 for "
+            "one class. A lower value misses less, and marks more by mistake.",
             show_default="the most probable class",
         ),
     ] = None,

@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from unetkit import notes
 from unetkit.config.model_metadata import ModelMetadata, read_model, write_model
 from unetkit.config.plan import PredictionSettings, check_level

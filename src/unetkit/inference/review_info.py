@@ -1,4 +1,4 @@
-"""What helps a user to decide whether a mask needs checking: its uncertainty, and notes on what is unusual."""
+"""The uncertainty of a mask and the notes about it, which tell a user whether to check it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

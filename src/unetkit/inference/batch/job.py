@@ -89,7 +89,7 @@ class BatchJob:
         return BatchCase(found.name, image, files, paths, in_parts)
 
     def predict(self, case: BatchCase, cluster: "Cluster | None" = None) -> CaseResult:
-        """Write the outputs of a case, unless they are up to date. A `cluster` shares a large case's blocks."""
+        """Write the outputs of a case, unless they are up to date. A `cluster` gets any blocks."""
         with _as_fault_of(case.files[0]):
             origin = Origin(text_digest(str(case.files[0].resolve())), file_digest(case.files), self.recipe)
             if entry := self.manifest.current(case.name, origin):
@@ -132,7 +132,7 @@ class BatchJob:
             )
 
         def make_room() -> None:
-            # The check is repeated, because an earlier mask may be corrected during the hours that this takes.
+            # The check is repeated, because an earlier mask may be corrected while this one is made.
             self.manifest.begin(case.name, origin, case.paths)
             for earlier in case.paths:
                 remove(earlier)

@@ -90,7 +90,7 @@ class OutputManifest:
     def finish(
         self, name: str, origin: Origin, paths: Iterable[Path], row: dict[str, Any], notes: Iterable[Finding]
     ) -> ManifestEntry:
-        """Record the files that were written, and remove the case's earlier files that they do not replace."""
+        """Record the files that were written, and remove the case's other, earlier files."""
         files: dict[str, str | None] = {self._relative(path): file_digest([path]) for path in paths}
         begun = self._read(self._path(name))
         for file in begun.files.keys() - files.keys() if begun else ():

@@ -44,12 +44,13 @@ class MemoryLimit:
             return plan
         least = estimate.least_bytes()
         needed = bytes_text(self._resident + least)
+        needs = f"it needs {needed} of memory with this model"
         in_parts = f", or {option('format', 'ome-zarr')}, which reads it in parts" if is_tiled else ""
         if self._is_strict:
             raise UnetkitError(
                 Finding(
                     "memory_limit",
-                    f"it needs {needed} of memory with this model, and the limit is {bytes_text(self._limit)}.",
+                    f"{needs}, and the limit is {bytes_text(self._limit)}.",
                     f"Give {option('memory', needed)} or more{in_parts}.",
                 )
             )
@@ -60,7 +61,7 @@ class MemoryLimit:
             raise UnetkitError(
                 Finding(
                     "not_enough_memory",
-                    f"it needs {needed} of memory with this model, and this machine has {bytes_text(available)}.",
+                    f"{needs}, and this machine has {bytes_text(available)}.",
                     f"Use a larger machine{in_parts}.",
                 )
             )
