@@ -15,8 +15,10 @@ from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.geometry.image import Image, size_text
 from unetkit.inference.options import PredictOptions
+from unetkit.io.names import is_folder
 from unetkit.io.options import AS_STATED, ReadOptions
 from unetkit.preprocessing.preprocess import Preprocessing
+from unetkit.util.text import some
 
 PathLike = str | os.PathLike[str]
 ImageSource = PathLike | Sequence[PathLike] | Image | np.ndarray
@@ -64,10 +66,30 @@ def as_case(
 ) -> CaseImage:
     """Return what a caller gave to `Model.predict` as a case."""
     view = Path(roi) if isinstance(roi, str | os.PathLike) else roi
-    if isinstance(source, str | os.PathLike):
-        return CaseImage((Path(source),), view, options.reading)
-    image = source if isinstance(source, Image) else _wrapped(np.asarray(source), card.preprocessing)
-    return CaseImage(image, view, options.reading)
+    if isinstance(source, Image):
+        return CaseImage(source, view, options.reading)
+    listed = [source] if isinstance(source, str | os.PathLike) else source
+    if not (isinstance(listed, Sequence) and listed and isinstance(listed[0], str | os.PathLike)):
+        return CaseImage(_wrapped(np.asarray(source), card.preprocessing), view, options.reading)
+    paths = [Path(each) for each in listed]
+    is_folder_of_views = isinstance(view, Path) and is_folder(view) and not io.find_series(view)
+    if len(paths) == 1 and not is_folder_of_views:
+        return CaseImage((paths[0],), view, options.reading)
+    # Several files are put in the model's order, and a field of view is picked, as `unetkit.predict` does it.
+    from unetkit.dataset.discovery.for_prediction import find_inputs
+
+    cases = find_inputs(
+        paths,
+        card.files_per_case,
+        options.reading,
+        view if isinstance(view, Path) else False,
+        channel_names=card.channel_names,
+        channels=options.channels,
+    )
+    if len(cases) != 1:
+        finding = f"{some(paths)} hold {len(cases)} cases, and `Model.predict` takes one."
+        raise UnetkitError(Finding("several_cases", finding, "Use `unetkit.predict` for several.", paths))
+    return CaseImage(cases[0].sources, cases[0].roi if isinstance(view, Path) else view, options.reading)
 
 
 def _wrapped(array: np.ndarray, settings: Preprocessing) -> Image:
@@ -96,4 +118,4 @@ def _nonzero(roi: Image | np.ndarray, image: Image) -> np.ndarray:
                 f"Give {option('roi')} a mask of the image's size.",
             )
         )
-    return array.any(axis=tuple(range(image.spatial_dims, array.ndim)))
+    return np.asarray(array.any(axis=tuple(range(image.spatial_dims, array.ndim))))
