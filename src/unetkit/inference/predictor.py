@@ -9,6 +9,7 @@ import numpy as np
 
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.errors import UnetkitError
+from unetkit.findings import Finding
 from unetkit.geometry.boxes import Box, Crop, Shape, extent, flipped, grown, whole
 from unetkit.geometry.image import Image
 from unetkit.geometry.raster import Raster
@@ -18,17 +19,19 @@ from unetkit.preprocessing.preprocess import PLANE_AXES, Channels, Plane, Workin
 from unetkit.runtime.interface import Runtime
 
 RUNTIME_BYTES = 2**30
-"""Runtimes are always opened with this much, and each call then gets a share of it."""
+"""Runtimes are always opened with this much memory, and each call then gets a fraction of it."""
 _USUAL_CALL_BYTES = 0.75 * 2**30  # decides between halo tiles and blended windows; a long CT fits beside it
 
 
 def voxel_bytes(card: ModelMetadata, runtime: Runtime) -> float:
-    """Of a call: the network's maps, and the copies of its input and its outputs."""
-    return RUNTIME_BYTES / runtime.max_voxels + 8 * card.network.in_channels + 16 * card.network.out_channels
+    """Return the bytes that a call takes for each voxel: the network's maps, its input and its outputs."""
+    # The input is held twice as float32. An output is held as logits, as probabilities, flipped and blended.
+    copies = 2 * card.network.in_channels + 4 * card.network.out_channels
+    return RUNTIME_BYTES / runtime.max_voxels + 4 * copies
 
 
 class Predictor:
-    """`share` is how much of `RUNTIME_BYTES` the runtimes' calls may take."""
+    """One model with its networks open. It averages their scores over folds, flips and planes."""
 
     def __init__(self, card: ModelMetadata, runtimes: Sequence[Runtime], tta: bool = False) -> None:
         self.card = card
@@ -42,15 +45,17 @@ class Predictor:
         self._in_use = threading.Lock()  # a network takes every core; other threads read and write meanwhile
 
     def scores(self, image: Image) -> np.ndarray:
-        """Probabilities of the foreground planes, as (planes, *canonical axes of the working grid)."""
+        """Return the probabilities of the foreground planes, as (planes, *canonical working grid)."""
         return fuse({plane: self.plane_scores(image, plane) for plane in self.planes}, self.planes)
 
     def plane_scores(self, image: Image, plane: Plane) -> np.ndarray:
+        """Return the scores that one anatomical plane gives alone."""
         self.check(image)
         grid = self.grid(image)
         return self.part(self.channels(image, Raster.of(image), plane), grid, whole(grid))
 
     def grid(self, image: Image, plane: Plane = "axial") -> Shape:
+        """Return the shape of the working grid on which the network sees the image."""
         return WorkingView.of(image, self.card.preprocessing, plane).shape
 
     def channels(self, image: Image, raster: Raster, plane: Plane) -> Channels:
@@ -62,7 +67,11 @@ class Predictor:
         return Channels(raster, self.card.preprocessing, plane, self.grid(image, plane))
 
     def part(self, channels: Channels, grid: Shape, box: Box, call_fraction: float = 1.0) -> np.ndarray:
-        """One box of a canonical grid. For less than all of it, `channels` must have been measured."""
+        """Return the scores of one box of a canonical grid.
+
+        For less than the whole grid, `channels` must have been `measured`. The network's calls take at most
+        `call_fraction` of `RUNTIME_BYTES`.
+        """
         order = PLANE_AXES[channels.plane][: len(grid)]
         back = np.argsort(order).tolist()
         resizing = Resizing(tuple(channels.shape[axis] for axis in back), grid, box)
@@ -79,26 +88,26 @@ class Predictor:
         return resizing(scores.transpose(0, *(axis + 1 for axis in back)))
 
     def context(self, shape: Shape) -> Shape:
-        """How far beyond a box the network looks."""
+        """Return for each axis how far beyond a box the network looks."""
         dims = self.card.network.spatial_dims
         through = (self.card.preprocessing.neighbour_slices,) * (len(shape) - dims)
         return through + self.tilers[0].context(shape[-dims:])
 
     def check(self, image: Image) -> None:
+        """Raise an error if the model cannot take an image of these dimensions or this geometry."""
         multi_plane = set(self.card.prediction.planes) != {"axial"}
         if image.spatial_dims > self.card.preprocessing.image_dims:
-            raise UnetkitError(
-                "this is a volume, but the model was trained on 2D pictures. "
-                "Train a model on volumes, or save the slices as pictures."
-            )
+            finding = "this is a volume, but the model was trained on 2D pictures."
+            remedy = "Train a model on volumes, or save the slices as pictures."
+            raise UnetkitError(Finding("wrong_dimensions", finding, remedy))
         if image.spatial_dims < self.card.preprocessing.image_dims:
             kind = "fuses planes through a volume" if multi_plane else "was trained on volumes"
-            raise UnetkitError(f"this is a 2D picture, but the model {kind}. Give it the whole volume.")
+            finding = f"this is a 2D picture, but the model {kind}."
+            raise UnetkitError(Finding("wrong_dimensions", finding, "Give it the whole volume."))
         if multi_plane and image.affine is None:
-            raise UnetkitError(
-                "the volume states no orientation, so its axial and coronal planes cannot be found. "
-                "Give the original DICOM or NIfTI file, or an Image with an affine."
-            )
+            finding = "the volume states no orientation, so its axial and coronal planes cannot be found."
+            remedy = "Give the original DICOM or NIfTI file, or an Image with an affine."
+            raise UnetkitError(Finding("no_orientation", finding, remedy))
 
     def _slice_scores(self, tilers: list[Tiler], volume: Crop, box: Box) -> np.ndarray:
         scores = np.empty((self.card.targets.planes, *extent(box)), np.float32)
@@ -125,7 +134,7 @@ class Predictor:
 
 
 def weighted_mean(scores: Iterable[np.ndarray], weights: Sequence[float]) -> np.ndarray:
-    """In place, and holding two of them at a time."""
+    """Return the weighted mean of the scores. It overwrites them, and holds only two at a time."""
     remaining = iter(scores)
     total = next(remaining)
     if len(weights) > 1:
@@ -140,6 +149,6 @@ def weighted_mean(scores: Iterable[np.ndarray], weights: Sequence[float]) -> np.
 
 
 def fuse(scores: Mapping[Plane, np.ndarray], weights: Mapping[Plane, float]) -> np.ndarray:
-    """The weighted mean of the planes' probabilities."""
+    """Return the weighted mean of the anatomical planes' probabilities."""
     used = {plane: weight for plane, weight in weights.items() if weight}
     return weighted_mean((np.array(scores[plane], copy=len(used) > 1) for plane in used), list(used.values()))

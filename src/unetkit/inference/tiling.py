@@ -14,26 +14,31 @@ from unetkit.runtime.interface import Runtime
 
 WINDOW_STEP_SHARE = Fraction(7, 10)  # exact, so that an exported graph places the same windows
 BELL_SHARPNESS = 4
-_LEAST_USEFUL_SHARE = 0.2  # of a tile; below it the halo costs more than blended windows do
-_LEAST_TOLERABLE_SHARE = 0.1  # where memory is short
-_AMPLE_SHARE = 0.9  # of the usual tile's useful share
+# A tile's useful fraction is the part that is not halo.
+_LEAST_USEFUL_FRACTION = 0.2  # below it, the halo costs more than blended windows do
+_LEAST_TOLERABLE_FRACTION = 0.1  # where memory is short
+_AMPLE_FRACTION = 0.9  # of the usual tile's useful fraction
 
 
 @dataclass(frozen=True)
 class Tiler:
-    """How an image is cut depends on `max_voxels`. What comes out does not."""
+    """Runs a network on tiles that carry its halo, or on overlapping windows that are blended.
+
+    `max_voxels` changes how an image is cut, but never the result.
+    """
 
     runtime: Runtime
     patch: Shape
     window_step: int | None = None
     usual_voxels: float = inf  # of one call, where its outputs leave less room than the runtime has
-    max_voxels: float = inf  # likewise, where memory is short
+    max_voxels: float = inf  # of one call, where memory is short
 
     def part(self, images: Crop, box: Box) -> np.ndarray:
-        """That box of the whole image's result. `images` must reach `context` beyond it."""
+        """Return one box of the whole image's scores. `images` must reach `context` beyond the box."""
         return (self._blended_windows if self._blends(images.shape) else self._halo_tiles)(images, box)
 
     def context(self, shape: Shape) -> Shape:
+        """Return for each axis how far beyond a box the network looks, in an image of this shape."""
         geometry = self.runtime.geometry
         if self._blends(shape):
             return self.patch
@@ -41,32 +46,33 @@ class Tiler:
         return tuple((unpadded + self._reach() + 2 * np.array(geometry.stride)).tolist())
 
     def batch_size(self, shape: Sequence[int]) -> int:
+        """Return how many slices or windows of this shape go into one call."""
         return max(int(min(self.runtime.batch_voxels, self._most_voxels)) // prod(shape), 1)
 
     def ample_call(self, shape: Shape) -> int:
-        """The voxels beyond which a larger call saves little."""
+        """Return the voxels of the call beyond which a larger one saves little time."""
         usual = self._core(shape, shape, self._usual)
         if self._blends(shape) or usual == shape:
             return max(self._call_with(shape, 1), min(self.runtime.batch_voxels, self.runtime.max_voxels))
-        return self._call_with(shape, _AMPLE_SHARE * prod(usual) / self._tile_voxels(shape, usual))
+        return self._call_with(shape, _AMPLE_FRACTION * prod(usual) / self._tile_voxels(shape, usual))
 
     def smallest_call(self, shape: Shape) -> int:
-        """The voxels below which this image cannot be labelled in reasonable time."""
-        return self._call_with(shape, _LEAST_TOLERABLE_SHARE)
+        """Return the voxels of the smallest call with which this image is labelled in reasonable time."""
+        return self._call_with(shape, _LEAST_TOLERABLE_FRACTION)
 
-    def _call_with(self, shape: Shape, useful_share: float) -> int:
-        """The smallest call of which that much is no halo, or else the usual one."""
+    def _call_with(self, shape: Shape, useful_fraction: float) -> int:
+        """Return the voxels of the smallest tile with this useful fraction, or else of the usual tile."""
         if self._blends(shape):
             return prod(map(min, shape, self.patch))
         voxels = self._tile_voxels(shape, self._core(shape, shape, self._usual))
-        for core in () if self._is_one_patch(shape) or useful_share == 1 else self._cores(shape):
-            if prod(core) < useful_share * (tile := self._tile_voxels(shape, core)):
+        for core in () if self._is_one_patch(shape) or useful_fraction == 1 else self._cores(shape):
+            if prod(core) < useful_fraction * (tile := self._tile_voxels(shape, core)):
                 break
             voxels = min(voxels, tile)
         return voxels
 
     def work(self, shape: Shape, size: Shape) -> float:
-        """About how many voxels the network sees for each one that it labels, in parts of this size."""
+        """Return about how many voxels the network sees for each that it labels, in parts of this size."""
         if self._blends(shape):
             beyond = self.patch
         else:
@@ -88,17 +94,17 @@ class Tiler:
         return fits and not any(self.runtime.geometry.margin)
 
     def _blends(self, shape: Shape) -> bool:
-        """Blended windows do not equal a single pass, so this choice must not depend on `max_voxels`."""
+        """Return whether windows are blended. That changes the result, so `max_voxels` has no say."""
         geometry = self.runtime.geometry
         if geometry.needs_windows(self.window_step):
             return True
         if any(geometry.margin):
             return False
         core = self._core(shape, shape, self._usual)
-        return prod(core) < _LEAST_USEFUL_SHARE * self._tile_voxels(shape, core)
+        return prod(core) < _LEAST_USEFUL_FRACTION * self._tile_voxels(shape, core)
 
     def _cores(self, size: Shape) -> Iterator[Shape]:
-        """Ever smaller parts that cut a box of this size evenly."""
+        """Yield ever smaller sizes that cut a box of this size evenly."""
         stride, counts, core = self.runtime.geometry.stride, [1] * len(size), size
         yield core
         while core[axis := max(range(len(size)), key=lambda a: core[a] / stride[a])] > stride[axis]:
@@ -110,14 +116,14 @@ class Tiler:
             yield core
 
     def _core(self, shape: Shape, size: Shape, max_voxels: float) -> Shape:
-        """The size of the parts that halo tiles label."""
+        """Return the size of a tile without its halo."""
         for core in self._cores(size):
             if self._is_one_patch(shape) or self._tile_voxels(shape, core, size) <= max_voxels:
                 break
         return core
 
     def _tile_voxels(self, shape: Shape, core: Shape, box: Shape | None = None) -> int:
-        """Of the largest tile in a box of this size. Half of a whole axis has a halo on one side only."""
+        """Return the voxels of a box's largest tile. Half of a whole axis has a halo on one side only."""
         sides = zip(shape, box or shape, core, self._reach(), self.runtime.geometry.margin, strict=True)
         return prod(
             min(side + reach * (1 if size == cut <= 2 * side else 2), size) + 2 * margin
@@ -186,7 +192,7 @@ class Tiler:
 
 
 def windows(shape: Sequence[int], patch: Sequence[int], step: int | None) -> Iterator[Box]:
-    """Overlapping boxes that cover an image up to its far edges."""
+    """Yield overlapping boxes of the size `patch` that cover an image up to its far edges."""
     return product(*(_sides(size, window, step) for size, window in zip(shape, patch, strict=True)))
 
 
@@ -203,7 +209,7 @@ def _sides(size: int, window: int, step: int | None) -> list[slice]:
 def _weighted_sides(
     size: int, window: int, step: int | None, wanted: slice
 ) -> list[tuple[slice, slice, np.ndarray]]:
-    """Along one axis: each window that meets `wanted`, their common part, and its weights, which sum to 1."""
+    """Return each window on one axis that meets `wanted`, with their common part and its weights."""
     sides = _sides(size, window, step)
     # A window's middle saw the most context, so it counts the most.
     bell = np.exp(

@@ -38,7 +38,7 @@ _FIXED_SECONDS, _CASE_SECONDS, _VOXEL_SECONDS = 0.9, 0.02, 2e-8
 
 @dataclass
 class Validation:
-    """Each member of `model` is scored on the cases that it never saw."""
+    """Scores each member of `model` on the cases that it never saw. It predicts them when it is made."""
 
     model: Model
     held_out: Sequence[Sequence[CaseInfo]]
@@ -56,23 +56,25 @@ class Validation:
             self.predict_seconds += seconds / len(self.cases)
 
     def fit(self, store: PreprocessedCases, learned: Sequence[CaseInfo]) -> dict[str, list[dict[str, Any]]]:
-        """Settle `prediction`. Returns the tables of what was tried."""
+        """Choose the plane weights and the clean-up of `prediction`, and return tables of what was tried."""
         tables = {}
         if self.prediction.fit_planes:
             options = [{"planes": weights} for weights in _plane_weights(self.prediction.planes)]
             tables["Plane weights"] = self._keep_best(options)
         undecided = self.prediction.fit_clean_up and self.prediction.clean_up == PostProcessing()
-        true_shares = (
+        true_targets = (
             sample.planes[store.preprocessing.channels :][: store.targets.planes].astype(np.float32)
             for sample in store.samples(learned)
         )
-        if undecided and (clean_ups := safe_clean_ups(true_shares, store.targets)):
+        if undecided and (clean_ups := safe_clean_ups(true_targets, store.targets)):
             dims = store.preprocessing.image_dims
             safe = [postprocess.protecting_objects(each, dims) for each in clean_ups]
             tables["Clean-up"] = self._keep_best([{"clean_up": each} for each in (PostProcessing(), *safe)])
         return tables
 
     def scores(self, detail: bool = True, prediction: PredictionSettings | None = None) -> Scores:
+        """Return the scores of all held-out cases, with the chosen prediction settings or with others."""
+
         def score(case: CaseInfo) -> CaseScore:
             image, predicted, truth = self.labelled(case, prediction)
             scheme = self.dataset.scheme
@@ -85,7 +87,7 @@ class Validation:
     def labelled(
         self, case: CaseInfo, prediction: PredictionSettings | None = None
     ) -> tuple[Image, Annotation, Annotation]:
-        """The image, its predicted labels and its true ones."""
+        """Return the image, its predicted labels and its true labels."""
         prediction, targets = prediction or self.prediction, self.model.card.targets
         image, truth = self.dataset.load(case)
         planes = {plane: SpillCache.get(stored) for plane, stored in self._planes[case.name].items()}
@@ -93,7 +95,7 @@ class Validation:
         return image, annotate(scores, image, Decoder(targets, prediction.clean_up)), truth
 
     def level_rows(self) -> list[dict[str, Any]]:
-        """What each sub-network of a UNet++ scores and costs."""
+        """Return a row with the Dice and the cost of each sub-network of a UNet++."""
         card, rows = self.model.card, []
         for level in levels(card.network):
             pruned = self.model.with_prediction(self.prediction.model_copy(update={"level": level}))
@@ -120,7 +122,7 @@ class Validation:
                 yield case, {plane: self.spill_cache.put(scores) for plane, scores in planes.items()}, seconds
 
     def _keep_best(self, options: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-        """The first option stays unless another is better."""
+        """Keep the option that scores best, or the first of equals, and return a row for each."""
         candidates = [self.prediction.model_copy(update=option) for option in options]
         metric = self.dataset.scheme.label_kind.main_metric
         values = [self.scores(False, candidate).mean.get(metric) or 0.0 for candidate in candidates]
@@ -133,18 +135,18 @@ class Validation:
 
 
 def _plane_weights(planned: dict[Plane, float]) -> list[dict[Plane, float]]:
-    """The planned weights, then a grid that holds each plane alone."""
-    shares = product(range(_PLANE_WEIGHT_STEPS, -1, -1), repeat=len(planned))
+    """Return the planned weights, and then a grid of weights that includes each plane alone."""
+    steps = product(range(_PLANE_WEIGHT_STEPS, -1, -1), repeat=len(planned))
     grid = [
         dict(zip(planned, [part / _PLANE_WEIGHT_STEPS for part in parts], strict=True))
-        for parts in shares
+        for parts in steps
         if sum(parts) == _PLANE_WEIGHT_STEPS
     ]
     return [planned, *(weights for weights in grid if weights != planned)]
 
 
 def expected_seconds(plan: Plan, cases: Sequence[CaseInfo], blended: bool, voxel_seconds: float) -> float:
-    """What validation and the report will take, given the network's time for one voxel."""
+    """Return the seconds that validation and the report will take, given the network's for one voxel."""
     prediction, dims = plan.prediction, plan.network.spatial_dims
     grids = [
         plan.preprocessing.working_shape(c.shape, c.spacing, plane)

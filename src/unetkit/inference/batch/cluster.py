@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from unetkit.errors import UnetkitError, needing_extra
+from unetkit.findings import Finding, option
 from unetkit.inference.blockwise.task import Block, BlockTask
 from unetkit.inference.memory.estimate import MemoryPlan
 from unetkit.util.threads import cores
@@ -21,15 +22,15 @@ _THREADS = 2  # of a local worker, so that it reads or writes one case while the
 _WAIT_SECONDS = 120  # for a cluster's first worker
 
 
-class _Resident(distributed.WorkerPlugin):
-    """Dask sets it up on every worker, also on one that joins or is restarted later."""
+class _JobPlugin(distributed.WorkerPlugin):
+    """Holds the job on every worker. Dask also sets it up on a worker that joins or restarts later."""
 
     def __init__(self, job: Any) -> None:
         self.job = job
 
 
 class _Call:
-    """A plain object, since Dask would take apart and rebuild tuples and dataclasses."""
+    """A function and its item. It is a plain object, since Dask would rebuild tuples and dataclasses."""
 
     def __init__(self, work: Callable[[Any, Any], Any], item: Any) -> None:
         self.work, self.item = work, item
@@ -37,7 +38,7 @@ class _Call:
 
 class _NoHttp(distributed.WorkerPlugin):
     def setup(self, worker: Any) -> None:
-        worker.http_server.stop()  # Dask opens it even with the dashboard off
+        _close_http(worker)
 
 
 class Cluster:
@@ -53,7 +54,7 @@ class Cluster:
         name: Callable[[Any], str],
         depth: int = 16,
     ) -> Iterator[Any]:
-        """`work(job, item)` in order. In place of a result comes the `UnetkitError` that it ended with.
+        """Yield `work(job, item)` for each item in order, or the `UnetkitError` that it ended with.
 
         Results wait on the workers until their turn, so only `depth` for each thread are asked for at once.
         """
@@ -67,12 +68,14 @@ class Cluster:
             yield _outcome(*waiting.popleft())
 
     def spread(self, work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        return self._surely(_apply, ((work, item) for item in items))
+        """Work as `map` does, on the workers."""
+        return self._results_or_raise(_apply, ((work, item) for item in items))
 
     def label(self, tasks: Iterable[BlockTask], plan: MemoryPlan) -> Iterator[Block]:
-        return self._surely(_label, ((task, plan) for task in tasks))
+        """Yield the block of each task in order."""
+        return self._results_or_raise(_label, ((task, plan) for task in tasks))
 
-    def _surely(self, work: Callable[[Any, Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    def _results_or_raise(self, work: Callable[[Any, Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         for outcome in self.each(work, items, lambda _: "a block", depth=1):
             if isinstance(outcome, UnetkitError):
                 raise outcome
@@ -81,7 +84,7 @@ class Cluster:
 
 @contextmanager
 def joined(scheduler: str | None, workers: int | None, job: Any) -> Iterator[Cluster]:
-    """The cluster at the address `scheduler`, or else a local one that lasts for the block."""
+    """Yield the cluster at the address `scheduler`, or else a local one that lasts for the block."""
     name = f"unetkit-{uuid.uuid4().hex}"
     with ExitStack() as stack:
         try:
@@ -91,13 +94,13 @@ def joined(scheduler: str | None, workers: int | None, job: Any) -> Iterator[Clu
             stack.enter_context(client)
             client.wait_for_workers(1, _WAIT_SECONDS)
             if not scheduler:
+                client.run_on_scheduler(_close_http_of_scheduler)
                 client.register_plugin(_NoHttp())
-            client.register_plugin(_Resident(job), name)
+            client.register_plugin(_JobPlugin(job), name)
         except Exception as error:  # a worker's own error arrives as it was raised there
-            raise UnetkitError(
-                f"Cannot use the Dask cluster{f' at {scheduler}' * bool(scheduler)}: {error}. "
-                "Check the address, and that it has workers with this version of unetkit."
-            ) from error
+            finding = f"Cannot use the Dask cluster{f' at {scheduler}' if scheduler else ''}: {error}."
+            remedy = "Check the address, and that it has workers with this version of unetkit."
+            raise UnetkitError(Finding("cluster_unusable", finding, remedy)) from error
         stack.callback(client.unregister_worker_plugin, name)
         yield Cluster(client, name)
 
@@ -124,16 +127,24 @@ def _local(workers: int) -> Iterator[Any]:
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             security=True,  # a key for this run alone, or anyone on the machine could run code as this user
-            memory_limit=0,  # each worker holds itself to --memory
+            memory_limit=0,  # each worker keeps to its own limit on memory
             silence_logs=logging.CRITICAL,
         )
         stack.enter_context(cluster)
-        cluster.sync(_close_http, cluster.scheduler)
         yield cluster
 
 
-async def _close_http(scheduler: Any) -> None:
-    scheduler.http_server.stop()
+def _close_http_of_scheduler(dask_scheduler: Any) -> None:
+    _close_http(dask_scheduler)
+
+
+def _close_http(server: Any) -> None:
+    """Close the HTTP port that Dask opens even without a dashboard. No setting of Dask's prevents it.
+
+    If a release of Dask has no such attribute, the port stays open on 127.0.0.1, with no routes to serve.
+    """
+    if http_server := getattr(server, "http_server", None):
+        http_server.stop()
 
 
 def _restore_environment(before: dict[str, str]) -> None:
@@ -146,27 +157,27 @@ def _outcome(future: Any, name: str) -> Any:
     try:
         return future.result()
     except distributed.KilledWorker:
-        return UnetkitError(
-            f"Several workers died while they had {name}. Give them more memory, or lower --memory."
-        )
+        remedy = f"Give them more memory, or lower {option('memory')}."
+        return UnetkitError(Finding("workers_died", f"Several workers died while they had {name}.", remedy))
     except UnetkitError as error:
         return error
     except Exception as error:
-        return UnetkitError(f"The cluster could not finish {name}: {type(error).__name__}: {error}")
+        finding = f"The cluster could not finish {name}: {type(error).__name__}: {error}."
+        return UnetkitError(Finding("cluster_failed", finding, "Run the command again."))
     finally:
         future.release()
 
 
 def _on_worker(name: str, call: "_Call") -> Any:
-    resident: Any = distributed.get_worker().plugins[name]
-    return call.work(resident.job, call.item)
+    plugin: Any = distributed.get_worker().plugins[name]
+    return call.work(plugin.job, call.item)
 
 
 def _apply(_: Any, call: tuple[Callable[[Any], Any], Any]) -> Any:
     return call[0](call[1])
 
 
-def _label(job: Any, order: tuple[BlockTask, MemoryPlan]) -> Block:
-    task, plan = order
+def _label(job: Any, request: tuple[BlockTask, MemoryPlan]) -> Block:
+    task, plan = request
     with job.pipeline().memory.reserved(plan.task_bytes, plan.call_bytes):
         return job.pipeline().label_block(task)

@@ -1,4 +1,4 @@
-"""Connected parts of a mask that is only ever seen block by block."""
+"""The connected components of a mask that is only ever seen block by block."""
 
 import zlib
 from bisect import bisect_left, bisect_right
@@ -15,7 +15,7 @@ from unetkit.geometry.boxes import Box, Shape, extent, inside, overlap
 
 @dataclass(frozen=True)
 class Packed:
-    """A mask or labels, which compress to next to nothing."""
+    """A compressed mask or label array. It takes very little memory."""
 
     content: bytes
     shape: Shape
@@ -57,20 +57,20 @@ class BlockMask:
 
 
 def with_seams(box: Box, shape: Shape) -> Box:
-    """One voxel longer on each axis, so that it shares a face with each block that follows it."""
+    """Return the box one voxel longer on each axis, so that it shares a face with each following block."""
     return tuple(slice(side.start, min(side.stop + 1, size)) for side, size in zip(box, shape, strict=True))
 
 
 @dataclass(frozen=True)
 class Faces:
-    """What it takes to join the parts that a block has numbered with those of its neighbours."""
+    """The faces of a block, which are needed to join its components with those of its neighbours."""
 
     count: int
     shared: dict[tuple[int, Shape], Packed]  # by axis and by the corner of the later block
 
     @classmethod
     def of(cls, numbers: np.ndarray, count: int, box: Box) -> Self:
-        """`numbers` hold `with_seams(box)`."""
+        """Return the faces of a block, given the component numbers of `with_seams(box)`."""
         corner, shared = _corner(box), {}
         for axis, side in enumerate(box):
             if side.start:
@@ -82,10 +82,10 @@ class Faces:
 
 
 def join(blocks: Sequence[Faces], by_majority: bool = False) -> tuple[list[np.ndarray], int]:
-    """For each block, the common index of its parts 1, 2, ...; and how many parts there are in all.
+    """Return for each block the common index of its components 1, 2, ..., and the number of all.
 
-    Where two blocks may disagree on a border between objects, `by_majority` keeps a stray voxel from
-    making one of them.
+    Where two blocks may disagree on a border between objects, `by_majority` prevents a single voxel from
+    merging two objects.
     """
     offsets = np.cumsum([0, *(block.count for block in blocks)])
     waiting: dict[tuple[int, Shape], tuple[int, Packed]] = {}
@@ -119,7 +119,7 @@ def _pairs(first: np.ndarray, second: np.ndarray, by_majority: bool) -> np.ndarr
 
 
 class ConnectedComponents:
-    """The connected parts of a mosaic. With `corners`, voxels that touch diagonally are connected."""
+    """The components of a `BlockMask`. With `corners`, voxels that touch diagonally are connected."""
 
     def __init__(self, mask: BlockMask, corners: bool) -> None:
         self._mask = mask
@@ -128,7 +128,7 @@ class ConnectedComponents:
         self._indices, self._count = join([Faces.of(*self._numbered(box), box) for box in mask.boxes])
 
     def sizes(self, within: BlockMask | None = None) -> np.ndarray:
-        """The voxels of each part."""
+        """Return the voxels of each component, or only those that lie in another mask."""
         sizes = np.zeros(self._count, np.int64)
         for box, numbers, indices in self._blocks():
             counted = numbers[(self._mask if within is None else within)[box]]
@@ -136,7 +136,7 @@ class ConnectedComponents:
         return sizes
 
     def where(self, chosen: np.ndarray) -> BlockMask:
-        """The mask of the parts that are true in `chosen`."""
+        """Return the mask of the components that are true in `chosen`."""
         masks = (
             (box, np.r_[False, chosen[indices]].take(numbers)) for box, numbers, indices in self._blocks()
         )
@@ -149,7 +149,7 @@ class ConnectedComponents:
     def _numbered(self, box: Box) -> tuple[np.ndarray, int]:
         from scipy import ndimage
 
-        if _corner(box) not in self._last:  # most masks are one block
+        if _corner(box) not in self._last:
             mask = self._mask[with_seams(box, self._mask.shape)]
             self._last = {_corner(box): ndimage.label(mask, self._structure)}
         return self._last[_corner(box)]
