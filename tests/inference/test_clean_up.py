@@ -30,8 +30,8 @@ KINDS = {
 }
 
 
-def segment(monkeypatch, clean_up, kind="binary", plan="whole", **options):
-    model = models.untrained(**KINDS[kind], prediction={"clean_up": clean_up})
+def segment(monkeypatch, stored, kind="binary", plan="whole", **options):
+    model = models.untrained(**KINDS[kind], prediction={"clean_up": stored})
     scores = np.zeros((model.card.targets.planes, *SHAPE), np.float32)
     rows, columns = np.indices(SHAPE)
     for name, ((row, column), radius, probability) in OBJECTS.items():

@@ -89,6 +89,8 @@ def as_case(
     if len(cases) != 1:
         finding = f"{some(paths)} hold {len(cases)} cases, and `Model.predict` takes one."
         raise UnetkitError(Finding("several_cases", finding, "Use `unetkit.predict` for several.", paths))
+    if cases[0].fault:
+        raise UnetkitError(cases[0].fault)
     return CaseImage(cases[0].sources, cases[0].roi if isinstance(view, Path) else view, options.reading)
 
 

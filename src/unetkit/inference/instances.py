@@ -70,6 +70,7 @@ INSTANCE_DECODERS: dict[str | None, InstanceDecoder] = {
     None: InstanceDecoder(_connected_objects),
     "gap": InstanceDecoder(_connected_objects),
     "core": InstanceDecoder(_grown_cores, {2: 128, 3: 32}, _WATERSHED_BYTES),
+    "flow": InstanceDecoder(_grown_cores, {2: 128, 3: 32}, _WATERSHED_BYTES),
 }
 """The keys are the values of a model's `separation`."""
 

@@ -63,7 +63,7 @@ class Validation:
             tables["Plane weights"] = self._keep_best(options)
         undecided = self.prediction.fit_clean_up and self.prediction.clean_up == PostProcessing()
         true_targets = (
-            sample.planes[store.preprocessing.channels :][: store.targets.planes].astype(np.float32)
+            sample.planes[store.preprocessing.working_channels :][: store.targets.planes].astype(np.float32)
             for sample in store.samples(learned)
         )
         if undecided and (clean_ups := safe_clean_ups(true_targets, store.targets)):

@@ -82,6 +82,8 @@ class BatchJob:
 
     def prepare(self, found: Input) -> BatchCase:
         """Read the header of a case, and choose the paths of its outputs."""
+        if found.fault:
+            raise UnetkitError(found.fault)
         image, files = CaseImage(found.sources, found.roi, self.options.reading), files_of(found)
         with _as_fault_of(files[0]):
             paths, source = self._paths(found.name, image.header), image.header.source

@@ -232,7 +232,7 @@ class MemoryEstimate:
         if view.grid != tuple(self._grid[axis] for axis in PLANE_AXES[view.plane][: len(view.grid)]):
             resized_voxels = prod(map(max, sorted(own), sorted(size)))
             score_voxels = max(score_voxels, prod(own) + _RESIZING_COPIES * resized_voxels)
-        input_bytes = _FLOAT * predictor.card.preprocessing.channels * input_voxels
+        input_bytes = _FLOAT * predictor.card.preprocessing.working_channels * input_voxels
         reading = self._reading_bytes(input_voxels * prod(self.raster.shape) // prod(view.grid))
         return input_bytes + max(self._score_voxel_bytes * score_voxels, reading)
 
