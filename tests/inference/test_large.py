@@ -147,7 +147,7 @@ def test_an_interrupted_job_leaves_nothing_and_a_rerun_skips_what_is_done(model,
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(owner, name, lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
             unetkit.predict(model, source, out)
-        assert {path.name for path in out.iterdir()} <= {".unetkit"}
+        assert {path.name for path in out.glob("*")} <= {".unetkit"}
     assert not unetkit.predict(model, source, out).skipped
     assert unetkit.predict(model, source, out).skipped
     zarr.open_array(source / "s0", mode="r+")[:50] = 0
@@ -176,7 +176,7 @@ def test_what_cannot_be_done_is_named(model, scan_run, scans, tmp_path):
     for path, message in faults.items():
         with pytest.raises(UnetkitError, match=message):
             unetkit.predict(model, path, tmp_path / "out")
-    with pytest.raises(UnetkitError, match="cannot hold this image's orientation"):
+    with pytest.raises(UnetkitError, match=r"cannot hold the orientation of .*scan_0"):
         unetkit.predict(scan_run, scans / "images" / "scan_0.nii.gz", tmp_path / "out", format="ome-zarr")
 
 
@@ -210,7 +210,7 @@ def test_of_two_jobs_on_one_image_the_earlier_gives_way(tmp_path):
         pytest.raises(UnetkitError, match="so this one stopped"),
         ome_zarr.writing_zarr(path, image, 0, np.uint8) as level,
     ):
-        ome_zarr.write_zarr(path, image, None)
+        ome_zarr.write_zarr(path, image)
         level[slice(0, 64), slice(0, 64)] = np.zeros((64, 64), np.uint8)
     assert finest(path).all()
     assert [each.name for each in tmp_path.iterdir()] == [path.name]

@@ -8,6 +8,7 @@ from unetkit.cli import options
 from unetkit.cli.console import out as console
 from unetkit.cli.info import ModelPath
 from unetkit.cli.train import Device
+from unetkit.io.registry import format_help
 
 
 def predict(
@@ -33,7 +34,7 @@ def predict(
     ] = False,
     format: Annotated[
         str | None,
-        typer.Option(help="png, tiff, nifti, nrrd, mha, dicom-seg or ome-zarr.", show_default="as the input"),
+        typer.Option(help=format_help(), show_default="one that suits the input"),
     ] = None,
     roi: Annotated[
         Path | None, typer.Option(help="A field-of-view mask, or a folder of them. The rest is left empty.")

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from unetkit.geometry.boxes import Box, Shape
-from unetkit.geometry.image import Image
+from unetkit.geometry.image import Image, StatedLabels
 from unetkit.geometry.orientation import canonical_spacing, to_canonical
 from unetkit.geometry.raster import Raster, Spread, planes_first
 from unetkit.io.spill import let_go, on_disk
@@ -60,6 +60,17 @@ def needs_encoding(scheme: LabelScheme) -> bool:
     return scheme.label_kind.stores_class_values and (
         scheme.colours or (scheme.background, *scheme.file_values) != indices
     )
+
+
+def stated_labels(scheme: LabelScheme) -> StatedLabels:
+    """Return what a predicted mask says about its own values. Object numbers have no names."""
+    names = () if scheme.label_kind.has_objects else tuple(scheme.class_names.items())
+    return StatedLabels(scheme.kind, names, scheme.background, by_model=True)
+
+
+def plane_names(scheme: LabelScheme) -> tuple[str, ...] | None:
+    """Return the name of each channel of a mask, if each of its classes has a channel."""
+    return scheme.names if scheme.label_kind.has_planes else None
 
 
 class Thumbnail:

@@ -5,7 +5,7 @@ The command, `unetkit.predict`, `Model.predict` and the scoring of `optimize` al
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -28,7 +28,7 @@ from unetkit.inference.memory.estimate import MemoryEstimate, MemoryPlan
 from unetkit.inference.memory.files import RequestedOutputs
 from unetkit.inference.memory.limit import MemoryLimit
 from unetkit.inference.options import PredictOptions
-from unetkit.inference.outputs import Destination, Thumbnail, needs_encoding
+from unetkit.inference.outputs import Destination, Thumbnail, needs_encoding, plane_names, stated_labels
 from unetkit.inference.review_info import LabelStats, ReviewInfo
 from unetkit.inference.whole_image import label_whole
 from unetkit.io import limits
@@ -56,9 +56,10 @@ class Segmentation:
 
     @property
     def mask(self) -> Image:
-        """The mask in the training masks' own values."""
+        """The mask in the training masks' own values, with its classes and its label kind."""
         is_ready = not (needs_encoding(self.scheme) or self.scheme.label_kind.has_objects)
-        return self.image.with_array(self.labels if is_ready else self.scheme.encode(self.annotation))
+        mask = self.image.with_array(self.labels if is_ready else self.scheme.encode(self.annotation))
+        return replace(mask, stated_labels=stated_labels(self.scheme), channel_names=plane_names(self.scheme))
 
 
 class Pipeline:
@@ -122,7 +123,9 @@ class Pipeline:
             else:
                 stats = self.label_in_blocks(image, raster, plan, destination, field_of_view)
             review = self.review(stats, thumbnail)
-            probabilities = image.with_array(planes.array) if planes else None
+            probabilities = (
+                replace(image.with_array(planes.array), channel_names=scheme.names) if planes else None
+            )
             return Segmentation(scheme, image, labels.array, probabilities, self.notes(image, stats), review)
 
     def decoder(self, image: Image) -> Decoder:

@@ -16,7 +16,15 @@ from unetkit.geometry.image import Image
 from unetkit.geometry.raster import Raster
 from unetkit.inference.memory.estimate import MemoryEstimate
 from unetkit.inference.memory.files import memory_in_parts
-from unetkit.inference.outputs import Destination, OutputSink, Thumbnail, label_layout, needs_encoding
+from unetkit.inference.outputs import (
+    Destination,
+    OutputSink,
+    Thumbnail,
+    label_layout,
+    needs_encoding,
+    plane_names,
+    stated_labels,
+)
 from unetkit.inference.pipeline import Pipeline
 from unetkit.inference.review_info import ReviewInfo
 from unetkit.io.writing import ZARR_CHUNKS
@@ -64,11 +72,20 @@ def write_in_parts(
             MemoryEstimate(pipeline.ensemble, header, raster, files, with_probabilities, chunk, _THREADS + 1)
         )
         stack.enter_context(pipeline.memory.reserved_for(header.name, plan))
-        names = {} if scheme.label_kind.has_objects else scheme.class_names
-        labels: OutputSink = stack.enter_context(writing_zarr(paths[0], header, *_file_layout(scheme), names))
+        labels: OutputSink = stack.enter_context(
+            writing_zarr(
+                paths[0],
+                header,
+                *_file_layout(scheme),
+                stated_labels=stated_labels(scheme),
+                channel_names=plane_names(scheme),
+            )
+        )
         probabilities = None
         if with_probabilities:
-            probabilities = stack.enter_context(writing_zarr(paths[1], header, len(scheme.names), np.float32))
+            probabilities = stack.enter_context(
+                writing_zarr(paths[1], header, len(scheme.names), np.float32, channel_names=scheme.names)
+            )
         if needs_encoding(scheme):
             labels = _EncodingSink(labels, scheme)
         destination = Destination(labels, probabilities, Thumbnail(header, raster, scheme))

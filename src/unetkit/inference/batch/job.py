@@ -113,10 +113,11 @@ class BatchJob:
 
     def _write(self, case: BatchCase, origin: Origin, found: Segmentation) -> list[Path]:
         """Write the mask and any probabilities, and return their paths."""
-        scheme, paths = found.scheme, case.paths
+        objects = int(found.labels.max()) if found.scheme.label_kind.has_objects else 0
+        # The default format for very many objects is another one, which is known only now.
+        paths = self._paths(case.name, case.image.header, objects)
         self.manifest.begin(case.name, origin, paths)
-        names = None if scheme.label_kind.has_objects else scheme.class_names
-        io.write_mask(paths[0], found.mask, names, scheme.background)
+        io.write_mask(paths[0], found.mask)
         if found.probabilities:
             io.write_probabilities(paths[1], found.probabilities)
         return paths
@@ -156,15 +157,16 @@ class BatchJob:
         preview = self.draw_preview(name, review)
         return CaseResult(self.manifest.finish(name, origin, paths, row, notes), preview=preview)
 
-    def _paths(self, name: str, image: io.Image) -> list[Path]:
+    def _paths(self, name: str, image: io.Image, objects: int = 0) -> list[Path]:
         """Return the paths of the mask and of any probabilities."""
-        labels, chosen = self.models[0].card.labels, self.options.format
-        suffix = io.mask_suffix(image, chosen)
-        if suffix == ".png" and labels.label_kind.has_planes and len(labels.names) > 1 and not chosen:
-            suffix = ".tif"
+        scheme, chosen = self.models[0].card.labels, self.options.format
+        planes = scheme.label_kind.plane_count(len(scheme.names))
+        has_values = scheme.label_kind.stores_class_values and not scheme.colours
+        largest = max(scheme.background or 0, *scheme.file_values) if has_values else 0
+        suffix = io.mask_suffix(image, chosen, planes=planes, largest_value=largest, objects=objects)
         paths = [self.manifest.folder / f"{name}{suffix}"]
         if self.options.probabilities:
-            suffix = ZARR if suffix == ZARR else io.probabilities_suffix(image)
+            suffix = io.probabilities_suffix(image, chosen)
             paths.append(self.manifest.folder / "probabilities" / f"{name}{suffix}")
         return paths
 
