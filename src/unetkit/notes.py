@@ -23,6 +23,13 @@ def tell(note: Finding) -> None:
             collection[note] = None
 
 
+def so_far() -> list[Finding]:
+    """Return the notes that the innermost `collected` block has gathered until now."""
+    collections = _collections.get()
+    with _telling:
+        return list(collections[-1]) if collections else []
+
+
 @contextmanager
 def collected() -> Iterator[dict[Finding, None]]:
     """Gather the notes that are told inside the block, also on its worker threads, as the keys of a dict."""

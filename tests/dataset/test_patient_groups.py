@@ -21,6 +21,11 @@ def groups(root, **options):
         [{"patient10_frame1"}, {"patient1_frame1", "patient1_frame9"}],
         [{"ct1_slice1", "ct1_slice2"}, {"ct2_slice1"}],
         [{"case1_a"}, {"case1_b"}],
+        [{"P001_V1", "P001_V2"}, {"P002_V1"}],
+        [{"7_baseline", "7_followup2"}, {"8_baseline"}],
+        [{"1_1", "1_2"}, {"2_1"}, {"3_1", "3_20240101"}],
+        [{"ann_visit1", "ann_visit2"}, {"bob_visit1"}, {"eve_visit2"}],
+        [{"2020_1"}, {"2020_2"}, {"2021_1"}],
         [{"1_lung"}, {"1_rib"}, {"2"}, {"compat1_a"}, {"compat1_b"}],
     ],
 )
@@ -30,7 +35,12 @@ def test_names_that_show_one_patient(tmp_path, expected):
 
 
 @pytest.mark.parametrize(
-    ("folders", "count"), [(("a1", "a2", "a3"), 3), (("benign", "malignant", "normal"), 6)]
+    ("folders", "count"),
+    [
+        (("a1", "a2", "a3"), 3),
+        (("benign", "malignant", "normal"), 6),
+        (("volume_pt1", "volume_pt2", "volume_pt3"), 6),
+    ],
 )
 def test_numbered_folders_are_patients(tmp_path, folders, count):
     for folder in folders:

@@ -69,3 +69,10 @@ def test_outcomes_stay_apart_without_red_or_green_cones(vision):
     rgb = np.frombuffer(palette.RGBA, np.uint8).reshape(-1, 4)[palette.HIT : palette.WRONG_CLASS + 1, :3]
     seen = np.clip((rgb / 255) ** 2.2 @ np.transpose(vision), 0, 1) ** (1 / 2.2)
     assert pdist(rgb2lab(seen)).min() > 30
+
+
+def test_a_class_inside_a_later_one_stays_visible():
+    planes = np.zeros((8, 8, 2), np.uint8)
+    planes[3:5, 3:5, 0] = planes[1:7, 1:7, 1] = 1
+    codes = palette.codes(None, Annotation(planes), (8, 8))
+    assert codes[3, [0, 1, 3]].tolist() == [0, palette.FIRST_CLASS + 1, palette.FIRST_CLASS]

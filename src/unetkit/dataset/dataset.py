@@ -157,7 +157,9 @@ def _describe_cases(found: Dataset, cases: list[ReadCase]) -> None:
     digests = [case.digest for case in cases]
     patients = [case.grid.patient_id for case in cases]
     groups = group_cases([case.files for case in cases], patients, digests, found.source.group)
-    found.duplicates = groups.duplicates
+    found.duplicates = [
+        [c.files.name for c in cases if c.digest == d] for d, n in Counter(digests).items() if n > 1
+    ]
     found.notes += groups.notes
     for case, group in zip(cases, groups.names, strict=True):
         annotation = found._decoder.annotate(case.mask, case.roi)

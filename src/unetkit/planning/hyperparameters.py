@@ -8,7 +8,7 @@ from unetkit.networks.spec import NetworkSpec
 from unetkit.planning.fingerprint import Fingerprint
 from unetkit.planning.overrides import Choices
 
-_MOST_VALIDATION_CASES = 40
+_MOST_VALIDATION_CASES = 60
 _VALIDATION_SHARE = 0.12
 
 
@@ -47,10 +47,10 @@ def choose_recipe(
         "foreground_share", 0.33, "A third of the patches hold foreground, each class equally often."
     )
     choices.choose("augmentation", *_augmentation(data, network.spatial_dims, pretrained, compute_minutes))
-    fewest = 2 if data.cases >= 10 else 1
-    share = round(
-        min(max(_VALIDATION_SHARE * data.cases, fewest), _MOST_VALIDATION_CASES) / max(data.cases, 2), 4
-    )
+    # The fraction changes only when a large set doubles, so that new cases move no old ones.
+    share = _VALIDATION_SHARE
+    while share * data.cases > _MOST_VALIDATION_CASES:
+        share /= 2
     choices.choose(
         "validation_share", share, "Held out by patient, to score the model and choose its clean-up."
     )

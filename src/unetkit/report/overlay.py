@@ -23,19 +23,19 @@ OPACITY = 0.7
 
 @dataclass(frozen=True)
 class Preview:
-    """Two encoded layers of one size, kept apart so that a page can fade the overlay."""
+    """A picture and its overlay. They are separate files of one size, so that a page can fade the overlay."""
 
     name: str
     picture: bytes
-    """JPEG."""
+    """The image as a JPEG file."""
     overlay: bytes
-    """PNG with transparency."""
+    """The masks as a PNG file with transparency."""
     size: tuple[int, int]
-    """Width and height."""
+    """The width and the height in pixels."""
     planes: str
-    """Which slices of a volume are shown; empty for a picture."""
+    """The names of the slices that are shown of a volume. It is empty for a picture."""
     legend: tuple[tuple[str, str], ...]
-    """Meaning and colour."""
+    """Each entry of the colour key, as its meaning and its colour."""
 
 
 def preview(
@@ -45,9 +45,11 @@ def preview(
     truth: Annotation | None,
     grid: Image | None = None,
 ) -> Preview:
-    """Show hits, misses and false alarms on grey; given one annotation only, its classes or objects.
+    """Draw a case with its masks.
 
-    The annotations lie on the grid of `image` or, without one, of `grid`.
+    With both annotations, the overlay shows true positives, false negatives and false positives. With one, it
+    shows that annotation's classes or objects. The annotations lie on the grid of `image`, or on `grid` if
+    there is no image. For example, `preview("case_1", image, None, truth)` draws the true classes.
     """
     grid = grid if image is None else image
     if grid is None:
@@ -76,9 +78,16 @@ def preview(
 
 
 def write_contact_sheet(
-    path: Path, previews: Sequence[Preview], captions: Sequence[str] | None = None, cell_px: int = 360
+    path: Path,
+    previews: Sequence[Preview],
+    captions: Sequence[str] | None = None,
+    cell_px: int = 360,
+    class_names: Sequence[str] = (),
 ) -> None:
-    """One PNG of all the previews, each above its caption (by default its name), and the colour key."""
+    """Write all previews into one PNG file, with a colour key that also lists `class_names`.
+
+    Each preview stands above its caption, which is its name by default.
+    """
     volumes, em = any(each.planes for each in previews), cell_px // 25
     width = max(each.size[0] for each in previews) + em if volumes else cell_px
     columns = 1 + (len(previews) > 3) if volumes else max(1, min(len(previews), 4))
@@ -88,19 +97,33 @@ def write_contact_sheet(
     ]
     height = max((tile.height for tile in tiles), default=0) + 2 * em
     rows = -(-len(tiles) // columns)
-    sheet = PIL.Image.new("RGB", (columns * width, rows * height + 2 * em), "white")
-    draw, font = PIL.ImageDraw.Draw(sheet), PIL.ImageFont.load_default(em)
+    font = PIL.ImageFont.load_default(em)
+    entries = [*palette.class_legend(class_names), *(entry for each in previews for entry in each.legend)]
+    key: list[tuple[str, str, int, int]] = []
+    left, top = em // 2, rows * height + em // 2
+    for meaning, colour in dict.fromkeys(entries):
+        text = _drawable(meaning)
+        length = round(2.5 * em + font.getlength(text))
+        if key and left + length > columns * width:
+            left, top = em // 2, top + 3 * em // 2
+        key.append((text, colour, left, top))
+        left += length
+    sheet = PIL.Image.new("RGB", (columns * width, top + 3 * em // 2), "white")
+    draw = PIL.ImageDraw.Draw(sheet)
     for index, caption in enumerate(captions or [each.name for each in previews]):
         centre, top = index % columns * width + width // 2, index // columns * height + em // 2
         sheet.paste(tiles[index], (centre - tiles[index].width // 2, top))
-        text = shortened(caption, 40)
+        text = _drawable(caption)
         draw.text((centre, top + tiles[index].height + em // 4), text, "black", font, anchor="mt")
-    left, top = em // 2, rows * height + em // 2
-    for meaning, colour in dict(entry for each in previews for entry in each.legend).items():
+    for meaning, colour, left, top in key:
         draw.rectangle((left, top, left + em, top + em), colour, "black")
         draw.text((left + 1.4 * em, top + em / 2), meaning, "black", font, anchor="lm")
-        left += round(2.5 * em + font.getlength(meaning))
     atomic.write_bytes(path, _encoded(sheet, "PNG", compress_level=3))
+
+
+def _drawable(text: str) -> str:
+    """Return the text on one short line, without the characters that a file name may hold but no font."""
+    return shortened("".join(letter if letter.isprintable() else "?" for letter in text), 40)
 
 
 def _cut(plane: ShownSlice, annotation: Annotation | None) -> Annotation | None:

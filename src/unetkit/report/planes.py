@@ -1,4 +1,4 @@
-"""Which slices of a case to show, at what size and in what grey window."""
+"""Choosing the slices of a case to show, their size and their grey window."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,11 +14,13 @@ PICTURE_SIDE_PX = (384, 768)
 VOLUME_SIDE_PX = 384
 SOFT_TISSUE_HU = (-160, 240)
 AIR_HU = -900
-MOST_WEIGHED_CLASSES = 8
+MAX_WEIGHTED_CLASSES = 8
 
 
 @dataclass(frozen=True)
 class ShownSlice:
+    """One slice of a grid, and the rows and columns of it that are displayed."""
+
     grid: Image
     slice_index: tuple[slice | int, ...]
     rows: np.ndarray
@@ -30,12 +32,12 @@ class ShownSlice:
         return len(self.rows), len(self.columns)
 
     def cut(self, array: np.ndarray) -> np.ndarray:
-        """This plane of an array on the grid, as it is displayed."""
+        """Return this slice of an array that lies on the grid, as it is displayed."""
         return to_canonical(array, self.grid)[self.slice_index][self.rows].take(self.columns, axis=1)
 
 
 def planes_of(grid: Image, annotations: Sequence[Annotation]) -> list[ShownSlice]:
-    """The picture, or three planes of a volume at one scale, with square pixels."""
+    """Return the whole of a picture, or three slices of a volume at one scale, with square pixels."""
     shape = canonical_shape(grid)
     spacing = np.array(canonical_spacing(grid) or [1.0] * len(shape))
     extent = np.multiply(shape, spacing)
@@ -52,14 +54,14 @@ def planes_of(grid: Image, annotations: Sequence[Annotation]) -> list[ShownSlice
     samples = [each[::-1] for each in samples] if oriented else samples
     labels = ("axial", "coronal", "sagittal") if oriented else ("xy", "xz", "yz")
     planes = []
-    for axis, position in enumerate(_telling_slices(grid, annotations, shape)):
+    for axis, position in enumerate(_most_informative_slices(grid, annotations, shape)):
         rows, columns = (samples[other] for other in range(3) if other != axis)
         planes.append(ShownSlice(grid, (*[slice(None)] * axis, position), rows, columns, labels[axis]))
     return planes
 
 
 def to_rgb(panels: Sequence[np.ndarray], image: Image) -> list[np.ndarray]:
-    """8-bit colour, in one window for all panels. Of other than three colour channels, the first is shown."""
+    """Convert the panels to 8-bit RGB with one window. Of other images than RGB, one channel is shown."""
     coloured = image.channels == 3 and (image.spatial_dims == 2 or image.array.dtype == np.uint8)
     panels = [np.atleast_3d(panel)[..., : 3 if coloured else 1] for panel in panels]
     values = np.concatenate([panel[::3, ::3].ravel() for panel in panels]).astype(np.float32)
@@ -76,8 +78,13 @@ def to_rgb(panels: Sequence[np.ndarray], image: Image) -> list[np.ndarray]:
     return [np.broadcast_to(panel, (*panel.shape[:2], 3)) for panel in shown]
 
 
-def _telling_slices(grid: Image, annotations: Sequence[Annotation], shape: tuple[int, ...]) -> list[int]:
-    """Along each axis, the slice that shows most. Errors count double, and a small class as a large one."""
+def _most_informative_slices(
+    grid: Image, annotations: Sequence[Annotation], shape: tuple[int, ...]
+) -> list[int]:
+    """Return the index of the slice that shows the most along each axis.
+
+    Errors count double, and a small class counts as much as a large one.
+    """
     profiles = [np.zeros(side) for side in shape]
     for predicted, truth in _class_masks(annotations) if annotations else ():
         weight = to_canonical((predicted | truth).view(np.uint8) + (predicted ^ truth), grid)
@@ -94,7 +101,7 @@ def _class_masks(annotations: Sequence[Annotation]) -> Iterator[tuple[np.ndarray
     first, last = first * scored, last * scored
     if first.ndim == 4:
         yield from ((first[..., plane] == 1, last[..., plane] == 1) for plane in range(first.shape[-1]))
-    elif (count := int(max(first.max(), last.max()))) <= MOST_WEIGHED_CLASSES:
+    elif (count := int(max(first.max(), last.max()))) <= MAX_WEIGHTED_CLASSES:
         yield from ((first == label, last == label) for label in range(1, count + 1))
     else:
         yield first != 0, last != 0

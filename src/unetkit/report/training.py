@@ -64,7 +64,7 @@ def write_report(folder: RunFolder, result: TrainingResult) -> list[Preview]:
         },
         plan_rows=list(plan_rows(result.state.plan)),
         methods=methods(result),
-        tables=result.tables,
+        tables=result.tables | ({"Notes": [{"Note": note} for note in result.notes]} if result.notes else {}),
     )
     return shown
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from unetkit.findings import Finding, option
 from unetkit.inference.model import Model
 from unetkit.networks import MODEL_NAMES
 from unetkit.networks.download import weights_available
+from unetkit.notes import tell
 from unetkit.planning.compute import ComputeBudget
 from unetkit.planning.fingerprint import Fingerprint
 from unetkit.planning.grid import working_shapes
@@ -117,21 +119,28 @@ def first_checkpoint(
 
 def splits(dataset: Dataset, state: State) -> list[Split]:
     """Return the training cases and the validation cases of each fold."""
-    seed = state.options.seed or 0
-    # The cases that the `init` model learned from would make the score too high.
+    if state.stored_split:
+        by_name = {case.name: case for case in dataset.cases}
+        return [
+            ([by_name[name] for name in training], [by_name[name] for name in held_out])
+            for training, held_out in state.stored_split
+        ]
+    # The patients that the `init` model learned from would make the score too high.
     inherited = set(state.inherited)
     seen = {case.group for case in dataset.cases if case.digest in inherited}
-    if state.options.folds:
-        if seen:
-            raise _bad_option(
-                f"The {option('init')} model learned from some of these cases, so folds cannot score them.",
-                f"Leave out {option('folds')}.",
-            )
-        return folds(dataset.cases, state.options.folds, seed)
-    unseen = [case for case in dataset.cases if case.group not in seen]
-    fraction = state.plan.training.validation_share * (len(dataset.cases) / max(len(unseen), 1))
-    held_out = split(unseen, min(fraction, 0.5) if seen else fraction, seed)[1]
-    return [([case for case in dataset.cases if case not in held_out], held_out)]
+    seed = state.options.seed or 0
+    if not state.options.folds:
+        cases = [replace(case, can_validate=False) if case.group in seen else case for case in dataset.cases]
+        return [split(cases, state.plan.training.validation_share, seed)]
+    if seen:
+        raise _bad_option(
+            f"The {option('init')} model learned from some of these cases, so folds cannot score them.",
+            f"Leave out {option('folds')}.",
+        )
+    if any(case.part == "validation" for case in dataset.cases):
+        finding = "The folds are made from the training part and the validation part together."
+        tell(Finding("parts_pooled", finding, f"To validate on your own part, leave out {option('folds')}."))
+    return folds(dataset.cases, state.options.folds, seed)
 
 
 def _still_suits(old: Preprocessing, fresh: Preprocessing, data: Fingerprint) -> bool:

@@ -12,7 +12,7 @@ from unetkit.config.model_metadata import read_model
 from unetkit.dataset.dataset import Dataset, load_dataset
 from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError, raise_faults
-from unetkit.findings import Finding, option
+from unetkit.findings import Finding, as_finding, option
 from unetkit.geometry.image import size_text
 from unetkit.inference.model import Model
 from unetkit.inference.summary import grid_text
@@ -52,7 +52,7 @@ def run_training(
         dataset = load_training_data(source)
         checkpoint = ranks.on_leader(lambda: _starting_point(dataset, folder, request, machine, ranks, clock))
         if checkpoint:
-            machine = _agree_with_leader(dataset, checkpoint, folder, machine, ranks, clock)
+            machine = _agree_with_leader(dataset, folder, machine, ranks, clock)
             complete(Session(dataset, checkpoint, folder, machine, ranks, clock), report, request.init)
         return Model(*ranks.on_leader(lambda: read_model(folder.model)))
 
@@ -109,11 +109,12 @@ def _starting_point(
 
 
 def _agree_with_leader(
-    dataset: Dataset, checkpoint: Checkpoint, folder: RunFolder, machine: Machine, ranks: Ranks, clock: Clock
+    dataset: Dataset, folder: RunFolder, machine: Machine, ranks: Ranks, clock: Clock
 ) -> Machine:
     """Check that this rank has the first rank's data, and take over its clock and its precision."""
-    name, dtype = ranks.from_leader((folder.path.name, machine.dtype))
-    if not ranks.leads and (checkpoint.state.data_digest, name) != (data_digest(dataset), folder.path.name):
+    own = data_digest(dataset), folder.path.name
+    leaders, dtype = ranks.from_leader((own, machine.dtype))
+    if own != leaders:
         raise UnetkitError(
             Finding(
                 "ranks_differ",
@@ -127,9 +128,12 @@ def _agree_with_leader(
 
 def _finish(session: Session, report: Reporter) -> TrainingResult:
     folder, result = session.folder, session.validate()
+    result.notes = list(dict.fromkeys([*map(as_finding, session.dataset.notes), *notes.so_far()]))
     result.model.save(folder.model)
     if result.scores:
-        write_text(folder.scores, to_json(result.scores.to_dict() | {"tables": result.tables}))
+        write_text(
+            folder.scores, to_json(result.scores.to_dict() | {"tables": result.tables, "notes": result.notes})
+        )
         write_csv(folder.cases, result.scores.case_rows())
     report(folder, result)
     session.write_log()  # another program may have held it open until now

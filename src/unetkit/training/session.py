@@ -2,7 +2,7 @@
 
 import threading
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from unetkit.dataset.dataset import Dataset
 from unetkit.dataset.split import Split
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.scores import Scores
-from unetkit.findings import Finding, option
+from unetkit.findings import Finding
 from unetkit.inference.model import Model
 from unetkit.networks.base import Network
 from unetkit.planning.time_budget import Clock
@@ -23,6 +23,7 @@ from unetkit.preprocessing.targets import Targets
 from unetkit.preprocessing.training_ranges import TrainingRanges
 from unetkit.runtime.torch_runtime import weights_of
 from unetkit.training.distributed import Ranks
+from unetkit.training.fine_tuning import start_from
 from unetkit.training.loop import Loop
 from unetkit.training.prepare import splits
 from unetkit.training.sampling import Sampler
@@ -52,6 +53,7 @@ class TrainingResult:
     validation: Validation | None = None
     scores: Scores | None = None
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    notes: list[Finding] = field(default_factory=list)
 
 
 class Session:
@@ -72,6 +74,8 @@ class Session:
         self.seed, training = self.state.options.seed or 0, self.plan.training
         self.state.most_ranks = max(self.state.most_ranks, ranks.count)
         self.splits = splits(dataset, self.state)
+        used = {case.name: case for split in self.splits for part in split for case in part}
+        self.dataset = dataset = replace(dataset, cases=[case for case in dataset.cases if case.name in used])
         voxels = [sum(counts) for counts in zip(*(case.class_voxels for case in dataset.cases), strict=True)]
         shares = tuple(count / sum(voxels) for count in voxels)
         targets = Targets(
@@ -161,7 +165,7 @@ class Session:
         fresh = not self.checkpoint.current and self.ranks.leads  # the other ranks are sent its weights
         network = networks.build(self.plan.network, pretrained=self.plan.training.pretrained and fresh)
         if init and fresh:
-            _start_from(network, init, same_classes=init.card.labels.names == self.dataset.scheme.names)
+            start_from(network, init, self.store.targets, self.plan.network.out_channels)
         return network
 
     def _sampler(self, cases: list[CaseInfo], augmentation: Augmentation) -> Sampler:
@@ -221,22 +225,3 @@ class Session:
             steps=self.state.steps,
         )
         return Model(card, members)
-
-
-def _start_from(network: Network, init: Model, same_classes: bool) -> None:
-    """Copy the weights of `init` into the network, except for heads that were trained for other classes."""
-    own, saved = network.state_dict(), init.network.state_dict()
-    heads = [name for name in own if name.startswith("heads.")]
-    if not same_classes or any(name not in saved or saved[name].shape != own[name].shape for name in heads):
-        saved = {name: tensor for name, tensor in saved.items() if not name.startswith("heads.")}
-        saved |= {name: own[name] for name in heads}
-    try:
-        network.load_state_dict(saved)
-    except RuntimeError as error:
-        raise UnetkitError(
-            Finding(
-                "init_does_not_fit",
-                f"The plan changes the network of the {option('init')} model.",
-                "Delete the plan's `network` section.",
-            )
-        ) from error

@@ -65,6 +65,8 @@ class State(BaseModel):
     most_ranks: int = 1
     position: Position = Field(default_factory=Position)
     log: list[LogRow] = Field(default_factory=list)
+    # The names of each fold's training and validation cases. A resumed run reads them from its split.json.
+    stored_split: list[tuple[list[str], list[str]]] = Field(default_factory=list, exclude=True)
 
     @classmethod
     def parse(cls, text: str | bytes) -> Self:

@@ -3,14 +3,16 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from unetkit import notes
 from unetkit.config.model_metadata import ModelMetadata, read_model
 from unetkit.config.plan_file import is_edited, read_plan
+from unetkit.dataset.cases import CaseInfo
 from unetkit.dataset.dataset import Dataset
+from unetkit.dataset.earlier_groups import earlier_groups
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.inference.model import Model
@@ -33,8 +35,35 @@ class RunRequest:
 
 def data_digest(dataset: Dataset) -> str:
     """Return a hash that changes when a case, its patient, its image or its labels change."""
-    facts = [(case.name, case.group, case.digest, case.spacing, case.class_voxels) for case in dataset.cases]
+    return _digest(dataset.cases, [case.group for case in dataset.cases])
+
+
+def _digest(cases: Sequence[CaseInfo], groups: Sequence[str]) -> str:
+    facts = [
+        (case.name, group, case.digest, case.spacing, case.class_voxels)
+        for case, group in zip(cases, groups, strict=True)
+    ]
     return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _earlier_cases(dataset: Dataset, names: Collection[str]) -> list[CaseInfo]:
+    """Return the cases as a run of format 1 or 2 saw them. It did not use the user's validation part."""
+    return [case for case in dataset.cases if case.part == "train" or case.name in names]
+
+
+def _check_same_data(folder: RunFolder, state: State, dataset: Dataset) -> None:
+    """Raise an error unless the run began with this data, and give the state the run's own split."""
+    state.stored_split = folder.read_split()
+    names = {name for fold in state.stored_split for part in fold for name in part}
+    digests = {data_digest(dataset)}
+    cases = dataset.cases
+    if state.class_names is None:  # formats 1 and 2, whose split cannot be made again
+        if not names:
+            raise _refusal(folder, f"{folder.split} is missing or damaged.", f"Restore it, or {_NEW_FOLDER}.")
+        cases = _earlier_cases(dataset, names)
+        digests = {_digest(cases, earlier_groups(dataset, cases, manifest)) for manifest in (True, False)}
+    if state.data_digest not in digests or not names <= {case.name for case in cases}:
+        raise _other_data(folder)
 
 
 def resumed_checkpoint(folder: RunFolder, dataset: Dataset, request: RunRequest) -> Checkpoint:
@@ -61,8 +90,7 @@ def check_finished(folder: RunFolder, dataset: Dataset, request: RunRequest) -> 
 
 
 def _check_same_run(folder: RunFolder, state: State, dataset: Dataset, request: RunRequest) -> None:
-    if state.data_digest != data_digest(dataset):
-        raise _other_data(folder)
+    _check_same_data(folder, state, dataset)
     labels = (state.label_kind, state.class_names)
     if state.label_kind and labels != (dataset.scheme.kind, tuple(dataset.scheme.names)):
         raise _refusal(
@@ -140,7 +168,7 @@ def _check_run_without_state(folder: RunFolder, dataset: Dataset, request: RunRe
 def _has_learned_from(
     card: ModelMetadata, dataset: Dataset, training: list[str], held_out: list[str]
 ) -> bool:
-    digests = {case.name: case.digest for case in dataset.cases}
+    digests = {case.name: case.digest for case in _earlier_cases(dataset, {*training, *held_out})}
     return digests.keys() == {*training, *held_out} and {digests[name] for name in training} <= set(
         card.learned_from
     )

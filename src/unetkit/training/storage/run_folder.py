@@ -61,6 +61,16 @@ class RunFolder:
         ]
         write_text(self.split, json.dumps({"folds": folds}, indent=1))
 
+    def read_split(self) -> list[tuple[list[str], list[str]]]:
+        """Return the names of each fold's training and validation cases, or nothing if the file is lost."""
+        try:
+            return [
+                (fold["training"], fold["validation"])
+                for fold in json.loads(self.split.read_bytes())["folds"]
+            ]
+        except UNREADABLE:
+            return []
+
     def read_scores(self) -> dict[str, Any] | None:
         """Return the content of validation.json, or None if the run has no score."""
         return json.loads(self.scores.read_bytes()) if self.scores.exists() else None

@@ -1,0 +1,46 @@
+"""The patient groups that runs of formats 1 and 2 made. Their checkpoints hold a hash of these groups."""
+
+import re
+from collections.abc import Sequence
+
+from unetkit.dataset.cases import CaseInfo
+from unetkit.dataset.dataset import Dataset
+from unetkit.dataset.patient_groups import (
+    PATIENT_NUMBER,
+    PLACEHOLDER_ID,
+    SIDE,
+    Keys,
+    by_pattern,
+    case_path,
+    joined,
+    numbered_folder,
+)
+
+_SLICE = re.compile(r"(?<=\d)[-_. ]?(?:slice|frame|z)[-_ ]?\d+", re.IGNORECASE)
+
+
+def earlier_groups(dataset: Dataset, cases: Sequence[CaseInfo], use_manifest: bool) -> list[str]:
+    """Return the name of the first case in each case's group.
+
+    Those releases knew fewer titles of a manifest's patient column, so `use_manifest` can turn it off.
+    """
+    files = [dataset.files(case) for case in cases]
+    ids = [dataset._read[case.name].grid.patient_id for case in cases]
+    clues: dict[str, Keys] = {
+        "manifest": [case.patient.casefold() if use_manifest and case.patient else None for case in files],
+        "DICOM": [None if PLACEHOLDER_ID.fullmatch(each or "") else each for each in ids],
+        "pixels": [case.digest for case in cases],
+    }
+    if dataset.source.group is not None:
+        clues["pattern"] = by_pattern(files, dataset.source.group)
+    elif not any(clues["manifest"]):
+        paths = list(map(case_path, files))
+        folders = [numbered_folder(case.folders) for case in files]
+        guesses: dict[str, Keys] = {
+            "side": [SIDE.sub("", path) for path in paths],
+            "slice": [_SLICE.sub("", path) for path in paths],
+            "number": [match[0].casefold() if match else None for match in map(PATIENT_NUMBER.search, paths)],
+            "folder": folders if len(set(folders) - {None}) >= 3 else [],
+        }
+        clues |= {name: keys for name, keys in guesses.items() if len(set(keys)) > 1}
+    return [cases[leader].name for leader in joined(len(cases), clues)[0]]

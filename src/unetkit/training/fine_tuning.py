@@ -1,0 +1,78 @@
+"""Starting a network from the weights of an earlier model, whose classes may differ."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
+from unetkit.inference.model import Model
+from unetkit.labels.scheme import LabelScheme
+from unetkit.networks.base import Network
+from unetkit.preprocessing.targets import Targets
+
+_NEW_CLASS_LOGIT = -3.0
+"""Relative to the background, so that a new class does not disturb the old ones at first."""
+
+
+def start_from(network: Network, init: Model, targets: Targets, out_channels: int) -> None:
+    """Copy the weights of `init` into the network. Each class that stays keeps its part of the heads."""
+    own, saved = network.state_dict(), init.network.state_dict()
+    old_targets, old_channels = init.card.targets, init.card.network.out_channels
+    rows = _same_classes(targets.scheme, old_targets.scheme)
+    extra, old_classes = targets.planes - len(rows), len(old_targets.scheme.names)
+    rows += [old_classes + at if old_classes + at < old_targets.planes else None for at in range(extra)]
+    is_unchanged = rows == list(range(old_targets.planes)) and out_channels == old_channels
+    weights = {name: tensor for name, tensor in saved.items() if not name.startswith("heads.")}
+    for name in (name for name in own if name.startswith("heads.")):
+        fresh, old = own[name], saved.get(name, own[name])
+        if is_unchanged and old.shape == fresh.shape:
+            weights[name] = old
+        elif name in saved and (fresh.shape, old.shape[:1]) == (
+            (out_channels, *old.shape[1:]),
+            (old_channels,),
+        ):
+            weights[name] = _with_old_rows(fresh, old, rows, init.card.softmax)
+        else:
+            weights[name] = fresh
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        finding = f"The plan changes the network of the {option('init')} model."
+        raise UnetkitError(
+            Finding("init_does_not_fit", finding, "Delete the plan's `network` section.")
+        ) from error
+
+
+def _same_classes(new: LabelScheme, old: LabelScheme) -> list[int | None]:
+    """Return the old index of each new class: by its name, or by its value if one of the two has no name."""
+    by_name = {name.casefold(): at for at, name in enumerate(old.names)}
+    by_value = {value: at for at, value in enumerate(old.file_values)}
+
+    def index(name: str, value: int) -> int | None:
+        at = by_value.get(value)
+        is_unnamed = at is not None and any(_is_unnamed(each) for each in (name, old.names[at]))
+        return by_name.get(name.casefold(), at if is_unnamed else None)
+
+    return [index(name, value) for name, value in zip(new.names, new.file_values, strict=True)]
+
+
+def _is_unnamed(name: str) -> bool:
+    return name == "foreground" or name.isdecimal()
+
+
+def _with_old_rows(fresh: Tensor, old: Tensor, rows: Sequence[int | None], was_softmax: bool) -> Tensor:
+    """Return a head's weight or bias with the old row of each output that has one.
+
+    A softmax has a first row for the background, and a sigmoid's logit is a softmax's minus the background's.
+    """
+    if all(row is None for row in rows):
+        return fresh
+    background, classes = (old[0], old[1:]) if was_softmax else (torch.zeros_like(old[0]), old)
+    if len(fresh) == len(rows):
+        return torch.stack(
+            [fresh[at] if row is None else classes[row] - background for at, row in enumerate(rows)]
+        )
+    new_class = background + _NEW_CLASS_LOGIT * (fresh.ndim == 1)
+    return torch.stack([background, *(new_class if row is None else classes[row] for row in rows)])
