@@ -177,7 +177,7 @@ def _look_like_patients(keys: Keys, cases: Sequence[CaseFiles], learned: Sequenc
 
 def _start_before(marker: re.Pattern[str], cases: Sequence[CaseFiles]) -> Keys:
     """Return the part of each name that comes before the marker."""
-    matches = (marker.search(case.name) for case in cases)
+    matches = (marker.search(_BATCH.sub("", case.name)) for case in cases)
     return [match.string[: match.start()] if match else None for match in matches]
 
 
