@@ -1,3 +1,5 @@
+"""The `info` command."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +14,7 @@ def info(
     model: ModelPath,
     as_json: Annotated[bool, typer.Option("--json", help="Print all of the model's metadata.")] = False,
 ) -> None:
-    """Show what a model takes, what it gives and how it was trained."""
+    """Show a model's channels, modality and classes, and how it was trained."""
     from unetkit.inference.model import load
 
     loaded = load(model)

@@ -1,3 +1,5 @@
+"""The `predict` command."""
+
 import os
 from pathlib import Path
 from typing import Annotated

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from unetkit.io.options import AS_STATED, ReadOptions
 from unetkit.preprocessing.preprocess import Preprocessing
 from unetkit.util.text import some
 
+if TYPE_CHECKING:
+    from unetkit.dataset.discovery.for_prediction import Input
+
 PathLike = str | os.PathLike[str]
 ImageSource = PathLike | Sequence[PathLike] | Image | np.ndarray
 FieldOfView = PathLike | Image | np.ndarray
@@ -33,6 +36,15 @@ class CaseImage:
     """The files that hold its channels, or the image itself."""
     roi: io.Source | Image | np.ndarray | None = None
     reading: ReadOptions = AS_STATED
+    is_in_model_order: bool = False
+    """Whether its channels were already matched with the model's, by the names of their files."""
+
+    @classmethod
+    def of(cls, found: "Input", reading: ReadOptions) -> Self:
+        """Return the image of a case that was found among files, or raise the case's fault."""
+        if found.fault:
+            raise UnetkitError(found.fault)
+        return cls(found.sources, found.roi, reading, len(found.sources) > 1)
 
     @cached_property
     def header(self) -> Image:
@@ -58,13 +70,13 @@ class CaseImage:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle would write the header's empty array out at its full size.
-        return CaseImage, (self.source, self.roi, self.reading)
+        return CaseImage, (self.source, self.roi, self.reading, self.is_in_model_order)
 
 
 def as_case(
     source: ImageSource, roi: FieldOfView | None, card: ModelMetadata, options: PredictOptions
 ) -> CaseImage:
-    """Return what a caller gave to `Model.predict` as a case."""
+    """Return what a caller gave to `Model.predict` as a case, for the model that orders the channels."""
     view = Path(roi) if isinstance(roi, str | os.PathLike) else roi
     if isinstance(source, Image):
         return CaseImage(source, view, options.reading)
@@ -89,9 +101,8 @@ def as_case(
     if len(cases) != 1:
         finding = f"{some(paths)} hold {len(cases)} cases, and `Model.predict` takes one."
         raise UnetkitError(Finding("several_cases", finding, "Use `unetkit.predict` for several.", paths))
-    if cases[0].fault:
-        raise UnetkitError(cases[0].fault)
-    return CaseImage(cases[0].sources, cases[0].roi if isinstance(view, Path) else view, options.reading)
+    case = CaseImage.of(cases[0], options.reading)
+    return case if isinstance(view, Path) else replace(case, roi=view)
 
 
 def _wrapped(array: np.ndarray, settings: Preprocessing) -> Image:

@@ -13,12 +13,13 @@ from unetkit.config.model_metadata import ModelMetadata, read_model, write_model
 from unetkit.config.plan import PredictionSettings, check_level
 from unetkit.geometry.image import Image
 from unetkit.inference.case_image import CaseImage, FieldOfView, ImageSource, as_case
+from unetkit.inference.channels import reference
 from unetkit.inference.ensemble import Ensemble, check_agreement
 from unetkit.inference.memory.files import RequestedOutputs
 from unetkit.inference.options import PredictOptions, Threshold, channel_list, class_thresholds
 from unetkit.inference.pipeline import Pipeline, Segmentation
 from unetkit.inference.predictor import RUNTIME_BYTES, Predictor
-from unetkit.inference.review_info import field_of_view_notes
+from unetkit.inference.review_info import model_notes
 from unetkit.io.options import ReadOptions
 from unetkit.runtime.select import open_runtimes
 from unetkit.util.tensor_file import Weights
@@ -130,17 +131,18 @@ class Model:
         outputs: RequestedOutputs,
     ) -> Segmentation:
         others = load_all(ensemble)
-        case = as_case(source, roi, self.card, options)
+        cards = [each.card for each in (self, *others)]
+        case = as_case(source, roi, reference(cards), options)
         found = self.pipeline(options, others, case.header.array.nbytes).predict(case, outputs)
-        for note in field_of_view_notes([each.card for each in (self, *others)]) if roi is None else ():
+        for note in model_notes(cards, has_field_of_view=roi is not None):
             notes.tell(note)
         for note in found.notes:
             notes.tell(note.about(found.image.name))
         return found
 
     def run(self, image: Image, predictor: Predictor) -> Segmentation:
-        """Segment an image with networks that the caller has opened. No note is shown."""
-        return Pipeline(lambda: Ensemble([predictor])).predict(CaseImage(image))
+        """Segment an image whose channels are in the model's order, with networks that the caller opened."""
+        return Pipeline(lambda: Ensemble([predictor])).predict(CaseImage(image, is_in_model_order=True))
 
     def pipeline(
         self, options: PredictOptions, others: Sequence["Model"] = (), image_bytes: int = 0

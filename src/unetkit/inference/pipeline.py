@@ -16,9 +16,9 @@ from unetkit.config.plan import PostProcessing
 from unetkit.errors import naming
 from unetkit.findings import Finding
 from unetkit.geometry.boxes import whole
-from unetkit.geometry.image import Image
+from unetkit.geometry.image import Image, placeholder
 from unetkit.geometry.raster import Raster, Spread
-from unetkit.inference import review_info
+from unetkit.inference import channels, review_info
 from unetkit.inference.blockwise.labelling import Labelling, RunTasks
 from unetkit.inference.blockwise.task import Block, BlockTask
 from unetkit.inference.case_image import CaseImage
@@ -93,13 +93,21 @@ class Pipeline:
         plan = self.plan(case.header, outputs, case.roi is not None)
         with self.memory.reserved_for(case.header.name, plan):
             image = case.read()
+            image = channels.in_order(image, self.channel_order(case, image))
             yield self.segment(image, plan, outputs, case.field_of_view(image))
+
+    def channel_order(self, case: CaseImage, image: Image) -> channels.Order:
+        """Return which channels of the case's image the models take."""
+        if case.is_in_model_order:
+            return None
+        return channels.order_in_image(image, channels.reference(self.ensemble.cards), self.options.channels)
 
     def plan(self, header: Image, outputs: RequestedOutputs, has_field_of_view: bool = False) -> MemoryPlan:
         """Check that the models can take the image, and decide how it is cut to fit into memory."""
         limits.check_size(Path(header.name), header.spatial_shape, header.channels)
         with naming(header.name):
-            files = outputs.memory(header, self.card.labels, has_field_of_view)
+            may_reorder = header.channels > 1 and bool(header.channel_names or self.options.channels)
+            files = outputs.memory(header, self.card.labels, has_field_of_view, may_reorder)
             estimate = MemoryEstimate(self.ensemble, header, Raster.of(header), files, outputs.probabilities)
             return self.memory.plan(estimate, header.source is not None and header.source.is_tiled)
 
@@ -145,11 +153,11 @@ class Pipeline:
         run: RunTasks | None = None,
     ) -> LabelStats:
         """Label an image that is too large for one piece. `spread` and `run` say where the work is done."""
-        scores, channels = None, []
+        scores, measured = None, []
         if plan.holds_scores:
             scores = self.ensemble.whole_scores(image, raster, plan.call_fraction)
         else:
-            channels = [each.measured(spread) for each in self.ensemble.channels(image, raster)]
+            measured = [each.measured(spread) for each in self.ensemble.channels(image, raster)]
         grid, box = self.ensemble.lead(image).grid(image), whole(raster.shape)
         task = BlockTask(
             self.decoder(image),
@@ -157,7 +165,7 @@ class Pipeline:
             raster.shape,
             box,
             plan.call_fraction,
-            channels,
+            measured,
             scores,
             (),
             field_of_view,
@@ -173,8 +181,14 @@ class Pipeline:
 
     def notes(self, image: Image, stats: LabelStats, thumbnail: Image | None = None) -> list[Finding]:
         """Return what is unusual about an image and its mask. A header needs a `thumbnail` for its values."""
-        cards = [predictor.card for predictor in self.ensemble.predictors]
-        found = [note for card in cards for note in review_info.image_notes(card, image, thumbnail)]
+        cards, found = self.ensemble.cards, list[Finding]()
+        for card in cards:
+            header, values = image, thumbnail
+            if order := channels.order_in_ensemble(card, cards):  # only a thumbnail is copied for this
+                values = thumbnail or Thumbnail(image, Raster.of(image), card.labels).picture()
+                header = image.with_array(placeholder((*image.spatial_shape, len(order)), image.array.dtype))
+                values = channels.in_order(values, order)
+            found += review_info.image_notes(card, header, values)
         return list(dict.fromkeys([*found, *review_info.mask_notes(stats)]))
 
     def review(

@@ -59,11 +59,14 @@ class Predictor:
         return WorkingView.of(image, self.card.preprocessing, plane).shape
 
     def channels(self, image: Image, raster: Raster, plane: Plane) -> Channels:
+        """Return what the network sees of the image along one anatomical plane."""
         if self.card.files_per_case > 1 and image.channels != self.card.preprocessing.channels:
-            raise UnetkitError(
+            names = f" ({', '.join(self.card.channel_names)})" if self.card.channel_names else ""
+            finding = (
                 f"the case has {image.channels} channel(s), but the model takes "
-                f"{self.card.preprocessing.channels}, from {self.card.files_per_case} files. Add the rest."
+                f"{self.card.preprocessing.channels}{names}, from {self.card.files_per_case} files."
             )
+            raise UnetkitError(Finding("channel_count", finding, "Give it one file for each channel."))
         return Channels(raster, self.card.preprocessing, plane, self.grid(image, plane))
 
     def part(self, channels: Channels, grid: Shape, box: Box, call_fraction: float = 1.0) -> np.ndarray:

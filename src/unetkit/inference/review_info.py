@@ -8,9 +8,22 @@ import numpy as np
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.findings import Finding, option
 from unetkit.geometry.image import Image
+from unetkit.inference.channels import ensemble_notes
 from unetkit.labels.scheme import Annotation
 
 _CHECK = "Check the mask."
+# DICOM's code for each modality, and the other words for it in a dataset.json. An unknown word says nothing.
+_MODALITY_WORDS = {
+    "CT": "CTA CBCT",
+    "MR": "MRI MRA T1 T1W T2 T2W T1CE T1GD FLAIR DWI ADC",
+    "PT": "PET SUV",
+    "NM": "SPECT",
+    "US": "ULTRASOUND IVUS",
+    "DX": "CR RG XRAY X-RAY",
+    "OPT": "OCT",
+    **dict.fromkeys(["MG", "XA", "RF", "PX", "IO", "ES", "OP", "SM", "RTDOSE"], ""),
+}
+_MODALITIES = {word: code for code, words in _MODALITY_WORDS.items() for word in (code, *words.split())}
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,10 @@ def image_notes(card: ModelMetadata, image: Image, thumbnail: Image | None) -> I
 
     If `image` is only a header, its intensities are taken from the `thumbnail`.
     """
+    ours, theirs = (_MODALITIES.get((name or "").upper()) for name in (card.modality, image.modality))
+    if ours and theirs and ours != theirs:
+        finding = f"its modality is {image.modality}, but the model was trained on {card.modality}."
+        yield Finding("other_modality", finding, f"Use a model that was trained on {image.modality} images.")
     for departure in card.domain.departures(image, card.preprocessing.size is not None, thumbnail):
         yield Finding("unlike_training_images", f"{departure}.", _CHECK)
 
@@ -83,11 +100,9 @@ def mask_notes(stats: LabelStats) -> Iterator[Finding]:
         yield Finding("nothing_found", "nothing was found.", _CHECK)
 
 
-def field_of_view_notes(cards: Sequence[ModelMetadata]) -> list[Finding]:
-    """Return the note for images that come without a field of view, if a model learned only inside one."""
-    note = Finding(
-        "no_field_of_view",
-        "The model learned nothing outside its fields of view.",
-        f"Give {option('roi')} to leave that part empty.",
-    )
-    return [note] if any(card.field_of_view for card in cards) else []
+def model_notes(cards: Sequence[ModelMetadata], has_field_of_view: bool) -> Iterator[Finding]:
+    """Yield the notes that concern the models, and so every image alike."""
+    if not has_field_of_view and any(card.field_of_view for card in cards):
+        finding = "The model learned nothing outside its fields of view."
+        yield Finding("no_field_of_view", finding, f"Give {option('roi')} to leave that part empty.")
+    yield from ensemble_notes(cards)

@@ -3,6 +3,7 @@
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.config.plan import PredictionSettings
 from unetkit.geometry.image import size_text
+from unetkit.labels.scheme import LabelScheme
 from unetkit.preprocessing.normalisation import Window
 from unetkit.preprocessing.preprocess import Preprocessing
 from unetkit.runtime.int8_weights import INT8_EXTRAS, input_ranges
@@ -10,11 +11,11 @@ from unetkit.util.tensor_file import Weights
 
 
 def summary(card: ModelMetadata, members: list[Weights]) -> list[tuple[str, str]]:
+    """Return what `unetkit info` shows of a model, as pairs of a heading and a text."""
     statistics = ("running_mean", "running_var", "num_batches_tracked", *INT8_EXTRAS)
     parameters = sum(array.size for name, array in members[0].items() if not name.endswith(statistics))
     settings, network = card.preprocessing, card.network
     name = card.model if card.model != "auto" else f"auto ({network.architecture})"
-    classes = ", ".join(f"{name} = {value}" for value, name in card.labels.class_names.items())
     dice = ", ".join(
         f"{name} {value:.3f}" for name, value in card.validation_dice.items() if value is not None
     )
@@ -23,9 +24,12 @@ def summary(card: ModelMetadata, members: list[Weights]) -> list[tuple[str, str]
         ("Network", f"{network_text(card)}, {parameters:,} parameters"),
         ("Weights", _precision_text(members[0])),
         ("Input", f"{settings.image_dims}D, {settings.channels} channel(s)"),
+        ("Channels", _channel_text(card)),
+        ("Modality", card.modality or "not stated"),
         ("Resolution", grid_text(settings)),
         ("Intensities", normalisation_text(settings)),
-        ("Output", "numbered objects" if card.labels.label_kind.has_objects else classes),
+        ("Output", card.labels.label_kind.description),
+        ("Classes", _class_text(card.labels)),
         ("Post-processing", prediction_text(card.prediction)),
         (
             "Training",
@@ -36,12 +40,29 @@ def summary(card: ModelMetadata, members: list[Weights]) -> list[tuple[str, str]
     ]
 
 
+def _channel_text(card: ModelMetadata) -> str:
+    if card.channel_names:
+        return ", ".join(card.channel_names)
+    if card.files_per_case > 1:
+        return f"not named; {card.files_per_case} files for each case, taken in the order of their names"
+    return "not named; taken in the file's own order" if card.preprocessing.channels > 1 else "not named"
+
+
+def _class_text(scheme: LabelScheme) -> str:
+    if not scheme.label_kind.stores_class_values:
+        return ", ".join(scheme.names)
+    values = [*scheme.class_names.items(), (scheme.background, "background")]
+    form = "{} = #{:06x}" if scheme.colours else "{} = {}"
+    return ", ".join(form.format(name, value) for value, name in values if value is not None)
+
+
 def _precision_text(weights: Weights) -> str:
     stored = sum(array.dtype == "int8" for array in weights.values())
     return f"8 bits; {len(input_ranges(weights))} of {stored} layers run in int8" if stored else "float32"
 
 
 def network_text(card: ModelMetadata) -> str:
+    """Return the network's dimensions, widths and encoder in words."""
     network = card.network
     words = [f"{network.spatial_dims}D", f"widths {', '.join(map(str, network.widths))}"]
     if network.spatial_dims < card.preprocessing.image_dims:
@@ -50,6 +71,7 @@ def network_text(card: ModelMetadata) -> str:
 
 
 def grid_text(settings: Preprocessing) -> str:
+    """Return in words how an image is brought to the working grid."""
     if settings.size:
         return f"resized to {size_text(settings.size)} pixels"
     if settings.spacing_mm:
@@ -60,6 +82,7 @@ def grid_text(settings: Preprocessing) -> str:
 
 
 def normalisation_text(settings: Preprocessing) -> str:
+    """Return in words how intensities are scaled."""
     texts = [
         f"clipped to [{each.low:g}, {each.high:g}]" if isinstance(each, Window) else "z-scored per image"
         for each in settings.normalisation
@@ -68,6 +91,7 @@ def normalisation_text(settings: Preprocessing) -> str:
 
 
 def prediction_text(prediction: PredictionSettings) -> str:
+    """Return in words which planes, level and clean-up a prediction uses."""
     steps = []
     planes = {plane: weight for plane, weight in prediction.planes.items() if weight}
     if len(planes) == 1 and "axial" not in planes:
@@ -80,4 +104,8 @@ def prediction_text(prediction: PredictionSettings) -> str:
         steps.append("keeping the largest component")
     if prediction.clean_up.min_voxels:
         steps.append(f"removing components under {prediction.clean_up.min_voxels} voxels of the working grid")
+    if prediction.clean_up.protected_voxels:
+        steps.append(
+            f"but keeping any component with {prediction.clean_up.protected_voxels} confident voxels"
+        )
     return ", ".join(steps) or "none"

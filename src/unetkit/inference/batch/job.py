@@ -4,12 +4,12 @@ import glob
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from unetkit import io
+from unetkit import io, notes
 from unetkit.atomic import remove
 from unetkit.dataset.discovery.for_prediction import Input
 from unetkit.errors import UnetkitError
@@ -23,6 +23,7 @@ from unetkit.inference.batch.output_manifest import (
     text_digest,
 )
 from unetkit.inference.case_image import CaseImage
+from unetkit.inference.channels import in_order, raster_in_order
 from unetkit.inference.memory.files import RequestedOutputs
 from unetkit.inference.model import Model
 from unetkit.inference.options import PredictOptions
@@ -54,6 +55,8 @@ class CaseResult:
     was_current: bool = False
     preview: Any = None
     """What the job's `draw_preview` gave."""
+    told: Sequence[Finding] = ()
+    """The notes that were told on a cluster's worker, where the user cannot see them."""
 
 
 @dataclass
@@ -82,9 +85,7 @@ class BatchJob:
 
     def prepare(self, found: Input) -> BatchCase:
         """Read the header of a case, and choose the paths of its outputs."""
-        if found.fault:
-            raise UnetkitError(found.fault)
-        image, files = CaseImage(found.sources, found.roi, self.options.reading), files_of(found)
+        image, files = CaseImage.of(found, self.options.reading), files_of(found)
         with _as_fault_of(files[0]):
             paths, source = self._paths(found.name, image.header), image.header.source
         in_parts = paths[0].name.endswith(ZARR) and source is not None and source.is_tiled
@@ -100,6 +101,12 @@ class BatchJob:
             if case.is_read_in_parts:
                 return self._predict_in_parts(case, origin, cluster)
             return self._predict_whole(case, origin)
+
+    def predict_on_worker(self, case: BatchCase) -> CaseResult:
+        """Work as `predict` does, and send the notes that are told meanwhile back with the result."""
+        with notes.collected() as told:
+            result = self.predict(case)
+        return replace(result, told=list(told))
 
     def _predict_whole(self, case: BatchCase, origin: Origin) -> CaseResult:
         suffixes = tuple(path.name[len(Path(case.name).name) :] for path in case.paths)
@@ -142,20 +149,22 @@ class BatchJob:
 
         header, raster = open_raster(path, self.options.reading)
         pipeline = self.pipeline(header.array.nbytes)
-        review, notes = write_in_parts(pipeline, header, raster, case.paths, cluster, make_room)
-        return self._finish(case.name, origin, case.paths, review, notes)
+        order = pipeline.channel_order(case.image, header)
+        header, raster = in_order(header, order), raster_in_order(raster, order)
+        review, case_notes = write_in_parts(pipeline, header, raster, case.paths, cluster, make_room)
+        return self._finish(case.name, origin, case.paths, review, case_notes)
 
     def _finish(
-        self, name: str, origin: Origin, paths: list[Path], review: ReviewInfo, notes: list[Finding]
+        self, name: str, origin: Origin, paths: list[Path], review: ReviewInfo, case_notes: list[Finding]
     ) -> CaseResult:
         row = {
             "case": name,
             "uncertainty": review.uncertainty,
-            "warnings": "; ".join(note.finding.removesuffix(".") for note in notes),
+            "warnings": "; ".join(note.finding.removesuffix(".") for note in case_notes),
             "mask": paths[0].name,
         }
         preview = self.draw_preview(name, review)
-        return CaseResult(self.manifest.finish(name, origin, paths, row, notes), preview=preview)
+        return CaseResult(self.manifest.finish(name, origin, paths, row, case_notes), preview=preview)
 
     def _paths(self, name: str, image: io.Image, objects: int = 0) -> list[Path]:
         """Return the paths of the mask and of any probabilities."""

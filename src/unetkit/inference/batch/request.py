@@ -10,11 +10,12 @@ from unetkit.dataset.discovery.for_prediction import Input, find_inputs
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.inference.batch.job import files_of
+from unetkit.inference.channels import reference
 from unetkit.inference.ensemble import check_agreement
 from unetkit.inference.memory.sizes import parse_bytes
 from unetkit.inference.model import Model
 from unetkit.inference.options import PredictOptions
-from unetkit.inference.review_info import field_of_view_notes
+from unetkit.inference.review_info import model_notes
 from unetkit.io.writing import check_format
 
 
@@ -56,18 +57,19 @@ class BatchRequest:
         return path.absolute() if self.uses_cluster else path
 
     def find_inputs(self) -> list[Input]:
-        """Return the cases that the paths hold, with their channel files in the first model's order."""
-        card, without_roi = self.models[0].card, field_of_view_notes([model.card for model in self.models])
+        """Return the cases that the paths hold, with their channel files in the models' order."""
+        cards = [model.card for model in self.models]
+        card = reference(cards)
         inputs = find_inputs(
             [self.for_workers(path) for path in self.paths],
             card.files_per_case,
             self.options.reading,
-            self.for_workers(self.roi) if self.roi else bool(without_roi),
+            self.for_workers(self.roi) if self.roi else any(each.field_of_view for each in cards),
             channel_names=card.channel_names,
             channels=self.options.channels,
         )
         self._check_apart([files_of(each)[0] for each in inputs])
-        for note in () if all(each.roi for each in inputs) else without_roi:
+        for note in model_notes(cards, has_field_of_view=all(each.roi for each in inputs)):
             notes.tell(note)
         return inputs
 

@@ -89,6 +89,8 @@ def _predict_all(
             if isinstance(result, UnetkitError):
                 failed.append(result)
                 continue
+            for note in result.told:
+                notes.tell(note)
             assert result.entry.row is not None
             entries[case.name] = result.entry
             done.masks[case.name] = request.out / result.entry.row["mask"]
@@ -106,7 +108,7 @@ def _results(
     whole = [case for case in cases if not case.is_read_in_parts]
     results: Iterator[CaseResult | UnetkitError]
     if cluster:
-        on_workers = cluster.each(BatchJob.predict, whole, lambda case: str(case.files[0]))
+        on_workers = cluster.each(BatchJob.predict_on_worker, whole, lambda case: str(case.files[0]))
         results = progress.track(on_workers, "Predicting", len(whole))
     elif len(whole) > 1:
         results = in_threads(job.predict, whole, "Predicting")

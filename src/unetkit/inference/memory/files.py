@@ -46,8 +46,10 @@ class RequestedOutputs:
             return labels, None
         return labels, OutputArray(image, len(scheme.names), np.float32, self._spill_folder(image, scheme, 1))
 
-    def memory(self, image: Image, scheme: LabelScheme, has_field_of_view: bool) -> FileMemory:
-        """Return the memory for an image that is read whole."""
+    def memory(
+        self, image: Image, scheme: LabelScheme, has_field_of_view: bool, may_reorder: bool
+    ) -> FileMemory:
+        """Return the memory for an image that is read whole. Reordering its channels takes a copy."""
         voxels, sizes = prod(image.spatial_shape), self._sizes(image, scheme)
         held = sum(size for index, size in enumerate(sizes) if not self._spill_folder(image, scheme, index))
         thumbnail_voxels = min(voxels, THUMBNAIL_VALUES) if self.review else 0
@@ -57,7 +59,7 @@ class RequestedOutputs:
         copies = (writing_copies(suffix, len(scheme.names)) for suffix in self.suffixes)
         writing = [count * max(size, encoded) for count, size in zip(copies, sizes, strict=False)]
         peak = max(
-            image.array.nbytes * (image.source.reading_copies if image.source else 1),
+            image.array.nbytes * max(image.source.reading_copies if image.source else 1, 1 + may_reorder),
             image.array.nbytes + _ROI_BYTES * roi_voxels,
             kept + encoded + max(writing, default=0),
             kept + _PREVIEW_BYTES * thumbnail_voxels,
