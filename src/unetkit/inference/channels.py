@@ -102,7 +102,7 @@ class _PickedChannels:
 
 
 def _names(card: ModelMetadata) -> tuple[str, ...]:
-    """Return the model's name for each channel. Names of files that hold several channels each do not count."""
+    """Return the model's name for each channel, or nothing if it does not name every channel."""
     return card.channel_names if len(card.channel_names) == card.preprocessing.channels else ()
 
 
