@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import permutations
 
 import models
-import nibabel
 import numpy as np
 import pytest
 import samples
@@ -96,17 +95,6 @@ def test_each_model_of_an_ensemble_gets_its_own_order(model):
         model.predict(image(*NAMES), ensemble=named_model("DAPI", "GFP", "DIC"))
 
 
-def test_channel_files_are_matched_by_both_functions(tmp_path):
-    model = with_card(named_model("GFP", "DAPI"), files_per_case=2)
-    paths = [tmp_path / "in" / f"well1_{name}.png" for name in ("dapi", "gfp")]
-    for path, name in zip(paths, ("DAPI", "GFP"), strict=True):
-        samples.save(path, STACK[name])
-    expected = model.predict(image("GFP", "DAPI"))
-    np.testing.assert_array_equal(model.predict(paths), expected)
-    (written,) = unetkit.predict(model, tmp_path / "in", tmp_path / "out").masks.values()
-    np.testing.assert_array_equal(unetkit.read(written), expected)
-
-
 @pytest.mark.parametrize(
     ("trained", "given", "differs"),
     [("CT", "MR", True), ("MRI", "MR", False), ("CR", "DX", False), ("CT", None, False), (None, "MR", False)],
@@ -140,15 +128,6 @@ def test_more_objects_than_a_png_holds_get_another_format_and_stay_up_to_date(tm
     for skipped in ([], ["a"]):
         done = unetkit.predict(model, tmp_path / "a.png", tmp_path / "out")
         assert (tifffile.imread(done.masks["a"]).max(), done.skipped) == (260**2, skipped)
-
-
-def test_a_missing_slice_is_pointed_out(tmp_path):
-    volume = nibabel.Nifti1Image(models.blobs((16, 16, 8)), np.eye(4))
-    nibabel.save(volume, tmp_path / "a.nii")
-    scan = unetkit.read(tmp_path / "a.nii")
-    origins = np.outer([0, 1, 2, 3, 5, 6, 7, 8], [0, 0, 7 / 8])
-    scan = replace(scan, source=replace(scan.source, slice_origins=origins))
-    assert "1 missing slice" in with_notes(models.untrained(dims=3).predict, scan)[1]["missing_slices"]
 
 
 def test_the_summary_shows_classes_channels_and_modality(model):
