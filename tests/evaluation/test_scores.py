@@ -9,7 +9,6 @@ from sklearn.metrics import roc_auc_score
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.comparison import ComparedModel, Comparison
 from unetkit.evaluation.scores import Scores, score_case
-from unetkit.labels.merging import MergedScheme
 from unetkit.labels.scheme import IGNORE, Annotation, LabelScheme
 from unetkit.util.tables import to_json, write_csv
 
@@ -109,27 +108,6 @@ def test_centreline_dice_is_for_classes_that_are_thin_in_every_case():
     line, block = case("line", *[np.eye(9)] * 2), case("block", *[np.ones((99, 99))] * 2)
     assert Scores([line]).mean["centreline_dice"] == 1
     assert "centreline_dice" not in Scores([line, block]).mean
-
-
-def test_a_merge_takes_the_place_of_its_members():
-    scheme = MergedScheme(LabelScheme(names=("a", "b", "c"), values=(10, 20, 30)), ["ends=10, c"])
-    assert scheme.names == ("ends", "b")
-    assert scheme.apply(labels([0, 1, 2, 3, IGNORE])).classes.tolist() == [[0, 1, 2, 1, IGNORE]]
-    assert scheme.apply_to_probabilities(np.array([0.125, 0.25, 0.5])).tolist() == [0.625, 0.25]
-
-
-def test_a_label_may_be_in_two_merges():
-    scheme = MergedScheme(TWO, {"liver": [1, 2], "tumour": [2]})
-    score = score_case("a", scheme.apply(labels([1, 1, 2])), scheme.apply(labels([1, 2, 2])), scheme, None)
-    assert [each.values["dice"] for each in score.classes.values()] == [1, 2 / 3]
-
-
-@pytest.mark.parametrize(
-    "merges", [["liver"], ["x=7"], ["x=1,tumor"], ["x=0,1"], ["tumour=1"], ["x=1", "x=2"]]
-)
-def test_bad_merges_are_refused(merges):
-    with pytest.raises(UnetkitError, match="--merge"):
-        MergedScheme(TWO, merges)
 
 
 def test_comparison_pairs_cases_by_name():

@@ -2,23 +2,19 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
 
 from unetkit.api.out_folder import refuse_to_overwrite
 from unetkit.dataset.discovery.for_evaluation import MaskPair, pair_masks
 from unetkit.dataset.evaluation_set import EvaluationSet, load_evaluation_set
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.scores import CaseScore, Scores, score_case
-from unetkit.geometry.alignment import align
-from unetkit.geometry.image import Image
 from unetkit.geometry.spacing import slice_origins, upright_spacing, with_spacing
-from unetkit.io import read
 from unetkit.io.options import ReadOptions
 from unetkit.io.reading import read_image
 from unetkit.labels.kinds import LabelKindName
-from unetkit.labels.merging import MergedScheme, Merges
+from unetkit.labels.options import Label, LabelOptions, Merges
 from unetkit.report import pages
 from unetkit.report.overlay import Preview, preview
 from unetkit.util.tables import write_csv
@@ -43,7 +39,9 @@ def evaluate(
     group: str | None = None,
     axes: str | None = None,
     label_kind: LabelKindName | None = None,
-    ignore: int | None = None,
+    ignore: Label | Sequence[Label] | None = None,
+    background: Label | None = None,
+    classes: Label | Sequence[Label] = (),
     sparse: bool = False,
 ) -> Scores:
     """Score predicted masks (a file or a folder) against the true ones.
@@ -56,6 +54,14 @@ def evaluate(
     if out is not None and not overwrite:
         refuse_to_overwrite(Path(out), OUTPUTS)
     reading = ReadOptions(axes)
+    options = LabelOptions.parse(
+        label_kind=label_kind,
+        ignore=ignore,
+        sparse=sparse,
+        background=background,
+        classes=classes,
+        merge=merge,
+    )
     pairs = pair_masks(
         Path(predictions),
         Path(truth),
@@ -65,20 +71,19 @@ def evaluate(
         label_kind=label_kind,
         reading=reading,
     )
-    masks = load_evaluation_set(pairs, label_kind, ignore, group, sparse, reading)
-    scheme = MergedScheme(masks.scheme, merge)
+    masks = load_evaluation_set(pairs, options, group, reading)
 
     def score(pair: MaskPair) -> CaseScore:
         predicted, true, grid = masks.load(pair)
-        probabilities = _read_probabilities(pair, grid, scheme)
+        probabilities = masks.probabilities(pair)
         grid = with_spacing(grid, spacing)
         if slice_origins(grid) is not None:
             log.warning("%s has uneven slice gaps; its distances and volumes use the mean gap.", pair.name)
         return score_case(
             pair.name,
-            scheme.apply(predicted),
-            scheme.apply(true),
-            scheme,
+            predicted,
+            true,
+            masks.scheme,
             upright_spacing(grid),
             group=masks.groups[pair.name],
             probabilities=probabilities,
@@ -88,7 +93,7 @@ def evaluate(
 
     scores = Scores(for_each(score, pairs, "Scoring"))
     if out is not None:
-        _write(Path(out), scores, pairs, masks, scheme, reading)
+        _write(Path(out), scores, pairs, masks, reading)
     return scores
 
 
@@ -97,33 +102,17 @@ def _probabilities_beside(predictions: Path) -> Path | None:
     return folder if folder.is_dir() else None
 
 
-def _read_probabilities(pair: MaskPair, grid: Image, scheme: MergedScheme) -> np.ndarray | None:
-    if pair.probabilities is None:
-        return None
-    image, classes = align(read(pair.probabilities), grid), len(scheme.original.names)
-    if image.channels != classes:
-        # The model knows a class that no mask here holds, and the file does not say which channel that is.
-        log.warning(
-            "%s has no AUC: its probabilities are for %d classes, not %d.", pair.name, image.channels, classes
-        )
-        return None
-    if not np.isfinite(image.array).all():
-        raise UnetkitError(f"{pair.probabilities} holds NaN or infinite values. Predict this case again.")
-    return scheme.apply_to_probabilities(image.array.reshape(*grid.spatial_shape, classes))
-
-
 def _write(
     out: Path,
     scores: Scores,
     pairs: list[MaskPair],
     masks: EvaluationSet,
-    scheme: MergedScheme,
     reading: ReadOptions,
 ) -> None:
     def draw(pair: MaskPair) -> Preview:
         predicted, true, grid = masks.load(pair)
         image = read_image(pair.image, reading) if pair.image else None
-        return preview(pair.name, image, scheme.apply(predicted), scheme.apply(true), grid)
+        return preview(pair.name, image, predicted, true, grid)
 
     shown = set(pages.cases_to_show(scores))
     previews = for_each(draw, [pair for pair in pairs if pair.name in shown], "Drawing")

@@ -13,7 +13,7 @@ from unetkit.geometry.spacing import with_spacing
 from unetkit.io.options import ReadOptions
 from unetkit.io.reading import read_image
 from unetkit.labels.kinds import LabelKindName
-from unetkit.labels.merging import MergedScheme, Merges
+from unetkit.labels.options import Label, LabelOptions, Merges
 from unetkit.util.tables import to_json, write_csv
 from unetkit.util.threads import for_each
 
@@ -31,7 +31,9 @@ def measure(
     overwrite: bool = False,
     axes: str | None = None,
     label_kind: LabelKindName | None = None,
-    ignore: int | None = None,
+    ignore: Label | Sequence[Label] | None = None,
+    background: Label | None = None,
+    classes: Label | Sequence[Label] = (),
 ) -> Measurements:
     """Count and measure the objects of each class in masks (files or folders).
 
@@ -43,15 +45,17 @@ def measure(
     if out is not None and not overwrite:
         refuse_to_overwrite(Path(out), OUTPUTS)
     reading = ReadOptions(axes)
+    options = LabelOptions.parse(
+        label_kind=label_kind, ignore=ignore, background=background, classes=classes, merge=merge
+    )
     found = find_masks(paths, None if images is None else Path(images), reading)
-    dataset = load_measurement_set(found, label_kind, ignore, reading)
-    scheme = MergedScheme(dataset.scheme, merge)
+    dataset = load_measurement_set(found, options, reading)
 
     def measure_one(mask: LoneMask) -> Measurements:
         annotation, grid = dataset.load(mask)
         image = read_image(mask.image, reading) if mask.image else None
         return measure_case(
-            mask.name, scheme.apply(annotation), scheme, with_spacing(grid, spacing), image, min_size
+            mask.name, annotation, dataset.scheme, with_spacing(grid, spacing), image, min_size
         )
 
     cases = for_each(measure_one, found, "Measuring")
@@ -60,8 +64,8 @@ def measure(
         objects=[row for case in cases for row in case.objects],
     )
     if out is not None:
-        classes, objects, both = (Path(out) / name for name in OUTPUTS)
-        write_csv(classes, result.classes)
+        class_table, objects, both = (Path(out) / name for name in OUTPUTS)
+        write_csv(class_table, result.classes)
         write_csv(objects, result.objects, first_columns=("case", "class", "object"))
         atomic.write_text(both, to_json(result.to_dict()))
     return result

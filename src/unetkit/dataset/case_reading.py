@@ -12,6 +12,7 @@ from unetkit.geometry.image import Header, Image, placeholder
 from unetkit.geometry.orientation import to_canonical
 from unetkit.io import read_channels
 from unetkit.io.reading import read_labels
+from unetkit.labels.options import LabelOptions
 from unetkit.labels.raw_mask import RawMask, read_raw_mask, read_roi
 from unetkit.labels.run_length import RunLengths
 
@@ -33,7 +34,12 @@ def read_case(files: CaseFiles, source: DataSource) -> ReadCase:
         image = read_channels(files.images, source.reading)
     except UnetkitError as error:
         raise _with_mask_faults(error, files, source) from None
-    mask, _ = read_raw_mask(files.labels, image, source.reading, source.label_kind, source.ignore)
+    mask, _ = read_raw_mask(
+        files.labels,
+        image,
+        source.reading,
+        LabelOptions.parse(label_kind=source.label_kind, ignore=source.ignore),
+    )
     roi = read_roi(files.roi, image, source.reading) if files.roi else None
     return ReadCase(files, without_pixels(image), image_digest(image), mask, roi, image)
 

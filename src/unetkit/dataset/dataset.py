@@ -15,10 +15,13 @@ from unetkit.errors import UnetkitError
 from unetkit.geometry.image import Image
 from unetkit.geometry.orientation import canonical_shape, canonical_spacing, to_canonical
 from unetkit.io import read_channels
-from unetkit.labels.class_table import ClassTable, class_table
+from unetkit.labels.annotation import class_voxels, is_labelled
 from unetkit.labels.dataset_json import DatasetJson, dataset_json_near
-from unetkit.labels.decode import MaskDecoder, class_voxels, is_labelled
-from unetkit.labels.mirrored_classes import class_moments, find_mirrored_classes
+from unetkit.labels.decode import MaskDecoder
+from unetkit.labels.evidence.mirrored_classes import class_moments, find_mirrored_classes
+from unetkit.labels.options import LabelOptions
+from unetkit.labels.proposal import interpret_masks
+from unetkit.labels.record import LabelRecord
 from unetkit.labels.scheme import Annotation, LabelScheme
 from unetkit.util.text import some
 from unetkit.util.threads import in_threads
@@ -46,12 +49,15 @@ class Dataset:
     """How many files hold one image's channels."""
     no_flip_axes: tuple[int, ...] = ()
     """Canonical axes along which some classes are each other's mirror image."""
-    _decoder: MaskDecoder = field(default_factory=lambda: MaskDecoder(ClassTable(LabelScheme())), repr=False)
+    _decoder: MaskDecoder = field(
+        default_factory=lambda: MaskDecoder(LabelRecord(label_kind="classes", background=0, classes={})),
+        repr=False,
+    )
     _read: dict[str, ReadCase] = field(default_factory=dict, repr=False)
 
     @property
     def scheme(self) -> LabelScheme:
-        return self._decoder.table.scheme
+        return self._decoder.scheme
 
     def files(self, case: CaseInfo) -> CaseFiles:
         return self._read[case.name].files
@@ -141,14 +147,8 @@ def _modality(cases: list[ReadCase], description: DatasetJson) -> str | None:
 
 def _decoder(found: Dataset, cases: list[ReadCase], description: DatasetJson) -> MaskDecoder:
     source, masks = found.source, [case.mask for case in cases]
-    table = class_table(masks, source.label_kind, source.ignore, description)
-    found.notes += table.notes
-    if source.sparse and found.spatial_dims == 2:
-        raise UnetkitError(
-            "--sparse leaves out the unlabelled slices of volumes, but these are pictures. "
-            "For scribbles, give the value of unlabelled pixels to --ignore."
-        )
-    decoder = MaskDecoder.of(table, masks, source.label_kind, source.sparse)
+    options = LabelOptions.parse(label_kind=source.label_kind, ignore=source.ignore, sparse=source.sparse)
+    decoder = interpret_masks(masks, options, description)
     found.notes += decoder.notes
     return decoder
 
@@ -187,14 +187,6 @@ def _check_labels(found: Dataset, description: DatasetJson) -> None:
         found.faults.append(
             f"The masks, such as {example}, mark no background, so there is nothing to tell apart. "
             "Check that these are the labels, and the value of --ignore."
-        )
-    scheme = found.scheme
-    unseen = [
-        n for v, n in description.class_names.items() if v != scheme.background and n not in scheme.names
-    ]
-    if unseen and not scheme.label_kind.has_objects:
-        found.notes.append(
-            f"No mask holds these classes of dataset.json, so they are left out: {some(unseen)}."
         )
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from unetkit.labels.run_length import RunLengths
+
 IGNORE = 255
 """The class index of a voxel that is not annotated."""
 MAX_CLASSES = 254
@@ -26,3 +28,22 @@ def connected_objects(foreground: np.ndarray) -> np.ndarray:
     from scipy import ndimage
 
     return ndimage.label(foreground)[0]
+
+
+def is_labelled(annotation: Annotation, spatial_dims: int) -> np.ndarray:
+    """Return a boolean array that marks the voxels that belong to any class."""
+    labelled = (annotation.classes != 0) & (annotation.classes != IGNORE)
+    return labelled.any(axis=-1) if labelled.ndim > spatial_dims else labelled
+
+
+def class_voxels(annotation: Annotation, classes: int, spatial_dims: int) -> tuple[int, ...]:
+    """Count the annotated voxels of the background, and then of each of the `classes` classes."""
+    values = annotation.classes
+    if values.ndim > spatial_dims:
+        background = ~is_labelled(annotation, spatial_dims) & (values == 0).any(axis=-1)
+        planes = [background, *(values[..., k] == 1 for k in range(classes))]
+        return tuple(int(np.count_nonzero(plane)) for plane in planes)
+    if classes <= 4:
+        return tuple(int(np.count_nonzero(values == index)) for index in range(classes + 1))
+    runs = RunLengths.of(values)
+    return tuple(np.bincount(runs.values, runs.counts, 256)[: classes + 1].astype(int).tolist())

@@ -1,89 +1,156 @@
-"""Which class of the truth each predicted class stands for."""
+"""Which of our classes each class of another side stands for. Classes meet by name, or else by value."""
 
-import logging
-from dataclasses import replace
-
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from unetkit.errors import UnetkitError
-from unetkit.labels.class_table import ClassTable, class_table, map_layers
-from unetkit.labels.histogram import Scale, codes
-from unetkit.labels.kinds import LabelKindName
-from unetkit.labels.raw_mask import RawMask
-from unetkit.labels.scheme import IGNORE, MAX_CLASSES, LabelScheme
+from unetkit.findings import Finding, option
+from unetkit.labels.mask_array import WHITES
+from unetkit.labels.options import UNNAMED, Label, is_placeholder, is_value, name_key
+from unetkit.labels.record import label_key
+from unetkit.labels.scheme import LabelScheme
+from unetkit.labels.selection import RecordDraft
 from unetkit.util.text import some
 
-log = logging.getLogger(__name__)
-
-_WHITES = {1, 255, 65535, 0x010101, 0xFFFFFF}
 _MAX_SMALL_LABEL = 32
 
 
-def prediction_table(
-    masks: list[RawMask], truth: ClassTable, kind: LabelKindName | None, scale: Scale
-) -> ClassTable:
-    scheme = truth.scheme
-    values = {int(code) for layer in map_layers(masks) for code in codes(layer, scale)[:3]}
-    ignore = None if values <= {0, truth.ignore} and truth.ignore else truth.ignore  # 0/255 is a plain mask
-    if scheme.kind != "classes" or len(scheme.names) > 1:
-        kind = scheme.kind
-    return class_table(masks, kind, ignore, None, scale, scheme.background, keep_strays=True)
+@dataclass(frozen=True)
+class _Class:
+    name: str
+    keys: frozenset[str]
+    """The keys of its names. A class with only a placeholder for a name has none."""
+    values: frozenset[int]
+    """Its values in label maps. A class that has only planes has none."""
+    place: int
 
 
-def joined_tables(truth: ClassTable, predicted: ClassTable, example: str) -> tuple[ClassTable, ClassTable]:
-    """Both under one scheme. A predicted value that no truth has becomes a class, which scores 0."""
-    own = truth.scheme.class_names if truth.has_labels else {}
-    theirs = _in_values_of(truth, predicted, example) if predicted.has_labels else []
-    values = sorted({*own, *theirs}) or list(truth.scheme.file_values)
-    if len(values) > MAX_CLASSES:
-        raise UnetkitError(
-            f"Predictions such as {example} hold more than {MAX_CLASSES} classes. Check the folder."
-        )
-    names = dict(zip(theirs, predicted.scheme.names, strict=False)) | own
-    if len(values) > 1:
-        text = "#{:06x}" if truth.scheme.colours else "{}"
-        names = {value: text.format(value) if name == "foreground" else name for value, name in names.items()}
-    if own and (extra := [names[value] for value in values if value not in own]):
-        log.warning("Predictions hold labels that no true mask has; they score 0: %s.", some(extra))
-    scheme = truth.scheme.model_copy(
-        update={
-            "kind": "overlapping"
-            if "overlapping" in (truth.scheme.kind, predicted.scheme.kind)
-            else "classes",
-            "names": tuple(names.get(value, "foreground") for value in values),
-            "values": tuple(values),
-        }
+@dataclass
+class ClassMatch:
+    """How the classes of two sides correspond."""
+
+    targets: list[list[int]]
+    """For each of their classes, the positions of ours that it belongs to."""
+    conflicts: list[tuple[str, str]] = field(default_factory=list)
+    """Pairs of our name and their name that stand in each other's place, but differ."""
+    notes: list[Finding] = field(default_factory=list)
+
+    @property
+    def indices(self) -> list[int | None]:
+        """For each of their classes, its position among ours from 0, or None if we do not have it."""
+        return [own[0] if own else None for own in self.targets]
+
+    def refuse_conflicts(self, ours: str, theirs: str) -> None:
+        """Raise `UnetkitError` if names conflict. `ours` and `theirs` name the sides in the message."""
+        if self.conflicts:
+            own, other = self.conflicts[0]
+            pairs = some(f"'{own}' and '{other}'" for own, other in self.conflicts)
+            finding = f"The class names of {ours} and of {theirs} conflict: {pairs}."
+            remedy = (
+                f"If they are the same class, join them, as in {option('merge', f'{own}={own},{other}')}. "
+                f"Otherwise choose the classes that both have with {option('classes')}."
+            )
+            raise UnetkitError(Finding("class_names_conflict", finding, remedy))
+
+
+def match_classes(ours: LabelScheme, theirs: LabelScheme) -> ClassMatch:
+    """Match the classes of two schemes, such as those of a model and of a data set.
+
+    Names match whatever their letter case. A class without a name matches by value, with a note. Two names
+    conflict if they have the same value, or if the sides share no name at all.
+
+    Example: for ours ("liver", "spleen") and theirs ("Spleen", "Liver", "kidney"), `indices` is [1, 0, None].
+    """
+    return _match(_of_scheme(ours), _of_scheme(theirs))
+
+
+def join_classes(truth: RecordDraft, predicted: RecordDraft) -> ClassMatch:
+    """Give both drafts the same classes. A predicted class that the truth lacks is added, so it scores 0."""
+    match = _match(_of_draft(truth), _of_draft(predicted))
+    names = list(truth.classes)
+    joined: dict[str, tuple[Label, ...]] = dict.fromkeys(names, ())
+    for (name, labels), targets in zip(predicted.classes.items(), match.targets, strict=True):
+        is_ambiguous = (name == UNNAMED and bool(names)) or (not targets and truth.named(name))
+        new = str(labels[0]) if is_ambiguous and labels else name
+        for target in [names[at] for at in targets] or [new + " (predicted)" * bool(truth.named(new))]:
+            joined[target] = (*joined.get(target, ()), *labels)
+    # A class that only the predictions have takes their value, so that options can name it by that.
+    taken = truth.keys(
+        [
+            truth.background,
+            *truth.ignore,
+            *truth.left_out,
+            *(v for own in truth.classes.values() for v in own),
+        ]
     )
-    return _under(scheme, truth, list(own)), _under(scheme, predicted, theirs)
+    is_of_maps = any(is_value(label) for own in truth.classes.values() for label in own) or not names
+    for name, labels in joined.items():
+        spare = [label for label in labels if is_value(label) and not truth.keys([label]) & taken]
+        truth.classes.setdefault(name, tuple(spare) if is_of_maps and truth.scale == predicted.scale else ())
+    renamed = (
+        {UNNAMED: str(truth.classes[UNNAMED][0])} if len(joined) > 1 and truth.classes.get(UNNAMED) else {}
+    )
+    order = list(joined)
+    if all(map(is_placeholder, order)) and all(own and is_value(own[0]) for own in truth.classes.values()):
+        order.sort(key=lambda name: label_key(truth.classes[name][0], truth.scale))
+    truth.classes = {renamed.get(name, name): truth.classes[name] for name in order}
+    predicted.classes = {renamed.get(name, name): joined[name] for name in order}
+    return match
 
 
-def _in_values_of(truth: ClassTable, predicted: ClassTable, example: str) -> list[int]:
-    """The truth's value for each predicted class."""
-    ours, theirs = truth.scheme, predicted.scheme
-    if predicted.planes and truth.has_labels:
-        if set(theirs.names) & set(ours.names) and not set(theirs.names) <= set(map(str, range(256))):
-            known = dict(zip(ours.names, ours.file_values, strict=True))
-            return [
-                known.get(name, max(ours.file_values) + at) for at, name in enumerate(theirs.names, start=1)
-            ]
-        if set(theirs.names) < set(ours.names):
-            return [ours.file_values[ours.names.index(name)] for name in theirs.names]
-        if len(theirs.names) == len(ours.names):
-            return list(ours.file_values)
-        raise UnetkitError(
-            f"{example} holds the classes {some(theirs.names)}, but the true masks hold {some(ours.names)}. "
-            "Give them the same names."
+def _of_scheme(scheme: LabelScheme) -> list[_Class]:
+    has_values = scheme.label_kind.stores_class_values and bool(scheme.values)
+    return [
+        _Class(name, _keys([name]), frozenset([value] * has_values), place)
+        for place, (value, name) in enumerate(scheme.class_names.items(), start=1)
+    ]
+
+
+def _of_draft(draft: RecordDraft) -> list[_Class]:
+    return [
+        _Class(
+            name,
+            _keys([name, *labels]),
+            frozenset(k for k in draft.keys(labels) if isinstance(k, int)),
+            place,
         )
-    both = {*ours.file_values, *theirs.file_values}
-    are_binary = len(ours.names) == len(theirs.names) == 1 and truth.has_labels
-    if are_binary and (truth.planes or (both & _WHITES and max(both) > _MAX_SMALL_LABEL)):
-        return list(ours.file_values)
-    return list(theirs.file_values)
+        for place, (name, labels) in enumerate(draft.classes.items(), start=1)
+    ]
 
 
-def _under(scheme: LabelScheme, table: ClassTable, values: list[int]) -> ClassTable:
-    indices = np.zeros(256, np.uint8)
-    indices[1 : len(values) + 1] = [scheme.file_values.index(value) + 1 for value in values]
-    indices[IGNORE] = IGNORE
-    planes = {name: int(indices[index]) for name, index in table.planes.items()}
-    return replace(table, scheme=scheme, indices=indices[table.indices], planes=planes)
+def _keys(labels: Sequence[Label]) -> frozenset[str]:
+    return frozenset(name_key(str(label)) for label in labels if not is_placeholder(str(label)))
+
+
+def _match(ours: list[_Class], theirs: list[_Class]) -> ClassMatch:
+    match = ClassMatch([[at for at, own in enumerate(ours) if own.keys & other.keys] for other in theirs])
+    named = {at for targets in match.targets for at in targets}
+    free = [(at, own) for at, own in enumerate(ours) if at not in named]
+    is_binary = len(ours) == len(theirs) == 1
+    by_value = []
+    for other, targets in zip(theirs, match.targets, strict=True):
+        for at, own in [] if targets else free:
+            if own.keys and other.keys:
+                if own.values & other.values or not named:
+                    match.conflicts.append((own.name, other.name))
+            elif _have_one_value(own, other, is_binary, len(ours) == len(theirs)):
+                targets.append(at)
+                by_value.append(f"{other.name} is {own.name}")
+    is_plain = all(not each.keys for each in (*ours, *theirs))
+    if by_value and not is_binary:
+        detail = "" if is_plain else f": {some(by_value, 8)}"
+        finding = f"The classes have no names on at least one side, so they are matched by value{detail}."
+        match.notes.append(Finding("matched_by_value", finding, "Check that both sides number them alike."))
+    return match
+
+
+def _have_one_value(own: _Class, other: _Class, is_binary: bool, are_as_many: bool) -> bool:
+    """A class without a value is known by its place. A lone white stands for the other side's lone class."""
+    both = own.values | other.values
+    if is_binary and not (own.values and other.values):
+        return True
+    if is_binary and both & WHITES and max(both) > _MAX_SMALL_LABEL:
+        return True
+    if are_as_many and not other.values:
+        return own.place == other.place
+    return bool((own.values or {own.place}) & (other.values or {other.place}))

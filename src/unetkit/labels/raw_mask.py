@@ -1,5 +1,6 @@
-"""A case's mask as its files hold it, before the data set's classes are known."""
+"""Reading a case's mask as its files hold it, before the data set's classes are known."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,220 +8,198 @@ from pathlib import Path
 import numpy as np
 
 from unetkit.errors import UnetkitError
-from unetkit.geometry.image import Image
+from unetkit.findings import Finding, option
+from unetkit.geometry.image import Image, StatedLabels
 from unetkit.io import Source
 from unetkit.io.options import ReadOptions
 from unetkit.io.reading import read_labels
-from unetkit.labels.kinds import LabelKindName
+from unetkit.labels.kinds import INSTANCES, LABEL_KINDS, LabelKind
+from unetkit.labels.mask_array import MaskArray, is_rgb
 from unetkit.labels.mask_files import MaskFiles
+from unetkit.labels.options import (
+    NO_OPTIONS,
+    Label,
+    LabelOptions,
+    as_label,
+    is_placeholder,
+    is_value,
+    name_key,
+)
+from unetkit.labels.record import LabelRecord, label_key
 from unetkit.labels.run_length import RunLengths
-from unetkit.labels.scheme import IGNORE, MAX_CLASSES, pack_colours, unpack_colours
 
-NOT_A_NUMBER = -1
-"""NaN is read as this. Negative values mean "not annotated"."""
-_WHOLE_TOLERANCE = 0.02  # a NIfTI file's scale factor leaves about this much
-_JPEG_TINT = 24
-_PALETTE_TINT = 8
-
-
-@dataclass(frozen=True, eq=False)
-class MaskArray:
-    """One array of whole numbers: label values, palette indices or packed colours."""
-
-    runs: RunLengths
-    palette: np.ndarray | None = None
-    """The packed colour of each of `runs.values`."""
-    is_colour: bool = False
-    is_lossy: bool = False
-    is_wide: bool = False
-    """A picture of more than 8 bits, as instance labels tend to be."""
-    was_thresholded: bool = False
+_OBJECT_FILES = re.compile(r"man_(seg|track)[\d_]+|.*_cp_masks")
+"""The file names that the Cell Tracking Challenge's format and Cellpose give to numbered objects."""
+_NOTHING_STATED = StatedLabels()
 
 
 @dataclass(frozen=True, eq=False)
 class RawMask:
+    """A label map, which is one array, or a stack with one array for each segment, channel or class file."""
+
     name: str
-    layers: tuple[MaskArray, ...]
-    classes: tuple[str, ...] = ()
-    """If given, each layer is the 0/1/IGNORE plane of one class."""
-    objects: bool = False
-    """The one layer was put together from one file per object."""
+    arrays: tuple[MaskArray, ...]
+    planes: tuple[Label, ...] = ()
+    """The label of each array of a stack. A channel without a name is "channel 1", "channel 2" and so on."""
+    stated: StatedLabels = _NOTHING_STATED
+    spacing: tuple[float, ...] | None = None
     overlap: float = 0.0
-    """The share of the labelled voxels that lie in more than one class or object."""
+    """The fraction of the labelled voxels that lie in more than one class or object."""
+    is_partition: bool = False
+    """Whether every voxel lies in exactly one plane, as in a one-hot mask."""
 
     @property
     def nbytes(self) -> int:
-        return sum(layer.runs.nbytes for layer in self.layers)
+        """The memory that the mask takes."""
+        return sum(array.runs.nbytes for array in self.arrays)
+
+    @property
+    def by_model(self) -> bool:
+        """Whether the file says that a model made it."""
+        return self.stated.by_model
+
+    @property
+    def stated_kind(self) -> LabelKind | None:
+        """The label kind that the file states, if any."""
+        return LABEL_KINDS.get(self.stated.kind or "")
+
+    @property
+    def value_names(self) -> dict[int, str]:
+        """The names that a label map gives its values. Placeholders such as "Segment_1" are not names."""
+        return {
+            value: name.strip()
+            for value, name in self.stated.names
+            if name.strip() and not is_placeholder(name)
+        }
 
 
 def read_raw_mask(
-    files: MaskFiles, like: Image | None, reading: ReadOptions, kind: LabelKindName | None, ignore: int | None
+    files: MaskFiles,
+    like: Image | None,
+    reading: ReadOptions,
+    options: LabelOptions = NO_OPTIONS,
+    stored: LabelRecord | None = None,
 ) -> tuple[RawMask, Image]:
-    """The mask on the grid of `like`, or else on that of its first file; and that grid."""
-    first = read_labels(files.sources[0], like, reading)
-    grid = first if like is None else like
-    is_stack = first.channel_names or (first.channels > 1 and (kind == "overlapping" or not _is_rgb(first)))
+    """Read a mask on the grid of the image `like`, or else on that of its first file. Return it and the grid.
+
+    The `options` and a `stored` record only say whether several channels are colours, classes or objects.
+    Example: `mask, grid = read_raw_mask(MaskFiles((Path("7.png"),)), None, ReadOptions())`.
+    """
+    source = files.sources[0]
+    first = read_labels(source, like, reading)
+    grid, stated = first if like is None else like, first.stated_labels or _NOTHING_STATED
+    if not stated.kind and isinstance(source, Path) and _OBJECT_FILES.fullmatch(source.stem):
+        stated = replace(stated, kind=INSTANCES.name)
+    kind = LABEL_KINDS.get(options.label_kind or (stored.label_kind if stored else stated.kind) or "")
+    wants_planes = bool(kind and kind.has_planes) and not (stored and _is_of_label_maps(stored))
+    is_stack = bool(first.channel_names) or (first.channels > 1 and (wants_planes or not is_rgb(first)))
     if len(files.sources) == 1 and not (files.classes or files.objects or is_stack):
-        return RawMask(str(files), (_layer(first, files.sources[0]),)), grid
-    planes = _planes(files, first, grid, reading, kind, ignore)
-    if files.classes or (is_stack and not files.objects and kind != "instances"):
-        return _as_classes(str(files), planes), grid
-    return _as_objects(str(files), planes, numbered=files.objects or bool(is_stack)), grid
+        array = MaskArray.of(first, source)
+        if (stated.names or stated.kind) and not array.is_lossy:
+            array = replace(array, edges=None)
+        return RawMask(str(files), (array,), stated=stated, spacing=grid.spacing), grid
+    planes = _planes(files, first, grid, reading, wants_planes)
+    ignored = (*options.ignore, *(stored.ignore if stored else ()))
+    ignore = [int(label_key(label, "values")) for label in ignored if is_value(label)]
+    if files.classes or (is_stack and not files.objects and not (kind and kind.has_objects)):
+        mask = _as_stack(str(files), planes, ignore)
+    else:
+        mask = _as_objects(files, planes, grid, ignore, numbered=files.objects or is_stack)
+    if not (mask.planes and len(files.sources) == 1 and not files.classes):
+        stated = replace(mask.stated, by_model=stated.by_model)
+    return replace(mask, stated=stated, spacing=grid.spacing), grid
 
 
 def read_roi(source: Source, like: Image, reading: ReadOptions) -> RunLengths:
-    """0 outside the field of view and 1 inside."""
+    """Read a field of view on the grid of `like`. It is 0 outside and 1 inside."""
     mask = read_labels(source, like, reading)
-    if (mask.channels > 1 and not _is_rgb(mask)) or mask.channel_names:
+    if (mask.channels > 1 and not is_rgb(mask)) or mask.channel_names:
         mask = mask.with_array(mask.array.max(axis=-1))
-    return RunLengths.of(_binary(_layer(mask, source), ignore=None))
+    array = MaskArray.of(mask, source)
+    return RunLengths.of(array.runs.expand(array.as_plane()))
 
 
-def grey_levels(packed: np.ndarray) -> np.ndarray | None:
-    """The colours' levels if they are all grey. A GIF's (4, 2, 4) and (252, 254, 252) are black and white."""
-    channels = unpack_colours(packed).T
-    tint, levels = np.ptp(channels, axis=0).max(), channels[1].astype(np.int64)
-    if tint == 0:
-        return levels
-    is_extreme = (levels <= _PALETTE_TINT) | (levels >= 255 - _PALETTE_TINT)
-    if tint <= _PALETTE_TINT and is_extreme.all() and len(set(levels > 127)) == len(packed):
-        return (levels > 127) * 255
-    return None
-
-
-def _is_rgb(mask: Image) -> bool:
-    """Three unlike channels of 0 and 1 are three classes."""
-    if mask.channels != 3 or mask.channel_names:
-        return False
-    return bool(mask.array.max() > 1 or _is_grey(mask.array, 0))
-
-
-def _layer(mask: Image, source: Source) -> MaskArray:
-    is_lossy = isinstance(source, Path) and source.suffix.lower() in (".jpg", ".jpeg")
-    values = mask.array
-    if mask.channels == 3:
-        if not _is_grey(values, _JPEG_TINT if is_lossy else 0):
-            return _colour_layer(values, source, is_lossy)
-        values = values[..., 1]
-    runs, was_thresholded = _whole_runs(values, source)
-    return MaskArray(
-        runs,
-        palette=None if mask.palette is None else pack_colours(mask.palette)[runs.values],
-        is_lossy=is_lossy,
-        is_wide=mask.spatial_dims == 2 and values.dtype.kind != "f" and values.itemsize > 1,
-        was_thresholded=was_thresholded,
-    )
-
-
-def _is_grey(rgb: np.ndarray, tint: int) -> bool:
-    if tint:  # JPEG smears colour over whole blocks, so a sample shows it
-        return bool(np.ptp(rgb[::4, ::4].reshape(-1, 3).T.copy(), axis=0).max() <= tint)
-    return np.array_equal(rgb[..., 0], rgb[..., 1]) and np.array_equal(rgb[..., 1], rgb[..., 2])
-
-
-def _colour_layer(rgb: np.ndarray, source: Source, is_lossy: bool) -> MaskArray:
-    if rgb.dtype == np.uint16:
-        rgb = rgb >> 8 if rgb.max() > 255 else rgb
-    elif rgb.dtype != np.uint8:
-        raise UnetkitError(f"{source} holds colours as {rgb.dtype}. Save the mask with 8 bits a channel.")
-    runs = RunLengths.of(pack_colours(rgb))
-    if (levels := grey_levels(runs.values)) is not None:
-        return MaskArray(RunLengths.of(runs.expand(levels)))
-    return MaskArray(runs, is_colour=True, is_lossy=is_lossy)
-
-
-def _whole_runs(values: np.ndarray, source: Source) -> tuple[RunLengths, bool]:
-    """The runs of whole numbers, and whether fractions between 0 and 1 were cut at one half."""
-    if values.dtype.kind == "f" and not np.isfinite(values.sum(dtype=np.float64)):
-        values = np.nan_to_num(values, nan=NOT_A_NUMBER, posinf=NOT_A_NUMBER, neginf=NOT_A_NUMBER)
-    runs = RunLengths.of(values)
-    if np.abs(runs.values.astype(np.float64)).max() >= 2**32:
-        raise UnetkitError(f"{source} holds the value {runs.values[-1]}. Use labels below {2**32:,}.")
-    whole = (
-        np.rint(runs.values).astype(np.int64) if values.dtype.kind == "f" else runs.values.astype(np.int64)
-    )
-    if np.array_equal(whole, runs.values):
-        return replace(runs, values=whole), False
-    is_fractional = np.abs(whole - runs.values).max() > _WHOLE_TOLERANCE
-    if is_fractional and 1 < whole.max() < 32:
-        example = runs.values[np.abs(whole - runs.values).argmax()]
-        raise UnetkitError(
-            f"{source} holds fractions such as {example:.3g} between its labels, as after resampling. "
-            "Resample the mask with nearest-neighbour interpolation."
-        )
-    runs = RunLengths.of(runs.expand(whole.astype(np.int32 if whole.max() < 2**31 else np.int64)))
-    return replace(runs, values=runs.values.astype(np.int64)), bool(is_fractional and whole.max() <= 1)
-
-
-def _binary(layer: MaskArray, ignore: int | None) -> np.ndarray:
-    """A file that shows one thing, as 0, 1 and IGNORE. One with smooth edges is cut halfway."""
-    values = layer.runs.values
-    colours = values if layer.is_colour else layer.palette
-    levels = values if colours is None else unpack_colours(colours).max(axis=-1)
-    is_smooth = layer.is_lossy or (levels.max() > 127 and np.count_nonzero(layer.runs.solid == 0) > 1)
-    floor = _PALETTE_TINT if colours is not None and levels.max() > 127 else 0
-    inside = levels > (max(levels.max() // 2, _JPEG_TINT) if is_smooth else floor)
-    return layer.runs.expand(np.where((values < 0) | (values == ignore), IGNORE, inside).astype(np.uint8))
+def _is_of_label_maps(record: LabelRecord) -> bool:
+    return any(is_value(label) for labels in record.classes.values() for label in labels)
 
 
 def _planes(
-    files: MaskFiles,
-    first: Image,
-    grid: Image,
-    reading: ReadOptions,
-    kind: LabelKindName | None,
-    ignore: int | None,
-) -> Iterator[tuple[str, np.ndarray]]:
-    """One plane at a time, since a case can have thousands."""
+    files: MaskFiles, first: Image, grid: Image, reading: ReadOptions, wants_planes: bool
+) -> Iterator[tuple[Label, MaskArray]]:
+    """Yield one plane at a time with its label, because a case can have thousands."""
     for at, source in enumerate(files.sources):
         mask = read_labels(source, grid, reading) if at else first
-        is_one_plane = mask.channels == 1 or (
-            _is_rgb(mask) and (bool(files.classes) or kind != "overlapping")
-        )
+        is_one_plane = mask.channels == 1 or (is_rgb(mask) and (bool(files.classes) or not wants_planes))
         if is_one_plane and not mask.channel_names:
-            yield files.classes[at] if files.classes else "", _binary(_layer(mask, source), ignore)
+            yield as_label(files.classes[at]) if files.classes else "", MaskArray.of(mask, source)
             continue
-        has_background = (
-            not mask.channel_names and (np.count_nonzero(mask.array, axis=-1) == 1).all()
-        )  # one-hot
-        for number, channel in enumerate(range(int(has_background), mask.channels), start=1):
-            name = mask.channel_names[channel] if mask.channel_names else str(number)
-            yield name, _binary(_layer(mask.with_array(mask.array[..., channel]), source), ignore)
+        names = mask.channel_names or [name for _, name in (mask.stated_labels or _NOTHING_STATED).names]
+        if len(names) != mask.channels:
+            names = [""] * mask.channels
+        for channel, name in enumerate(names):
+            if files.classes and mask.channels == 1 and (not name.strip() or is_placeholder(name)):
+                name = files.classes[at]
+            plane = mask.with_array(mask.array[..., channel] if "c" in mask.axes else mask.array)
+            yield as_label(name.strip() or f"channel {channel + 1}"), MaskArray.of(plane, source)
 
 
-def _as_classes(name: str, planes: Iterator[tuple[str, np.ndarray]]) -> RawMask:
-    layers: dict[str, RunLengths] = {}
-    depth: np.ndarray | int = 0
-    for class_name, plane in planes:
-        if earlier := layers.get(class_name):  # two segments called "lesion" are one class
-            before = earlier.expand(earlier.values.astype(np.uint8))
-            depth -= (before == 1).view(np.uint8)
-            plane = np.maximum(plane, before)
-        if len(layers) == MAX_CLASSES and not earlier:
-            raise UnetkitError(
-                f"{name} holds more than {MAX_CLASSES} classes, which is the limit. "
-                "If they are objects, add --label-kind instances."
-            )
-        depth += (plane == 1).view(np.uint8)
-        layers[class_name] = RunLengths.of(plane)
-    overlap = _share(np.asarray(depth) > 1, np.asarray(depth))
-    return RawMask(name, tuple(map(MaskArray, layers.values())), classes=tuple(layers), overlap=overlap)
+def _as_stack(name: str, planes: Iterator[tuple[Label, MaskArray]], ignore: list[int]) -> RawMask:
+    labels, arrays = zip(*planes, strict=True)
+    by_class: dict[str, list[MaskArray]] = {}  # two segments called "lesion" are one class
+    for label, array in zip(labels, arrays, strict=True):
+        by_class.setdefault(name_key(str(label)), []).append(array)
+    if len(by_class) == 1:
+        return RawMask(name, arrays, labels)
+    covered = shared = None
+    for first, *others in by_class.values():
+        inside = first.runs.expand(first.as_plane(ignore) == 1)
+        for array in others:
+            inside |= array.runs.expand(array.as_plane(ignore) == 1)
+        if covered is None or shared is None:
+            covered, shared = inside, np.zeros_like(inside)
+        else:
+            shared |= covered & inside
+            covered |= inside
+    assert covered is not None and shared is not None
+    overlap = _fraction(shared, covered)
+    return RawMask(name, arrays, labels, overlap=overlap, is_partition=not overlap and bool(covered.all()))
 
 
-def _as_objects(name: str, planes: Iterator[tuple[str, np.ndarray]], numbered: bool) -> RawMask:
-    """Where objects overlap, the first keeps the voxels. Unnumbered parts make one 0/255 mask."""
-    _, plane = next(planes)
-    objects = (plane == 1).astype(np.int32)
+def _as_objects(
+    files: MaskFiles,
+    planes: Iterator[tuple[Label, MaskArray]],
+    grid: Image,
+    ignore: list[int],
+    numbered: bool,
+) -> RawMask:
+    """Where objects overlap, the first keeps the voxels. Parts that are not numbered make one 0/255 mask."""
+    objects = np.zeros(grid.spatial_shape, np.int32)
     shared = np.zeros(objects.shape, bool)
-    for number, (_, plane) in enumerate(planes, start=2):
-        inside = np.nonzero(plane == 1)
+    for number, (_, array) in enumerate(planes, start=1):
+        plane = array.as_plane(ignore)
+        if numbered and not array.edges and np.count_nonzero(plane == 1) > 1:
+            raise UnetkitError(
+                Finding(
+                    "objects_in_several_planes",
+                    f"{files} has several channels or files that hold numbers of their own, such as objects "
+                    "and their types. Such masks are not supported as numbered objects.",
+                    "Save the object numbers as a mask of their own, or choose one folder with "
+                    f"{option('labels')}.",
+                    files.sources,
+                )
+            )
+        inside = np.nonzero(array.runs.expand(plane == 1))
         taken = objects[inside]
         shared[inside] |= taken > 0
         objects[inside] = np.where(taken > 0, taken, number)
-    overlap = _share(shared, objects)
-    runs = RunLengths.of(objects if numbered else (objects > 0) * np.uint8(255))
-    return RawMask(name, (MaskArray(runs),), objects=numbered, overlap=overlap if numbered else 0.0)
+    values = objects if numbered else (objects > 0) * np.uint8(255)
+    array = replace(MaskArray.of(grid.with_array(values), files.sources[0]), edges=None, is_lossy=False)
+    if not numbered:
+        return RawMask(str(files), (array,))
+    return RawMask(
+        str(files), (array,), stated=StatedLabels(INSTANCES.name), overlap=_fraction(shared, objects)
+    )
 
 
-def _share(part: np.ndarray, whole: np.ndarray) -> float:
+def _fraction(part: np.ndarray, whole: np.ndarray) -> float:
     return int(np.count_nonzero(part)) / max(int(np.count_nonzero(whole)), 1)

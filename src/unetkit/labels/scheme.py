@@ -1,4 +1,4 @@
-"""Labels as the package sees them, and the way back to the values in the user's masks."""
+"""The classes as a model stores them, and the way back to the values in the user's masks."""
 
 from typing import Self
 
@@ -13,15 +13,17 @@ __all__ = ["IGNORE", "MAX_CLASSES", "Annotation", "LabelScheme", "connected_obje
 
 
 class LabelScheme(Settings):
-    """A data set's class table. It goes into the model file, so it holds no path or case name."""
+    """The classes of a data set. It goes into the model file, so it holds no path or case name."""
 
     kind: LabelKindName = "classes"
     names: tuple[str, ...] = ("foreground",)
-    """Foreground classes, in index order 1..K."""
+    """The foreground classes, in the order of their indices 1 to K."""
     values: tuple[int, ...] = ()
-    """Each class's value in the files; 1..K if empty. Colours are 0xRRGGBB."""
+    """The value of each class in the files. If it is empty, they are 1 to K. Colours are 0xRRGGBB."""
     background: int = 0
     colours: bool = False
+    has_background: bool = True
+    """If not, every voxel belongs to a class, and `background` only fills what is outside a field of view."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -36,10 +38,12 @@ class LabelScheme(Settings):
 
     @property
     def file_values(self) -> tuple[int, ...]:
+        """The value of each class in a written mask."""
         return self.values or tuple(range(1, len(self.names) + 1))
 
     @property
     def class_names(self) -> dict[int, str]:
+        """The name of the class that each value of a written mask stands for."""
         return dict(zip(self.file_values, self.names, strict=True))
 
     @property
@@ -57,9 +61,11 @@ class LabelScheme(Settings):
 
 
 def pack_colours(rgb: np.ndarray) -> np.ndarray:
+    """Return an array of red, green and blue as one of numbers 0xRRGGBB."""
     red, green, blue = (rgb[..., channel].astype(np.int32) for channel in range(3))
     return red << 16 | green << 8 | blue
 
 
 def unpack_colours(packed: np.ndarray) -> np.ndarray:
+    """Return an array of numbers 0xRRGGBB with a last axis of red, green and blue."""
     return np.stack([packed >> 16, packed >> 8 & 255, packed & 255], axis=-1)

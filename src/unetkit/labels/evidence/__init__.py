@@ -1,0 +1,1 @@
+"""What the pixels and the names in masks show, from which a label record is proposed."""
