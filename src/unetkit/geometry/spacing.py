@@ -67,13 +67,49 @@ def slice_origins(grid: Image) -> np.ndarray | None:
     return grid.source.slice_origins if grid.source and grid.affine is not None else None
 
 
-def relative_thickness(grid: Image, indices: np.ndarray) -> np.ndarray:
-    """Return the volume of the voxels at (points, axes) indices, relative to the mean voxel's volume."""
+def slice_depths(grid: Image) -> np.ndarray | None:
+    """Return how far each slice lies from the first, in mean gaps, or None if the gaps are even.
+
+    Four slices at 0, 1, 2 and 6 mm give 0, 0.5, 1 and 3.
+    """
     origins = slice_origins(grid)
     if origins is None:
+        return None
+    along = (origins - origins[0]) @ (origins[-1] - origins[0])
+    return along / np.diff(along).mean()
+
+
+def uneven_gaps(grid: Image) -> Finding | None:
+    """Return a note if slices of `grid` are missing or their gaps are uneven, and otherwise None.
+
+    The image may have been read from its headers alone. Show the note with `notes.tell`.
+    """
+    depths, spacing = slice_depths(grid), upright_spacing(grid)
+    if depths is None or spacing is None:
+        return None
+    gaps = np.diff(depths) * spacing[grid.axes.index("z")]
+    multiples = gaps / gaps.min()
+    missing = multiples.round().astype(int) - 1
+    effect = "Sizes follow the true positions, but a network sees the slices as if they were evenly spaced."
+    # Scans by design have long runs of thicker slices. Lost files leave a few whole multiples of the gap.
+    if np.abs(multiples - 1 - missing).max() < 0.1 and 0 < np.count_nonzero(missing) <= len(gaps) / 3:
+        count, widest = int(missing.sum()), int(gaps.argmax())
+        found = (
+            f"{grid.name} has {count} missing slice{'s' * (count > 1)}: the gap after slice {widest + 1} of "
+            f"{len(depths)} is {gaps[widest]:.3g} mm, where the usual gap is {gaps.min():.3g} mm. {effect}"
+        )
+        return Finding("missing_slices", found, "Copy or export the whole series again.", [grid.name])
+    found = f"{grid.name} has uneven gaps between its slices, from {gaps.min():.3g} to {gaps.max():.3g} mm."
+    remedy = "If the scan was not taken like this, copy or export the whole series again."
+    return Finding("uneven_gaps", f"{found} {effect}", remedy, [grid.name])
+
+
+def relative_thickness(grid: Image, indices: np.ndarray) -> np.ndarray:
+    """Return the volume of the voxel at each of the (points, axes) `indices`, divided by the mean volume."""
+    depths = slice_depths(grid)
+    if depths is None:
         return np.ones(len(indices))
-    along = origins @ (origins[-1] - origins[0])
-    return (np.gradient(along) / np.diff(along).mean())[indices[:, grid.axes.index("z")].astype(int)]
+    return np.gradient(depths)[indices[:, grid.axes.index("z")].astype(int)]
 
 
 def positions(grid: Image, indices: np.ndarray) -> np.ndarray:

@@ -18,6 +18,17 @@ class SurfaceScores(NamedTuple):
     surface_dice: float
 
 
+class UnevenAxis(NamedTuple):
+    """An axis whose slices are not evenly spaced."""
+
+    axis: int
+    positions: np.ndarray
+    """The position of each slice, in units of the axis's spacing."""
+
+    def cropped(self, box: tuple[slice, ...]) -> "UnevenAxis":
+        return UnevenAxis(self.axis, self.positions[box[self.axis]])
+
+
 def surface(mask: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
     """The mask's voxels that share a face with background or with the edge of the array.
 
@@ -37,6 +48,7 @@ def surface_scores(
     spacing: Sequence[float],
     tolerance: float,
     ignored: np.ndarray | None = None,
+    uneven: UnevenAxis | None = None,
 ) -> SurfaceScores:
     """Score two boolean masks in the unit of `spacing`. With one surface missing, distances are infinite."""
     box = bounding_box(predicted | truth, margin=1)
@@ -49,7 +61,8 @@ def surface_scores(
     if not (ours.any() and theirs.any()):
         return SurfaceScores(np.inf, np.inf, 0.0)
     step = np.asarray(spacing, dtype=float)
-    directed = [_distances(ours, theirs, step), _distances(theirs, ours, step)]
+    uneven = uneven.cropped(box) if uneven else None
+    directed = [_distances(ours, theirs, step, uneven), _distances(theirs, ours, step, uneven)]
     both = np.concatenate(directed)
     return SurfaceScores(
         hd95=float(max(np.percentile(distances, 95) for distances in directed)),
@@ -59,16 +72,24 @@ def surface_scores(
     )
 
 
-def _distances(source: np.ndarray, target: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    """From each voxel of `source` to the nearest of `target`, in no particular order."""
+def _distances(source: np.ndarray, target: np.ndarray, spacing: np.ndarray, uneven: UnevenAxis | None) -> np.ndarray:
+    """Return the distance from each voxel of `source` to the nearest of `target`, in no particular order."""
     from scipy import ndimage, spatial
 
     apart = source & ~target
-    if np.count_nonzero(apart) * VOXELS_PER_SEARCH > source.size:
+    if not uneven and np.count_nonzero(apart) * VOXELS_PER_SEARCH > source.size:
         nearest = ndimage.distance_transform_edt(~target, spacing, False, return_indices=True)
         distances = np.linalg.norm((nearest[:, apart].T - indices_of(apart)) * spacing, axis=1)
     else:
-        tree = spatial.KDTree(indices_of(target) * spacing, 64, compact_nodes=False, balanced_tree=False)
-        points = indices_of(apart) * spacing
+        tree = spatial.KDTree(_points(target, spacing, uneven), 64, compact_nodes=False, balanced_tree=False)
+        points = _points(apart, spacing, uneven)
         distances, _ = tree.query(points, workers=-1 if len(points) > POINTS_WORTH_THREADS else 1)
     return np.concatenate([distances, np.zeros(np.count_nonzero(source) - len(distances))])
+
+
+def _points(mask: np.ndarray, spacing: np.ndarray, uneven: UnevenAxis | None) -> np.ndarray:
+    indices = indices_of(mask)
+    points = indices * spacing
+    if uneven:
+        points[:, uneven.axis] = uneven.positions[indices[:, uneven.axis].astype(int)] * spacing[uneven.axis]
+    return points

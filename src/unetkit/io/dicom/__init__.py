@@ -1,1 +1,1 @@
-"""DICOM series, single files and SEG. Only this package imports pydicom."""
+"""DICOM images and segmentations (SEG). Section numbers in comments refer to the standard's PS3.3."""

@@ -8,35 +8,60 @@ from dataclasses import replace
 from pathlib import Path
 
 from unetkit.errors import UnetkitError
+from unetkit.findings import Finding
 from unetkit.io import limits
-from unetkit.io.dicom.geometry import has_place, is_same_plane
-from unetkit.io.dicom.headers import VARIANT_KEYWORDS, DicomFile, open_dataset, read_header
-from unetkit.io.dicom.series import Series
+from unetkit.io.dicom.attributes import open_dataset
+from unetkit.io.dicom.geometry import has_position, is_same_plane
+from unetkit.io.dicom.headers import VARIANT_KEYWORDS, DicomFile, OtherObject, read_header
+from unetkit.io.dicom.source import Series, SeriesListing
 from unetkit.io.names import stem
 
 Stack = list[DicomFile]
 
 
 def lone_file(path: Path) -> Series:
+    """Return the one file at `path` as a series. A file that holds no image raises `UnetkitError`."""
     header = read_header(path)
-    if header is None:
-        raise UnetkitError(f"{path} is DICOM, but neither an image nor a SEG. Name the images' folder.")
+    if isinstance(header, OtherObject):
+        found = f"{path} is a DICOM file ({header.kind}), but it is neither an image nor a SEG."
+        raise UnetkitError(Finding("dicom_not_a_scan", found, "Name the folder of the images.", [path]))
     return _series(stem(path), [header])
 
 
-def group_into_series(folder: Path, paths: list[Path]) -> list[Series]:
+def group_into_series(folder: Path, paths: list[Path]) -> SeriesListing:
+    """Sort the DICOM files `paths` of `folder` into series, and say why any file is left out."""
     headers, faults = [], {}
+    others: dict[str, list[Path]] = defaultdict(list)
     for path in paths:
         try:
-            headers.append(read_header(path))
+            header = read_header(path)
         except UnetkitError as error:
-            faults[path] = str(error)
-    stacks = _stacks([header for header in headers if header])
-    if any(len(stack) > 1 and not _is_by_product(stack[0]) for stack in stacks):
+            faults[path] = error.faults[0]
+            continue
+        if isinstance(header, OtherObject):
+            others[header.kind].append(path)
+        elif header.is_dose:
+            others["RT Dose"].append(path)
+        else:
+            headers.append(header)
+    left_out = [_left_out("dicom_not_a_scan", files, f"it is no scan ({kind})") for kind, files in others.items()]
+    stacks = _stacks(headers)
+    kept = {header.path for stack in stacks for header in stack}
+    if copies := [header.path for header in headers if header.path not in kept]:
+        left_out.append(_left_out("dicom_copy", copies, "it is an exact copy of another slice"))
+    if any(_is_volume(stack) and not _is_by_product(stack[0]) for stack in stacks):
+        if extras := [header.path for stack in stacks if _is_by_product(stack[0]) for header in stack]:
+            reason = "it is a localizer or a screen capture beside a scan"
+            left_out.append(_left_out("dicom_localizer", extras, reason))
         stacks = [stack for stack in stacks if not _is_by_product(stack[0])]
     stacks.sort(key=lambda stack: (stack[0].series_number or 0, stack[0].series_uid, _variant_order(stack)))
     found = [_series(name, stack) for name, stack in zip(_names(folder, stacks), stacks, strict=True)]
-    return _with_faults(found, faults)
+    return SeriesListing(_with_faults(found, faults), left_out)
+
+
+def _left_out(kind: str, files: list[Path], reason: str) -> Finding:
+    more = f" The same holds for {len(files) - 1} more in its folder." if len(files) > 1 else ""
+    return Finding(kind, f"{files[0]} is left out, because {reason}.{more}", files=files)
 
 
 def _series(name: str, stack: Stack) -> Series:
@@ -55,7 +80,12 @@ def _stacks(headers: list[DicomFile]) -> list[Stack]:
 
 
 def _is_slice(header: DicomFile) -> bool:
-    return len(header.frames) == 1 and has_place(header.frames[0]) and not header.is_segmentation
+    return len(header.frames) == 1 and has_position(header.frames[0]) and not header.is_segmentation
+
+
+def _is_volume(stack: Stack) -> bool:
+    first = stack[0]
+    return len(stack) > 1 or (len({frame.position for frame in first.frames}) > 1 and not first.is_segmentation)
 
 
 def _is_by_product(header: DicomFile) -> bool:
@@ -87,7 +117,7 @@ def _position(header: DicomFile) -> Hashable:
 
 
 def _split_repeats(stack: Stack, start: int = 0) -> list[Stack]:
-    """Split by echo, phase and so on, but only where that separates slices with one position.
+    """Split a stack by echo, phase and so on, but only where that separates slices with one position.
 
     The same attributes also vary within ordinary stacks: a CT's acquisition number does.
     """
@@ -109,7 +139,7 @@ def _without_copies(stack: Stack) -> Stack:
 
 
 def _variant_order(stack: Stack) -> list[tuple[int, str]]:
-    """Echo 2 before echo 10, whatever the files are called."""
+    """Return a key that puts echo 2 before echo 10, whatever the files are called."""
     return min([(len(text.partition(".")[0]), text) for text in header.variant] for header in stack)
 
 
@@ -131,8 +161,8 @@ def _names(folder: Path, stacks: list[Stack]) -> list[str]:
     return names
 
 
-def _with_faults(found: list[Series], faults: dict[Path, str]) -> list[Series]:
-    """Skipping a damaged slice would give a volume that looks whole, so it spoils any that it may be of."""
+def _with_faults(found: list[Series], faults: dict[Path, Finding]) -> list[Series]:
+    """Give each damaged file to every series that it may belong to, which would look whole without it."""
     uids = {path: _series_uid(path) for path in faults}
     claimed: set[Path] = set()
     for index, series in enumerate(found):
@@ -143,8 +173,8 @@ def _with_faults(found: list[Series], faults: dict[Path, str]) -> list[Series]:
             paths = [path for path in paths if uids[path] == own.series_uid]
         found[index] = replace(series, faults=tuple(faults[path] for path in paths))
         claimed.update(paths)
-    strays = [path for path in faults if path not in claimed]
-    return found + [Series(stem(path), path.parent, (path,), faults=(faults[path],)) for path in strays]
+    unclaimed = [path for path in faults if path not in claimed]
+    return found + [Series(stem(path), path.parent, (path,), faults=(faults[path],)) for path in unclaimed]
 
 
 def _series_uid(path: Path) -> str:

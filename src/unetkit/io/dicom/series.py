@@ -1,50 +1,45 @@
-"""The DICOM series in a folder."""
+"""Finding the DICOM series in a folder."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from unetkit.geometry.image import Image
+from unetkit.io.dicom.source import DicomHeader, Series, SeriesListing
 from unetkit.io.limits import decoding
 from unetkit.io.names import file_format, is_image_file
 
-if TYPE_CHECKING:
-    from unetkit.io.dicom.headers import DicomFile
-
-
-@dataclass(frozen=True)
-class Series:
-    """The files of one DICOM image: a stack of slices, or one file that stands alone."""
-
-    name: str
-    """The folder's name, with the series number if it holds several; for a lone file, that file's stem."""
-    folder: Path
-    files: tuple[Path, ...] = field(repr=False)
-    patient_id: str | None = field(default=None, repr=False)
-    is_segmentation: bool = False
-    headers: "tuple[DicomFile, ...]" = field(default=(), repr=False, compare=False)
-    faults: tuple[str, ...] = field(default=(), repr=False, compare=False)
-    """Damaged files that may belong to it. Reading it raises them; listing the folder does not."""
-
-    @property
-    def path(self) -> Path:
-        return self.files[0] if len(self.files) == 1 else self.folder
-
-    def __str__(self) -> str:
-        if len(self.files) == 1 or self.name == self.folder.name:
-            return str(self.path)
-        return f"{self.folder} (series {self.name})"
-
+__all__ = ["Series", "SeriesListing", "Source", "find_series", "list_series", "series_uid"]
 
 Source = Path | Series
 
 
-def find_series(folder: Path | str) -> list[Series]:
-    """The series that lie directly in `folder`, from their headers alone."""
+def list_series(folder: Path | str) -> SeriesListing:
+    """Sort the DICOM files that lie directly in `folder` into series, from their headers alone.
+
+    The result holds the series, and a finding for each group of files that is no scan, such as a dose grid.
+
+        series, left_out = list_series("exam/")
+    """
     folder = Path(folder)
     with decoding(folder):
         paths = [path for path in folder.iterdir() if is_image_file(path) and file_format(path) == "dicom"]
     if not paths:
-        return []
+        return SeriesListing([], [])
     from unetkit.io.dicom.grouping import group_into_series
 
     return group_into_series(folder, sorted(paths))
+
+
+def find_series(folder: Path | str) -> list[Series]:
+    """Return the DICOM series that lie directly in `folder`. `unetkit.io.read` takes each of them.
+
+    For example, `[io.read(series) for series in io.find_series("exam/")]` reads all scans of an exam.
+    """
+    return list_series(folder).series
+
+
+def series_uid(image: Image) -> str | None:
+    """Return the Series Instance UID of the files that `image` was read from, or None if it has none.
+
+    For example, `series_uid(io.read("ct/1.dcm")) == series_uid(io.read("ct/2.dcm"))`.
+    """
+    return str(image.source.series_uid) or None if isinstance(image.source, DicomHeader) else None
