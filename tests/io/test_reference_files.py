@@ -9,6 +9,9 @@ import SimpleITK as sitk
 
 from unetkit import io
 
+AIR_HU = -1024
+PADDED_CT = {"ct_ge_tilt_uneven": -1500, "693_J2KR.dcm": -3024}  # their Pixel Padding Value, in HU
+
 
 @pytest.fixture
 def formats(shared_data):
@@ -24,7 +27,8 @@ def test_every_file_reads_to_its_listed_values(formats):
         image, shape = reader(formats / row["file"]), ast.literal_eval(row["shape"])
         assert image.array.shape == (shape[:2] if "alpha" in row["special"] else shape), row["file"]
         extremes = (image.array.min(), image.array.max())
-        assert extremes == pytest.approx((float(row["min"]), float(row["max"])), abs=1e-4), row["file"]
+        lowest = AIR_HU if row["file"] in PADDED_CT else float(row["min"])
+        assert extremes == pytest.approx((lowest, float(row["max"])), abs=1e-4), row["file"]
         if not row["spacing"]:
             assert image.spacing is None, row["file"]
             continue
@@ -38,6 +42,8 @@ def test_every_file_reads_to_its_listed_values(formats):
 )
 def test_dicom_values_are_simpleitks(formats, name):
     expected = sitk.GetArrayFromImage(sitk.ReadImage(formats / name))[0]
+    if name in PADDED_CT:
+        expected[expected == PADDED_CT[name]] = AIR_HU
     np.testing.assert_allclose(io.read(formats / name).array, expected, atol=1 if "J2KI" in name else 0)
 
 

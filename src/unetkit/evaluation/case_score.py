@@ -1,4 +1,4 @@
-"""Every score of one case."""
+"""Computing every score of one case."""
 
 import math
 import statistics
@@ -11,13 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unetkit.evaluation.result_units import Units, units_of
+from unetkit.geometry.image import Image
+from unetkit.geometry.spacing import slice_depths, upright_spacing
 from unetkit.labels.kinds import LabelKind
 from unetkit.labels.scheme import IGNORE, Annotation, connected_objects
 from unetkit.metrics.centreline import centreline_dice, is_thin
 from unetkit.metrics.objects import detect_lesions, lesion_scores, match_objects, object_scores
 from unetkit.metrics.overlap import confusion, overlap_scores, ratio
 from unetkit.metrics.ranking import rank
-from unetkit.metrics.surface import surface_scores
+from unetkit.metrics.surface import UnevenAxis, surface_scores
 from unetkit.metrics.voxels import bounding_box
 
 DEFAULT_TOLERANCE = 2.0
@@ -25,7 +27,7 @@ MICROSCOPY_SPACING_MM = 0.05
 
 
 class Classes(Protocol):
-    """What scoring needs of a label scheme."""
+    """The part of a label scheme that scoring needs."""
 
     @property
     def label_kind(self) -> LabelKind: ...
@@ -36,11 +38,11 @@ class Classes(Protocol):
 @dataclass
 class ClassScore:
     values: dict[str, float] = field(default_factory=dict)
-    """NaN where undefined. Empty where the class is not annotated in this case."""
+    """The scores, with NaN where one is undefined. There are none if the class is not annotated."""
     counts: dict[str, int] = field(default_factory=dict)
-    """What pooled scores are summed from."""
+    """The counts that are summed over cases to give the pooled scores."""
     curve: np.ndarray | None = None
-    """`Ranking.counts`, where there were probabilities."""
+    """The true and false positives at each threshold, if there were probabilities."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class CaseScore:
 
     @cached_property
     def mean(self) -> dict[str, float | None]:
-        """Each score's mean over the classes for which it is defined."""
+        """Return each score's mean over the classes for which it is defined."""
         defined: dict[str, list[float]] = {}
         for score in self.classes.values():
             for metric, value in score.values.items():
@@ -78,7 +80,7 @@ def score_case(
     predicted: Annotation,
     truth: Annotation,
     scheme: Classes,
-    spacing: Sequence[float] | None,
+    grid: Image | Sequence[float] | None,
     *,
     group: str | None = None,
     probabilities: np.ndarray | None = None,
@@ -88,15 +90,22 @@ def score_case(
 ) -> CaseScore:
     """Score one case wherever `truth` is annotated.
 
-    `spacing` is in mm, in the order of the arrays' axes. `probabilities` has a trailing channel for each
-    foreground class. Without `detail` there are only overlap and instance scores. `tolerance` is that of
-    surface Dice. `centreline` is by default scored for thin structures in pictures.
+    `grid` is the image that the masks lie on, or only its spacing in mm, in the order of the arrays' axes.
+    With an image, volumes and distances follow the true positions of its slices. `probabilities` has a
+    trailing channel for each foreground class. Without `detail` there are only overlap and instance scores.
+    `tolerance` is the tolerance of surface Dice. `centreline` is by default scored for thin structures in
+    pictures.
+
+        score_case("case 1", predicted, truth, scheme, image).dice
     """
     if predicted.classes.shape != truth.classes.shape:
         raise ValueError(f"{name}: shapes differ, {predicted.classes.shape} and {truth.classes.shape}")
     shape = scheme.label_kind.spatial_shape(truth)
-    # NumPy and SciPy are several times slower across the grain, and NIfTI arrays lie the other way round.
+    # NumPy and SciPy are several times slower against the memory order, and NIfTI has Fortran order.
     order = np.argsort([-abs(stride) for stride in truth.classes.strides[: len(shape)]], kind="stable")
+    spacing, uneven = upright_spacing(grid) if isinstance(grid, Image) else grid, None
+    if isinstance(grid, Image) and (depths := slice_depths(grid)) is not None:
+        uneven = UnevenAxis(order.tolist().index(grid.axes.index("z")), depths)
     units = units_of(None if spacing is None else [spacing[axis] for axis in order], len(shape))
     predicted, truth = _transposed(predicted, order), _transposed(truth, order)
     if probabilities is not None:
@@ -116,7 +125,7 @@ def score_case(
             score.counts |= detect_lesions(masks.predicted, masks.truth)
         values: dict[str, Any] = ratio_scores(score.counts) | _count_scores(score.counts)
         if detail:
-            values |= _surface_scores(masks, units, tolerance) | _size_scores(score.counts, units)
+            values |= _surface_scores(masks, units, tolerance, uneven) | _size_scores(masks, units, uneven)
             thin = len(shape) == 2 and not scheme.label_kind.has_objects and is_thin(masks.truth)
             if thin if centreline is None else centreline:
                 values["centreline_dice"] = centreline_dice(masks.predicted, masks.truth)
@@ -128,7 +137,7 @@ def score_case(
 
 
 def ratio_scores(counts: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-    """The scores that can be pooled, from the counts of one case or their sums."""
+    """Return the scores that can be pooled, from the counts of one case or their sums."""
     scores = overlap_scores(counts)
     if "matched_objects" in counts:
         scores |= object_scores(counts)
@@ -192,8 +201,15 @@ def _count_scores(counts: Mapping[str, int]) -> dict[str, float]:
     return scores
 
 
-def _size_scores(counts: Mapping[str, int], units: Units) -> dict[str, float]:
-    truth, predicted = ((counts["tp"] + counts[key]) * units.pixel_size for key in ("fn", "fp"))
+def _size_scores(masks: _Masks, units: Units, uneven: UnevenAxis | None) -> dict[str, float]:
+    def size(mask: np.ndarray) -> float:
+        if uneven is None:
+            return int(np.count_nonzero(mask)) * units.pixel_size
+        thickness = np.gradient(uneven.positions)[masks.box[uneven.axis]]
+        counts = np.count_nonzero(np.moveaxis(mask, uneven.axis, 0), axis=(1, 2))
+        return float(counts @ thickness) * units.pixel_size
+
+    truth, predicted = size(masks.truth), size(masks.predicted)
     return {
         f"truth_{units.extent}_{units.size}": truth,
         f"predicted_{units.extent}_{units.size}": predicted,
@@ -203,13 +219,16 @@ def _size_scores(counts: Mapping[str, int], units: Units) -> dict[str, float]:
     }
 
 
-def _surface_scores(masks: _Masks, units: Units, tolerance: float | None) -> dict[str, float]:
+def _surface_scores(
+    masks: _Masks, units: Units, tolerance: float | None, uneven: UnevenAxis | None
+) -> dict[str, float]:
     if tolerance is None and min(units.spacing) < MICROSCOPY_SPACING_MM:
         tolerance, within = DEFAULT_TOLERANCE * min(units.spacing), f"{DEFAULT_TOLERANCE:g}px"
     else:
         tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
         within = f"{tolerance:g}{units.length}"
-    scores = surface_scores(masks.predicted, masks.truth, units.spacing, tolerance, masks.ignored)
+    uneven = uneven.cropped(masks.box) if uneven else None
+    scores = surface_scores(masks.predicted, masks.truth, units.spacing, tolerance, masks.ignored, uneven)
     # A structure that is wholly missed gets the worst distance there is. Leaving it out would be a reward.
     diagonal = np.linalg.norm(np.multiply(masks.whole_truth.shape, units.spacing))
     return {

@@ -8,6 +8,7 @@ import numpy as np
 
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.scores import Scores
+from unetkit.findings import Finding
 from unetkit.metrics.bootstrap import Estimate, paired_difference
 
 
@@ -26,13 +27,14 @@ class Comparison:
         self.best = max(self.entries, key=lambda entry: entry.scores.mean["dice"] or 0)
         for entry in self.entries:
             if sorted(_names(entry)) != sorted(_names(self.best)):
-                raise UnetkitError(
+                found = (
                     f"{entry.name} and {self.best.name} were scored on different cases, so they cannot be "
-                    "compared. Give them the same split."
+                    "compared."
                 )
+                raise UnetkitError(Finding("different_cases", found, "Give them the same split."))
 
     def rows(self) -> list[dict[str, Any]]:
-        """A row for each model, in the order given. `difference` is its Dice less the best model's."""
+        """Return a row for each model, in the order given. `difference` is its Dice minus the best Dice."""
         return [self._row(entry) for entry in self.entries]
 
     def to_dict(self) -> dict[str, Any]:

@@ -9,10 +9,13 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 
+from unetkit import notes
 from unetkit.evaluation.case_score import Classes
 from unetkit.evaluation.result_units import units_of
+from unetkit.findings import Finding, option
 from unetkit.geometry import spacing
 from unetkit.geometry.image import Image
+from unetkit.io.dicom.source import DicomHeader
 from unetkit.labels.scheme import IGNORE, Annotation
 from unetkit.metrics.objects import components
 from unetkit.metrics.overlap import ratio
@@ -27,7 +30,7 @@ class Measurements:
     """Tables as lists of rows, ready for `pandas.DataFrame`. A column's name ends in its unit."""
 
     classes: list[Row] = field(default_factory=list)
-    """A row for each case and class, also where the class is absent."""
+    """This has a row for each case and class, also where the class is absent."""
     objects: list[Row] = field(default_factory=list, repr=False)
 
     def to_dict(self) -> dict[str, list[Row]]:
@@ -42,24 +45,53 @@ def measure_case(
     image: Image | None = None,
     min_size: int = 0,
 ) -> Measurements:
-    """Objects are the instances, or else each class's connected parts, of at least `min_size` pixels."""
+    """Measure the objects of each class in `annotation`, which lies on `grid`, and return the two tables.
+
+    The objects are the instances, or else each class's connected parts, of at least `min_size` pixels.
+    With an `image`, the tables also hold mean intensities.
+
+        measure_case("case 1", annotation, scheme, grid).objects
+    """
     result = Measurements()
+    has_unknown_ends = isinstance(grid.source, DicomHeader) and grid.source.may_omit_slices
+    open_axis = grid.axes.index("z") if has_unknown_ends and grid.spatial_dims == 3 else None
     for index, class_name in enumerate(scheme.names):
         if scheme.label_kind.has_planes:
-            objects = _Objects(annotation.classes[..., index], 1, None, min_size)
+            objects = _Objects(annotation.classes[..., index], 1, None, min_size, open_axis)
         else:
-            objects = _Objects(annotation.classes, index + 1, annotation.instances, min_size)
+            objects = _Objects(annotation.classes, index + 1, annotation.instances, min_size, open_axis)
         each, whole = _measure(objects, grid, image)
+        if objects.maybe_cut.any():
+            notes.tell(_unknown_ends_note(grid))
         head = {"case": name, "class": class_name}
         result.classes.extend(head | row for row in _rows(whole))
         result.objects.extend(head | row for row in _rows(each))
     return result
 
 
-class _Objects:
-    """The objects of one class as runs along the last axis, so that the cost is never objects × pixels."""
+def _unknown_ends_note(grid: Image) -> Finding:
+    """The text names no file, so that a job over many masks shows it once."""
+    found = (
+        "A DICOM SEG without its empty slices does not show where the scan ends. For objects on its first or "
+        "last slice, cut_by_edge is left empty, and they count towards the mean size of uncut objects."
+    )
+    return Finding("scan_ends_unknown", found, f"Give the scans with {option('images')}.", [grid.name])
 
-    def __init__(self, classes: np.ndarray, label: int, instances: np.ndarray | None, min_size: int) -> None:
+
+class _Objects:
+    """The objects of one class as runs along the last axis, so that the cost is never objects × pixels.
+
+    Along `open_axis`, the ends of the array need not be the ends of the image.
+    """
+
+    def __init__(
+        self,
+        classes: np.ndarray,
+        label: int,
+        instances: np.ndarray | None,
+        min_size: int,
+        open_axis: int | None,
+    ) -> None:
         mask = classes == label
         self.box = bounding_box(mask, margin=1)
         self.mask = mask = np.ascontiguousarray(mask[self.box])
@@ -68,13 +100,16 @@ class _Objects:
             mask &= (np.bincount(labels[mask], minlength=1) >= min_size)[labels]
 
         # Only a voxel that ends a run along every axis can lie on the convex hull.
-        corner, cut = mask.copy(), np.zeros_like(mask)
+        corner, cut, maybe_cut = mask.copy(), np.zeros_like(mask), np.zeros(0, labels.dtype)
         padded, unseen = np.pad(labels, 1), np.pad(classes[self.box] == IGNORE, 1, constant_values=True)
         for axis in range(mask.ndim):
             before, after = neighbours(axis, mask.ndim)
             first, last = mask & (padded[before] != labels), mask & (padded[after] != labels)
             corner &= first | last
-            cut |= unseen[before] | unseen[after]
+            if axis == open_axis:
+                maybe_cut = labels[unseen[before] | unseen[after]]
+            else:
+                cut |= unseen[before] | unseen[after]
 
         origin = np.array([side.start for side in self.box], dtype=float)
         self.labels, self.run_owners = np.unique(labels[first], return_inverse=True)
@@ -83,6 +118,7 @@ class _Objects:
         self.corners = origin + indices_of(corner)
         self.corner_owners = np.searchsorted(self.labels, labels[corner])
         self.cut = np.isin(self.labels, labels[cut])
+        self.maybe_cut = np.isin(self.labels, maybe_cut) & ~self.cut
 
     def sums(self, of_runs: np.ndarray) -> np.ndarray:
         return np.bincount(self.run_owners, of_runs, len(self.labels))
@@ -92,7 +128,7 @@ class _Objects:
 
 
 def _measure(objects: _Objects, grid: Image, image: Image | None) -> tuple[Row, Row]:
-    """Columns for each object, and for the class as a whole."""
+    """Return the columns for each object, and those for the class as a whole."""
     units = units_of(spacing.upright_spacing(grid), grid.spatial_dims)
     size, diameter = f"{units.extent}_{units.size}", f"diameter_{units.length}"
     thickness = spacing.relative_thickness(grid, objects.run_middles)
@@ -104,11 +140,11 @@ def _measure(objects: _Objects, grid: Image, image: Image | None) -> tuple[Row, 
         size: amounts * units.pixel_size,
         diameter: diameters,
         f"equivalent_{diameter}": (amounts * math.prod(units.spacing) / unit_ball) ** (1 / grid.spatial_dims),
-        "cut_by_edge": cut,
+        "cut_by_edge": np.where(objects.maybe_cut, np.array(np.nan, object), cut.astype(object)),
     }
     whole = {
         "count": len(cut),
-        "cut_by_edge": cut.sum(),
+        "cut_by_edge": np.nan if objects.maybe_cut.any() else cut.sum(),
         size: each[size].sum(),
         # An object that is cut has an unknown size.
         f"mean_uncut_{size}": ratio(each[size][~cut].sum(), (~cut).sum()),
@@ -123,7 +159,7 @@ def _measure(objects: _Objects, grid: Image, image: Image | None) -> tuple[Row, 
 def _averaged(
     objects: _Objects, grid: Image, image: Image | None
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Each column that is a mean over voxels, with every run's sum and count."""
+    """Yield each column that is a mean over voxels, with every run's sum and count."""
     middles, lengths = objects.run_middles, objects.run_lengths
     for axis in sorted(grid.spatial_axes):
         yield f"centroid_{axis}_px", middles[:, grid.axes.index(axis)] * lengths, lengths
@@ -138,7 +174,7 @@ def _averaged(
 
 
 def _longest_diameters(objects: _Objects, grid: Image) -> np.ndarray:
-    """Measured between the middles of outer faces, so that a row of n pixels is n long."""
+    """Measure between the middles of outer faces, so that a row of n pixels is n long."""
     dims, owner = grid.spatial_dims, objects.corner_owners
     faces = np.vstack([np.eye(dims), -np.eye(dims)]) / 2
     corners = objects.corners[np.argsort(owner)]

@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 class Units(NamedTuple):
     length: str
-    """"mm" or "px"."""
+    """The unit of lengths, which is "mm" or "px"."""
     spacing: tuple[float, ...]
-    """In `length`, in array order."""
+    """The size of a pixel in that unit, in array order."""
     extent: str
-    """"area" or "volume"."""
+    """The word for a size, which is "area" or "volume"."""
     size: str
     pixel_size: float
-    """Of one pixel or voxel, in `size`."""
+    """The area or volume of one pixel or voxel, in the unit `size`."""
 
 
 def units_of(spacing_mm: Sequence[float] | None, spatial_dims: int) -> Units:
+    """Return the units of results on a grid. Without a spacing they are pixels or voxels."""
     extent = "area" if spatial_dims == 2 else "volume"
     if spacing_mm is None:
         return Units("px", (1.0,) * spatial_dims, extent, "px" if spatial_dims == 2 else "voxels", 1)

@@ -20,7 +20,10 @@ Resampled = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 class Scores:
-    """A mean is over cases, then over foreground classes. Undefined scores are None and are left out."""
+    """The scores of several cases.
+
+    A mean is taken over cases, then over foreground classes. Undefined scores are None and are left out.
+    """
 
     def __init__(self, cases: Iterable[CaseScore]) -> None:
         self.cases = _with_centreline_in_all_or_none(list(cases))
@@ -42,7 +45,7 @@ class Scores:
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
-        """`mean`, with 95% intervals."""
+        """The values of `mean`, each with its 95% interval."""
         overall: Resampled = {}
         classes = self._resampled.values()
         for metric in dict.fromkeys(metric for scores in classes for metric in scores):
@@ -52,18 +55,18 @@ class Scores:
 
     @cached_property
     def class_estimates(self) -> dict[str, dict[str, Estimate]]:
-        """`classes`, with 95% intervals."""
+        """The values of `classes`, each with its 95% interval."""
         return {
             name: {"dice": Estimate(None)} | self._estimates(scores)
             for name, scores in self._resampled.items()
         }
 
     def values(self, metric: str, name: str) -> np.ndarray:
-        """One score of one class in every case; NaN where it is undefined."""
+        """Return one score of the class `name` in every case, with NaN where it is undefined."""
         return np.array([case.classes[name].values.get(metric, np.nan) for case in self.cases], dtype=float)
 
     def histogram(self, name: str) -> dict[str, int]:
-        """How many cases have a Dice for this class, and how many are special."""
+        """Count the cases that have a Dice for this class, and those with an empty or missing mask."""
         counts = [case.classes[name].counts for case in self.cases]
         filled = [(bool(c["tp"] + c["fn"]), bool(c["tp"] + c["fp"])) for c in counts if c]
         return {
@@ -75,7 +78,7 @@ class Scores:
         }
 
     def pooled_curve(self, name: str) -> np.ndarray | None:
-        """True and false positives at each threshold, over all cases; None without probabilities."""
+        """Return all cases' true and false positives at each threshold, or None without probabilities."""
         curves = [curve for case in self.cases if (curve := case.classes[name].curve) is not None]
         return np.sum(curves, axis=0) if curves else None
 
@@ -83,7 +86,7 @@ class Scores:
         return sorted(self.cases, key=lambda case: np.inf if case.dice is None else case.dice)
 
     def case_rows(self) -> list[dict[str, Any]]:
-        """A row for each case and class."""
+        """Return a row for each case and class."""
         return [
             {"case": case.name, "group": case.group, "class": name, **case.class_row(name)}
             for case in self.cases
@@ -91,7 +94,7 @@ class Scores:
         ]
 
     def summary_rows(self) -> list[dict[str, Any]]:
-        """A row for each class and score: the table of a paper."""
+        """Return a row for each class and score, as a table in a paper would have it."""
         return [
             {"class": name, "metric": metric, **estimate._asdict(), **_spread(self.values(metric, name))}
             for name, estimates in self.class_estimates.items()

@@ -72,7 +72,9 @@ def surface_scores(
     )
 
 
-def _distances(source: np.ndarray, target: np.ndarray, spacing: np.ndarray, uneven: UnevenAxis | None) -> np.ndarray:
+def _distances(
+    source: np.ndarray, target: np.ndarray, spacing: np.ndarray, uneven: UnevenAxis | None
+) -> np.ndarray:
     """Return the distance from each voxel of `source` to the nearest of `target`, in no particular order."""
     from scipy import ndimage, spatial
 

@@ -100,7 +100,9 @@ def _orientation(dataset: Dataset) -> Numbers | None:
 def _enhanced_frame(frame: FrameAttributes, index: int) -> Frame:
     key = tuple(numbers(frame.group(group), keyword) or () for group, keyword in _ORDERING_ATTRIBUTES)
     time_ms = number(frame.group("CardiacSynchronizationSequence"), "NominalCardiacTriggerDelayTime")
-    if (offset_s := number(frame.group("TemporalPositionSequence"), "TemporalPositionTimeOffset")) is not None:
+    if (
+        offset_s := number(frame.group("TemporalPositionSequence"), "TemporalPositionTimeOffset")
+    ) is not None:
         time_ms = offset_s * 1000
     time_index = number(frame.group("FrameContentSequence"), "TemporalPositionIndex")
     # A cine MR often has one temporal position, and tells its phases apart by the trigger delay alone.
@@ -124,7 +126,10 @@ def _nuclear_medicine_frames(dataset: Dataset, frames: list[Frame]) -> list[Fram
     The detector's item holds the first slice's position (C.8.4.11). The others follow along the normal,
     or against it if Spacing Between Slices is negative (C.8.4.15).
     """
-    detector, gap = first_item(dataset, "DetectorInformationSequence"), number(dataset, "SpacingBetweenSlices")
+    detector, gap = (
+        first_item(dataset, "DetectorInformationSequence"),
+        number(dataset, "SpacingBetweenSlices"),
+    )
     if not (_is_reconstructed(dataset) and gap):
         return frames
     count, first = len(frames), frames[0]
@@ -132,7 +137,8 @@ def _nuclear_medicine_frames(dataset: Dataset, frames: list[Frame]) -> list[Fram
         first = replace(first, position=position, orientation=_orientation(detector))
     slices = numbers(dataset, "SliceVector", count) or range(1, count + 1)
     intervals, slots = (
-        numbers(dataset, keyword, count) or (1.0,) * count for keyword in ("RRIntervalVector", "TimeSlotVector")
+        numbers(dataset, keyword, count) or (1.0,) * count
+        for keyword in ("RRIntervalVector", "TimeSlotVector")
     )
     return [
         replace(

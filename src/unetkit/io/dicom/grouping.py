@@ -44,7 +44,9 @@ def group_into_series(folder: Path, paths: list[Path]) -> SeriesListing:
             others["RT Dose"].append(path)
         else:
             headers.append(header)
-    left_out = [_left_out("dicom_not_a_scan", files, f"it is no scan ({kind})") for kind, files in others.items()]
+    left_out = [
+        _left_out("dicom_not_a_scan", files, f"it is no scan ({kind})") for kind, files in others.items()
+    ]
     stacks = _stacks(headers)
     kept = {header.path for stack in stacks for header in stack}
     if copies := [header.path for header in headers if header.path not in kept]:
@@ -85,7 +87,9 @@ def _is_slice(header: DicomFile) -> bool:
 
 def _is_volume(stack: Stack) -> bool:
     first = stack[0]
-    return len(stack) > 1 or (len({frame.position for frame in first.frames}) > 1 and not first.is_segmentation)
+    return len(stack) > 1 or (
+        len({frame.position for frame in first.frames}) > 1 and not first.is_segmentation
+    )
 
 
 def _is_by_product(header: DicomFile) -> bool:

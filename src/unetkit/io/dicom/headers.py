@@ -155,7 +155,10 @@ def _frame_attributes(path: Path, dataset: Dataset, count: int) -> list[FrameAtt
 def _unsupported_layout(path: Path, dataset: Dataset, count: int) -> Finding | None:
     """Mosaics and tiles would be read as a picture or as slices, and every size would be wrong."""
     if "MOSAIC" in values(dataset, "ImageType"):
-        found, remedy = "a Siemens mosaic, with all slices in one picture", "to NIfTI, for example with dcm2niix"
+        found, remedy = (
+            "a Siemens mosaic, with all slices in one picture",
+            "to NIfTI, for example with dcm2niix",
+        )
     elif count > 1 and any(
         value(dataset, f"TotalPixelMatrix{side}", 0) > value(dataset, side, 0) for side in ("Rows", "Columns")
     ):

@@ -16,7 +16,12 @@ from unetkit.io import limits
 from unetkit.io.dicom import geometry
 from unetkit.io.dicom.attributes import FrameAttributes, first_item, number, open_dataset
 from unetkit.io.dicom.headers import DicomFile
-from unetkit.io.dicom.seg_placement import SegReferences, check_same_image, places_by_position, places_by_reference
+from unetkit.io.dicom.seg_placement import (
+    SegReferences,
+    check_same_image,
+    places_by_position,
+    places_by_reference,
+)
 from unetkit.io.dicom.segments import INSTANCES, read_segments, states_its_labels
 from unetkit.io.dicom.source import DicomHeader
 from unetkit.io.dicom.volume import check_parallel, on_dicom_grid
@@ -92,7 +97,9 @@ def _own_grid(header: DicomFile, dataset: Dataset, references: SegReferences, is
             origins = _with_omitted_slices(header, dataset, origins)
     depth = max(references.depths()) + 1 if origins is None else len(origins)
     limits.check_size(header.path, (depth, *header.shape_yx))
-    grid = on_dicom_grid(placeholder((depth, *header.shape_yx, 1), np.uint8), header.path, header, origins, ())
+    grid = on_dicom_grid(
+        placeholder((depth, *header.shape_yx, 1), np.uint8), header.path, header, origins, ()
+    )
     assert isinstance(grid.source, DicomHeader)
     return replace(grid, source=replace(grid.source, may_omit_slices=may_omit_slices))
 

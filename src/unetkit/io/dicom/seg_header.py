@@ -21,14 +21,16 @@ from unetkit.io.dicom.study import copy_patient_and_study, valid_text
 
 
 def seg_header(mask: Image, source: DicomHeader, frames: Sequence[tuple[int, int]]) -> Dataset:
-    """Return a SEG without segments or pixels. `frames` holds the segment and the slice of each frame, from 0."""
+    """Return a SEG without segments or pixels. `frames` holds each frame's segment and slice, from 0."""
     scan = _source_header(source.slices[0].path)
     seg = _new_object(scan)
     seg.NumberOfFrames = len(frames)
     seg.Rows, seg.Columns = mask.spatial_shape[-2:]
     is_placed = mask.affine is not None
     if is_placed:
-        seg.FrameOfReferenceUID = source.frame_of_reference_uid or generate_uid(entropy_srcs=[source.series_uid])
+        seg.FrameOfReferenceUID = source.frame_of_reference_uid or generate_uid(
+            entropy_srcs=[source.series_uid]
+        )
         seg.PositionReferenceIndicator = valid_text(scan, "PositionReferenceIndicator")
     else:
         seg.PatientOrientation = valid_text(scan, "PatientOrientation")
@@ -102,7 +104,9 @@ def _add_dimensions(seg: Dataset, is_placed: bool) -> None:
         dimensions.append(("ImagePositionPatient", "PlanePositionSequence"))
     seg.DimensionOrganizationSequence = [item(DimensionOrganizationUID=uid)]
     seg.DimensionIndexSequence = [
-        item(DimensionOrganizationUID=uid, DimensionIndexPointer=Tag(index), FunctionalGroupPointer=Tag(group))
+        item(
+            DimensionOrganizationUID=uid, DimensionIndexPointer=Tag(index), FunctionalGroupPointer=Tag(group)
+        )
         for index, group in dimensions
     ]
 
@@ -126,7 +130,9 @@ def _shared_groups(mask: Image, source: DicomHeader, scan: Dataset) -> Dataset:
     return shared
 
 
-def _slice_groups(source: SourceFrame, sop_class: str, is_multi_frame: bool, is_placed: bool) -> dict[str, Any]:
+def _slice_groups(
+    source: SourceFrame, sop_class: str, is_multi_frame: bool, is_placed: bool
+) -> dict[str, Any]:
     """Return the functional groups that all frames on one slice have in common."""
     reference = item(
         ReferencedSOPClassUID=sop_class,

@@ -47,7 +47,7 @@ class SegReferences:
         return found
 
     def depths(self) -> list[int]:
-        """Return the slice of each frame that has no position: its source's place in the list, or its number."""
+        """Return a slice for each frame that has no position, from the order of the sources."""
         places = {uid: index for index, uid in enumerate(self.instances)}
         return [places.get(uid, 0) + index for uid, index in self.frames]
 
@@ -60,7 +60,8 @@ def check_same_image(header: DicomFile, references: SegReferences, like: Image, 
     """Refuse a SEG that was drawn on another image than `like`.
 
     Radiographs of one size, and scans by one protocol, have the same grid, so nothing else would notice.
-    A SEG with positions fits any series in its frame of reference. One without fits only its sources (A.51.5.1).
+    A SEG with positions fits any series in its frame of reference. One without them fits only the images
+    that it refers to (A.51.5.1).
     """
     source = like.source
     if not isinstance(source, DicomHeader) or not source.slices:
@@ -80,7 +81,9 @@ def check_same_image(header: DicomFile, references: SegReferences, like: Image, 
     elif instances := {*references.instances, *(uid for uid, _ in references.frames)} - {""}:
         is_other = bool(own_instances) and not own_instances & instances
     else:
-        is_other = bool(references.series and source.series_uid) and source.series_uid not in references.series
+        is_other = (
+            bool(references.series and source.series_uid) and source.series_uid not in references.series
+        )
     if is_other:
         found = f"{header.path} was drawn on another scan than {like.name}: it refers to other images."
         remedy = "Pair it with the image that it was drawn on."

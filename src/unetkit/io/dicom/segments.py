@@ -79,7 +79,9 @@ def read_segments(seg: Dataset) -> tuple[dict[int, Segment], StatedLabels]:
     """Return the segments by their numbers, in order, and what the SEG states of its labels."""
     content = _content(seg)
     # A label map describes its background as segment 0.
-    items = sorted((each for each in seg.SegmentSequence if each.SegmentNumber), key=lambda each: each.SegmentNumber)
+    items = sorted(
+        (each for each in seg.SegmentSequence if each.SegmentNumber), key=lambda each: each.SegmentNumber
+    )
     segments = {each.SegmentNumber: _segment(each, is_ours=content is not None) for each in items}
     names = tuple((segment.value, segment.name) for segment in segments.values())
     if content is None:
@@ -94,7 +96,7 @@ def read_segments(seg: Dataset) -> tuple[dict[int, Segment], StatedLabels]:
 
 
 def _content(seg: Dataset) -> re.Match[str] | None:
-    """A program that edits a SEG saves it under its own name, and may keep our texts although they are stale."""
+    """A program that edits a SEG names itself as the manufacturer, and may keep our outdated texts."""
     is_ours = seg.get("Manufacturer") == MAKER
     return _CONTENT.fullmatch(str(seg.get("ContentDescription") or "")) if is_ours else None
 

@@ -45,7 +45,9 @@ def valid_text(source: Dataset, keyword: str) -> str:
     """Return an attribute's value as text, or "" if it is absent or breaks the rules of its type."""
     try:
         element = source[keyword]
-        texts = [] if element.is_empty else list(map(str, element.value if element.VM > 1 else [element.value]))
+        texts = (
+            [] if element.is_empty else list(map(str, element.value if element.VM > 1 else [element.value]))
+        )
         if len(texts) > 1 and keyword not in ("DeidentificationMethod", "PatientOrientation"):
             return ""
         return "\\".join(_checked(element, text) for text in texts)

@@ -40,8 +40,7 @@ def read_volume(series: Series, as_mask: bool, pixels: bool = True) -> Image:
         samples = 3 if first.photometric == "PALETTE COLOR" else first.samples
         array = placeholder((*shape, repeats * samples), likely_dtype(first, frames))
     slices = tuple(
-        SourceFrame(files[index].path, files[index].instance_uid, frames[index])
-        for index in order[::repeats]
+        SourceFrame(files[index].path, files[index].instance_uid, frames[index]) for index in order[::repeats]
     )
     time = _time_axis("z", ordered) if origins is None else _time_axis("c", ordered[:repeats])
     if pixels and not as_mask:
@@ -129,7 +128,9 @@ def _tell_assumptions(series: Series, time: TimeAxis | None) -> None:
         notes.tell(Finding("frames_are_time", found, remedy, [series.path]))
     if series.headers[0].frames[0].is_spacing_at_detector:
         found = "A radiograph states no magnification, so its sizes are those at the detector."
-        remedy = f"If you know the pixel size in the patient, give it as {option('spacing')} when you measure."
+        remedy = (
+            f"If you know the pixel size in the patient, give it as {option('spacing')} when you measure."
+        )
         notes.tell(Finding("spacing_at_detector", found, remedy, [series.path]))
 
 

@@ -70,14 +70,16 @@ def _value_segments(present: set[int], class_names: Mapping[int, str], labels: S
     if labels.kind == INSTANCES:
         name = next(iter(class_names.values()), None) or next((name for _, name in labels.names), "object")
         return [Segment(value, name) for value in sorted(present) or [unused]]
-    values = [value for value in class_names if value != labels.background] + sorted(present - set(class_names))
+    values = [value for value in class_names if value != labels.background] + sorted(
+        present - set(class_names)
+    )
     return [Segment(value, class_names.get(value, f"label {value}")) for value in values] or [
         Segment(unused, "empty")
     ]
 
 
 def _frames_to_write(filled: list[set[int]], segments: int) -> list[tuple[int, int]]:
-    """Return the segment and the slice of each frame. Every slice gets one, so the SEG holds the whole grid."""
+    """Return the segment and the slice of each frame. Each slice gets one, so that the grid is whole."""
     keeps_all = segments * len(filled) <= _MOST_FRAMES_KEPT
     chosen = [set(range(segments)) if keeps_all else each or {0} for each in filled]
     return sorted((segment, depth) for depth, each in enumerate(chosen) for segment in each)
@@ -99,4 +101,6 @@ def _packed(frames: Iterable[np.ndarray]) -> Iterator[bytes]:
 
 
 def _refusal(mask: Image, found: str) -> UnetkitError:
-    return UnetkitError(Finding("seg_not_possible", found, f"Choose another {option('format')}.", [mask.name]))
+    return UnetkitError(
+        Finding("seg_not_possible", found, f"Choose another {option('format')}.", [mask.name])
+    )

@@ -141,8 +141,9 @@ def test_a_colour_cine_loop_keeps_its_order(tmp_path, dicom_slice, volume):
     dicom_slice(frames, None).save_as(tmp_path / "loop.dcm", enforce_file_format=True)
     image = io.read(tmp_path / "loop.dcm")
     np.testing.assert_array_equal(image, frames)
-    with pytest.raises(UnetkitError, match="no positions"):
-        io.write_mask(tmp_path / "seg.dcm", image.with_array(volume % 2))
+    io.write_mask(tmp_path / "seg.dcm", image.with_array(volume % 2))
+    for like in (image, None):
+        np.testing.assert_array_equal(io.read_mask(tmp_path / "seg.dcm", like).array[..., 0], volume % 2)
 
 
 def enhanced(dicom_slice, frames, depths):
