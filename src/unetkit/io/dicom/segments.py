@@ -32,7 +32,8 @@ class Segment(NamedTuple):
 def item(**attributes: object) -> Dataset:
     """Return a data set with these attributes, to be an item of a sequence."""
     dataset = Dataset()
-    dataset.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 

@@ -10,6 +10,8 @@ from pydicom import Dataset, config
 from pydicom.dataelem import DataElement
 from pydicom.valuerep import validate_value
 
+from unetkit.io.dicom.segments import item
+
 _REQUIRED = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
     *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
@@ -67,6 +69,5 @@ def _checked(element: DataElement, text: str) -> str:
 
 
 def _valid_code(source: Dataset) -> Dataset | None:
-    code = Dataset()
-    code.update({keyword: valid_text(source, keyword) for keyword in _CODE})
+    code = item(**{keyword: valid_text(source, keyword) for keyword in _CODE})
     return code if all(element.value for element in code) else None
