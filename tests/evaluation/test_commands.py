@@ -192,7 +192,7 @@ def test_nuclei_are_counted(shared_data):
     assert {row["case"]: row["count"] for row in measure(folder).classes} == expected
 
 
-def test_a_tilted_series_with_uneven_gaps(shared_data, tmp_path, caplog):
+def test_a_tilted_series_with_uneven_gaps(shared_data, tmp_path):
     series = read(shared_data / "formats/ct_ge_tilt_uneven")
     mask = np.zeros(series.spatial_shape, np.uint8)
     mask[2, :100, :100] = 1
@@ -200,8 +200,8 @@ def test_a_tilted_series_with_uneven_gaps(shared_data, tmp_path, caplog):
     # This slice's neighbours lie 4.22 and 1.14 mm along the table, and the gantry is tilted by 18.5°.
     expected_ml = 48.828**2 * (4.22 + 1.14) / 2 * np.cos(np.radians(18.5)) / 1000
     assert measure(tmp_path / "a.dcm").classes[0]["volume_ml"] == pytest.approx(expected_ml, rel=1e-3)
-    evaluate(tmp_path / "a.dcm", tmp_path / "a.dcm")
-    assert "mean gap" in caplog.text
+    scores = evaluate(tmp_path / "a.dcm", tmp_path / "a.dcm")
+    assert scores.mean["truth_volume_ml"] == pytest.approx(expected_ml, rel=1e-3)
 
 
 def test_axes_name_those_of_thin_plain_stacks(tmp_path):

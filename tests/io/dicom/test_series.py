@@ -5,19 +5,14 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from pydicom import Dataset, uid
+from dicom_files import item
+from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from unetkit import io
 from unetkit.errors import UnetkitError
 
 TILTED = [1, 0, 0, 0, 0.96, -0.28]
-
-
-def item(**attributes):
-    dataset = Dataset()
-    dataset.update(attributes)
-    return [dataset]
 
 
 def lps(image, *index):

@@ -21,16 +21,19 @@ _MOST_SEGMENTS = 2**16 - 1
 _MOST_PIXEL_BYTES = 2**32 - 2
 
 
-def write_seg(path: Path, mask: Image, class_names: Mapping[int, str], background: int | None) -> None:
+def write_seg(path: Path, mask: Image) -> None:
     """Write `mask`, which lies on the grid of a DICOM image, to `path`.
 
-    Each value but `background` becomes a segment, with its name from `class_names`. The label kind, and
-    whether a model made the mask, come from `mask.stated_labels`. `unetkit.io.write_mask` calls this.
+    Each value but the background becomes a segment. The names, the label kind and whether a model made the
+    mask come from `mask.stated_labels`. `unetkit.io.write_mask` calls this for a path that ends in ".dcm".
     """
     source = mask.source
     if not isinstance(source, DicomHeader) or not source.slices:
         raise _refusal(mask, f"A DICOM SEG needs DICOM images to refer to, and {mask.name} is none.")
-    labels = replace(mask.stated_labels or StatedLabels(), background=background)
+    labels = mask.stated_labels or StatedLabels()
+    class_names = dict(labels.names)
+    if labels.background is None and 0 not in class_names:  # where 0 is a class, nothing is background
+        labels = replace(labels, background=0)
     array = mask.array.reshape(len(source.slices), *mask.spatial_shape[-2:], mask.channels)
     are_colours = mask.channels == 3 and array.max() > 1
     if are_colours:
@@ -39,7 +42,7 @@ def write_seg(path: Path, mask: Image, class_names: Mapping[int, str], backgroun
         segments = _channel_segments(mask, class_names)
         filled = [set(np.flatnonzero(planes.any(axis=(0, 1))).tolist()) for planes in array]
     else:
-        present = [set(np.unique(plane).tolist()) - {background} for plane in array]
+        present = [set(np.unique(plane).tolist()) - {labels.background} for plane in array]
         segments = _value_segments(set().union(*present), class_names, labels)
         indices = {segment.value: index for index, segment in enumerate(segments)}
         filled = [{indices[value] for value in values} for values in present]
@@ -68,7 +71,7 @@ def _value_segments(present: set[int], class_names: Mapping[int, str], labels: S
     """A named class keeps its segment when it is absent, so that its number is the same in every case."""
     unused = 1 + (labels.background == 1)  # a SEG needs at least one segment
     if labels.kind == INSTANCES:
-        name = next(iter(class_names.values()), None) or next((name for _, name in labels.names), "object")
+        name = next(iter(class_names.values()), "object")
         return [Segment(value, name) for value in sorted(present) or [unused]]
     values = [value for value in class_names if value != labels.background] + sorted(
         present - set(class_names)

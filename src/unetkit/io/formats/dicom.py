@@ -4,7 +4,7 @@ from pathlib import Path
 
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding
-from unetkit.geometry.image import Image, StatedLabels
+from unetkit.geometry.image import Image
 from unetkit.io.dicom.series import Series, find_series
 from unetkit.io.options import ReadRequest
 
@@ -50,8 +50,4 @@ def read_dicom_folder(folder: Path, request: ReadRequest) -> Image:
 def write_dicom_seg(path: Path, mask: Image) -> None:
     from unetkit.io.dicom.write_seg import write_seg
 
-    labels = mask.stated_labels or StatedLabels()
-    names = dict(labels.names)
-    no_value = -1  # Where 0 is a class and nothing is background, every value is a segment.
-    background = (no_value if 0 in names else 0) if labels.background is None else labels.background
-    write_seg(path, mask, names, background)
+    write_seg(path, mask)
