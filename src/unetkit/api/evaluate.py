@@ -1,6 +1,5 @@
 """Scoring a folder of masks against the truth."""
 
-import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from unetkit.dataset.discovery.for_evaluation import MaskPair, pair_masks
 from unetkit.dataset.evaluation_set import EvaluationSet, load_evaluation_set
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.scores import CaseScore, Scores, score_case
-from unetkit.geometry.spacing import slice_origins, upright_spacing, with_spacing
+from unetkit.geometry.spacing import with_spacing
 from unetkit.io.options import ReadOptions
 from unetkit.io.reading import read_image
 from unetkit.labels.kinds import LabelKindName
@@ -20,7 +19,6 @@ from unetkit.report.overlay import Preview, preview
 from unetkit.util.tables import write_csv
 from unetkit.util.threads import for_each
 
-log = logging.getLogger(__name__)
 OUTPUTS = ("report.html", "cases.csv", "summary.csv", "figure.png")
 
 
@@ -77,14 +75,12 @@ def evaluate(
         predicted, true, grid = masks.load(pair)
         probabilities = masks.probabilities(pair)
         grid = with_spacing(grid, spacing)
-        if slice_origins(grid) is not None:
-            log.warning("%s has uneven slice gaps; its distances and volumes use the mean gap.", pair.name)
         return score_case(
             pair.name,
             predicted,
             true,
             masks.scheme,
-            upright_spacing(grid),
+            grid,
             group=masks.groups[pair.name],
             probabilities=probabilities,
             tolerance=tolerance,

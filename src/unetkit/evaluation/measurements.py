@@ -15,7 +15,6 @@ from unetkit.evaluation.result_units import units_of
 from unetkit.findings import Finding, option
 from unetkit.geometry import spacing
 from unetkit.geometry.image import Image
-from unetkit.io.dicom.source import DicomHeader
 from unetkit.labels.scheme import IGNORE, Annotation
 from unetkit.metrics.objects import components
 from unetkit.metrics.overlap import ratio
@@ -53,7 +52,7 @@ def measure_case(
         measure_case("case 1", annotation, scheme, grid).objects
     """
     result = Measurements()
-    has_unknown_ends = isinstance(grid.source, DicomHeader) and grid.source.may_omit_slices
+    has_unknown_ends = grid.source is not None and grid.source.may_omit_slices
     open_axis = grid.axes.index("z") if has_unknown_ends and grid.spatial_dims == 3 else None
     for index, class_name in enumerate(scheme.names):
         if scheme.label_kind.has_planes:

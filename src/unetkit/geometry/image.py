@@ -29,6 +29,8 @@ class Header:
     """Whether it is a segmentation that may cover only the labelled part of its image."""
     slice_origins: np.ndarray | None = None
     """The RAS+ position of each slice, if the gaps are uneven and the affine holds only their mean."""
+    may_omit_slices: bool = False
+    """Whether the scan may go on beyond the first and the last slice, as with a SEG without empty frames."""
     reading_copies: float = 1.0
     """The peak memory of reading the file, in units of its array."""
     is_tiled: bool = False

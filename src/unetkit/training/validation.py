@@ -15,7 +15,6 @@ from unetkit.dataset.cases import CaseInfo
 from unetkit.dataset.dataset import Dataset
 from unetkit.evaluation.scores import CaseScore, Scores, score_case
 from unetkit.geometry.image import Image
-from unetkit.geometry.spacing import upright_spacing
 from unetkit.inference import postprocess
 from unetkit.inference.decode import Decoder
 from unetkit.inference.model import Model
@@ -78,9 +77,7 @@ class Validation:
         def score(case: CaseInfo) -> CaseScore:
             image, predicted, truth = self.labelled(case, prediction)
             scheme = self.dataset.scheme
-            return score_case(
-                case.name, predicted, truth, scheme, upright_spacing(image), group=case.group, detail=detail
-            )
+            return score_case(case.name, predicted, truth, scheme, image, group=case.group, detail=detail)
 
         return Scores(for_each(score, self.cases, "Scoring"))
 

@@ -23,7 +23,6 @@ from unetkit.io.dicom.seg_placement import (
     places_by_reference,
 )
 from unetkit.io.dicom.segments import INSTANCES, read_segments, states_its_labels
-from unetkit.io.dicom.source import DicomHeader
 from unetkit.io.dicom.volume import check_parallel, on_dicom_grid
 
 
@@ -100,7 +99,7 @@ def _own_grid(header: DicomFile, dataset: Dataset, references: SegReferences, is
     grid = on_dicom_grid(
         placeholder((depth, *header.shape_yx, 1), np.uint8), header.path, header, origins, ()
     )
-    assert isinstance(grid.source, DicomHeader)
+    assert grid.source
     return replace(grid, source=replace(grid.source, may_omit_slices=may_omit_slices))
 
 

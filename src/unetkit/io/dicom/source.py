@@ -83,5 +83,3 @@ class DicomHeader(Header):
     pixel_spacing_yx: tuple[float, ...] | None
     """The millimetres within a frame. A film has these, although its image has no `spacing`."""
     time: TimeAxis | None = None
-    may_omit_slices: bool = False
-    """Whether the scan may go on beyond the first and the last slice, as with a SEG without empty frames."""
