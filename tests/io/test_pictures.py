@@ -129,3 +129,62 @@ def test_a_png_mask_keeps_a_measured_spacing_and_16_bits(tmp_path):
     mask = io.read_mask(tmp_path / "mask.png")
     np.testing.assert_array_equal(mask, noise(7, 11, dtype=np.uint16), strict=True)
     assert mask.spacing == pytest.approx((0.0005, 0.00025))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("suffix", "mode"),
+    [
+        *((".png", mode) for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")),
+        *((".jpg", mode) for mode in ("L", "RGB", "CMYK")),
+        *((".bmp", mode) for mode in ("1", "L", "P", "RGB")),
+    ],
+)
+@pytest.mark.parametrize("limit", [10, 50])
+def test_pillows_pixel_limit_changes_nothing_and_stays(tmp_path, monkeypatch, suffix, mode, limit):
+    exif, path = PIL.Image.Exif(), tmp_path / f"a{suffix}"
+    exif[274] = 6
+    picture = PIL.Image.fromarray(noise(7, 11, dtype=np.uint16) if mode == "I;16" else noise(7, 11, 3))
+    (picture.quantize(5) if mode == "P" else picture.convert(mode)).save(path, exif=exif)
+    image, mask = io.read(path), io.read_mask(path)
+    monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", limit)
+    np.testing.assert_allclose(io.read(path), image, atol=2 * (suffix == ".jpg"), strict=True)
+    np.testing.assert_allclose(io.read_mask(path), mask, atol=2 * (suffix == ".jpg"), strict=True)
+    np.testing.assert_array_equal(io.read_mask(path).palette, mask.palette)
+    assert limit == PIL.Image.MAX_IMAGE_PIXELS
+
+
+def test_a_large_gif_is_read_and_a_large_jpeg_that_is_cut_is_refused(tmp_path, monkeypatch):
+    picture = PIL.Image.fromarray(noise(40, 50, 3))
+    picture.save(tmp_path / "a.gif")
+    picture.save(tmp_path / "a.jpg")
+    (tmp_path / "a.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:-200])
+    expected = io.read(tmp_path / "a.gif")
+    monkeypatch.setattr(PIL.Image, "MAX_IMAGE_PIXELS", 10)
+    np.testing.assert_array_equal(io.read(tmp_path / "a.gif"), expected)
+    with pytest.raises(UnetkitError, match="cut short"):
+        io.read(tmp_path / "a.jpg")
+
+
+def test_a_cameras_jpeg_with_a_preview_and_a_12_bit_jpeg_are_read(tmp_path):
+    first, second = (PIL.Image.new("RGB", (8, 6), colour) for colour in ("white", "black"))
+    first.save(tmp_path / "a.jpg", "MPO", save_all=True, append_images=[second])
+    np.testing.assert_array_equal(io.read(tmp_path / "a.jpg"), first)
+    deep = np.full((6, 8), 3000, np.uint16)
+    (tmp_path / "a.jpg").write_bytes(imagecodecs.jpeg8_encode(deep, level=100, bitspersample=12))
+    np.testing.assert_array_equal(io.read(tmp_path / "a.jpg"), deep)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"P2\n# made by hand 9\n3 1 # size\n2\n0 1\n# more\n2", [[0, 1, 2]]),
+        (b"P3 1 1 65535 1000 1001 1002\n", [[[1000, 1001, 1002]]]),
+        (b"P1\r\n3 2\r\n011\r\n1 0 0\r\n", [[255, 0, 0], [0, 255, 255]]),
+        (b"P4 3 2\n\x60\x80", [[255, 0, 0], [0, 255, 255]]),
+        (b"P5 2 1 255\n\n#", [[10, 35]]),
+    ],
+)
+def test_every_kind_of_pnm_gives_its_stored_numbers(tmp_path, content, expected):
+    (tmp_path / "a.pnm").write_bytes(content)
+    assert io.read(tmp_path / "a.pnm").array.tolist() == expected

@@ -1,10 +1,13 @@
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
 import pytest
 import tifffile
 
 from unetkit import io
 from unetkit.errors import UnetkitError
+from unetkit.io.options import ReadOptions
+from unetkit.io.reading import open_raster, read_image
 
 
 def noise(*shape):
@@ -130,3 +133,84 @@ def test_a_thumbnail_is_passed_over_but_a_second_image_is_not(tmp_path):
     np.testing.assert_array_equal(io.read(tmp_path / "thumbnail.ome.tif"), noise(20, 30))
     with pytest.raises(UnetkitError, match="2 separate images"):
         io.read(tmp_path / "two.ome.tif")
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_stack_is_turned_as_pillow_turns_its_pages_also_in_parts(tmp_path, orientation):
+    options = {"imagej": True, "resolution": (4, 2), "extratags": [(274, "H", 1, orientation, False)]}
+    tifffile.imwrite(tmp_path / "a.tif", noise(3, 7, 11), metadata={"axes": "ZYX", "unit": "mm"}, **options)
+    page = PIL.Image.fromarray(noise(3, 7, 11)[1])
+    page.getexif()[274] = orientation
+    image = io.read(tmp_path / "a.tif")
+    np.testing.assert_array_equal(image.array[1], PIL.ImageOps.exif_transpose(page))
+    assert image.spacing == ((1, 0.25, 0.5) if orientation > 4 else (1, 0.5, 0.25))
+    box = np.s_[1:3, 1:4, 2:7]
+    np.testing.assert_array_equal(open_raster(tmp_path / "a.tif")[1].pixels[box], image.array[box])
+
+
+@pytest.mark.parametrize(
+    ("calibration", "shown", "labels"),
+    [
+        ({"cf": 0, "c0": -32768.0, "c1": 1.0}, [0, 2], [0, 2]),
+        ({"cf": 0, "c0": 1.5, "c1": 0.5}, [16385.5, 16386.5], [32768, 32770]),
+        ({"cf": 5, "c0": 2, "c1": 0.5}, [2 * 32768**0.5, 2 * 32770**0.5], [32768, 32770]),
+    ],
+)
+def test_imagejs_calibration_applies_and_only_its_sign_shift_to_masks(tmp_path, calibration, shown, labels):
+    tifffile.imwrite(tmp_path / "a.tif", np.uint16([[32768, 32770]] * 2), imagej=True, metadata=calibration)
+    image = io.read(tmp_path / "a.tif")
+    np.testing.assert_allclose(image.array[0], shown, rtol=1e-6)
+    np.testing.assert_array_equal(open_raster(tmp_path / "a.tif")[1].pixels[0:2, 0:2], image, strict=True)
+    assert io.read_mask(tmp_path / "a.tif").array[0].tolist() == labels
+
+
+@pytest.mark.parametrize(("per_cm", "spacing"), [(72 / 2.54, None), (50, (0.2, 0.2))])
+def test_a_print_resolution_that_imagej_saved_is_no_spacing(tmp_path, per_cm, spacing):
+    options = {"imagej": True, "resolution": (per_cm, per_cm), "metadata": {"unit": "cm"}}
+    tifffile.imwrite(tmp_path / "a.tif", noise(7, 11), **options)
+    assert io.read(tmp_path / "a.tif").spacing == (spacing and pytest.approx(spacing))
+
+
+@pytest.mark.parametrize("other_shape", [(5, 6), (2, 20, 30)])
+def test_spacing_is_that_of_the_ome_image_that_is_read(tmp_path, other_shape):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        for shape, size in ((other_shape, 10), ((5, 20, 30), 0.25)):
+            sizes = {f"PhysicalSize{axis}": size for axis in "XYZ"}
+            file.write(noise(*shape), metadata={"axes": "ZYX"[-len(shape) :], **sizes})
+    assert io.read(tmp_path / "a.ome.tif").spacing == pytest.approx((0.00025,) * 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "step", "spacing"),
+    [
+        (ReadOptions(), 1, 0.0005),
+        (ReadOptions(wanted_spacing=0.0019), 1, 0.0005),
+        (ReadOptions(wanted_spacing=0.00195), 4, 0.002),
+        (ReadOptions(wanted_spacing=1), 4, 0.002),
+        (ReadOptions(spacing=0.00025, wanted_spacing=0.001), 4, 0.001),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.svs", "a.ome.tif"])
+def test_a_slide_is_read_at_the_level_that_suits_the_wanted_spacing(tmp_path, name, options, step, spacing):
+    values, tiled = noise(128, 192, 3), {"tile": (16, 16), "photometric": "rgb"}
+    with tifffile.TiffWriter(tmp_path / name) as file:
+        if name == "a.svs":
+            aperio = {
+                "description": "Aperio Image Library v12\n192x128|AppMag = 20|MPP = 0.5",
+                "metadata": None,
+            }
+            file.write(values, **tiled, **aperio)
+            file.write(values[::8, ::8], photometric="rgb", **aperio)
+            file.write(values[::4, ::4], **tiled, **aperio)
+        else:
+            file.write(values, subifds=1, metadata={"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}, **tiled)
+            file.write(values[::4, ::4], subfiletype=1, **tiled)
+    image, (header, raster) = read_image(tmp_path / name, options), open_raster(tmp_path / name, options)
+    np.testing.assert_array_equal(image, values[::step, ::step])
+    np.testing.assert_array_equal(raster.pixels[3:9, 4:30], image.array[3:9, 4:30])
+    assert image.spacing == header.spacing == pytest.approx((spacing, spacing))
+
+
+def test_a_real_aperio_slide_has_its_pixel_size(shared_data):
+    slide = io.read(shared_data / "vendor/cmu-1-small-region.svs")
+    assert (slide.array.shape, slide.spacing) == ((2967, 2220, 3), pytest.approx((0.000499, 0.000499)))

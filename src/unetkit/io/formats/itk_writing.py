@@ -48,9 +48,9 @@ def write_nrrd(path: Path, image: Image, as_segmentation: bool = False) -> None:
         fields["space units"] = _words(f'"{unit}"' for unit in units)
     entries = (segments or {}) | statement_entries(statement.encode(image))
     lines = ["NRRD0004", *(f"{key}: {value}" for key, value in fields.items())]
-    lines += [f"{key}:={_escaped(value)}" for key, value in entries.items()]
+    lines += [f"{key}:=" + value.replace("\\", "\\\\") for key, value in entries.items()]
     with path.open("wb") as file:
-        file.write("\n".join([*lines, "", ""]).encode(errors="surrogateescape"))
+        file.write("\n".join([*lines, "", ""]).encode())
         file.writelines(_compressed(image, _GZIP))
 
 
@@ -126,7 +126,3 @@ def _words(values: Iterable[object]) -> str:
 
 def _vector(values: Iterable[float]) -> str:
     return f"({','.join(str(float(value) + 0.0) for value in values)})"
-
-
-def _escaped(text: str) -> str:
-    return text.replace("\\", "\\\\").replace("\r", "").replace("\n", "\\n")

@@ -95,7 +95,8 @@ def decode(path: Path, size: PictureSize, mode: str) -> np.ndarray:
             return imagecodecs.png_decode(content)
         return imagecodecs.png_decode(b"".join(_with_grey_palette(content)))[..., 0].copy()
     if size.format == "BMP":
-        return imagecodecs.bmp_decode(content, asrgb=False if mode == "P" else None)
+        values = imagecodecs.bmp_decode(content, asrgb=False if mode == "P" else None)
+        return values[..., 0] if mode in ("1", "L") and values.ndim == 3 else values
     if size.format == "GIF":
         return imagecodecs.gif_decode(content, 0)
     if content.rfind(b"\xff\xd9") < content.find(b"\xff\xda", size.offset):  # libjpeg would fill in grey.

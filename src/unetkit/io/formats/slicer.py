@@ -38,6 +38,9 @@ def segments_of(entries: Mapping[str, str]) -> list[Segment]:
 def with_segments(path: Path, image: Image, segments: list[Segment], pixels: bool) -> Image:
     """Return one layer as a label map with names, and several as one named 0/1 channel for each segment."""
     labels = replace(image.stated_labels or StatedLabels(), background=0)
+    # A header line cannot hold every name exactly, but our own statement can.
+    exact = {_one_line(name): name for name in (*dict(labels.names).values(), *(image.channel_names or ()))}
+    segments = [replace(each, name=exact.get(each.name, each.name)) for each in segments]
     layers = np.moveaxis(image.array, -1, 0)
     if len(layers) == 1 and not image.channel_names:
         largest = int(layers.max()) if pixels and segments[0].value is None else 1
@@ -55,6 +58,10 @@ def with_segments(path: Path, image: Image, segments: list[Segment], pixels: boo
             plane[layer != 0 if segment.value is None else layer == segment.value] = 1
     channel_names = tuple(segment.name for segment in segments)
     return replace(image, array=np.moveaxis(planes, 0, -1), channel_names=channel_names, stated_labels=labels)
+
+
+def _one_line(name: str) -> str:
+    return name if name.isprintable() and name.strip() == name != "" else ascii(name)
 
 
 def _unlisted_segments(layers: np.ndarray, segments: list[Segment]) -> list[Segment]:
@@ -119,7 +126,7 @@ def segment_entries(mask: Image, size_xyz: tuple[int, ...], list_all_values: boo
         colour = colorsys.hsv_to_rgb(number * _GOLDEN_RATIO % 1, 0.6, 0.9)
         entries |= {
             f"Segment{number}_ID": f"Segment_{number + 1}",
-            f"Segment{number}_Name": segment.name,
+            f"Segment{number}_Name": _one_line(segment.name),
             f"Segment{number}_Layer": str(segment.layer),
             f"Segment{number}_LabelValue": str(segment.value),
             f"Segment{number}_Color": " ".join(f"{part:.3f}" for part in colour),

@@ -29,7 +29,7 @@ def write_tiff(path: Path, image: Image) -> None:
         if stated:
             metadata["Description"] = statement_line(stated)
         if names:
-            metadata["Channel"] = {"Name": [name.encode("ascii", "replace").decode() for name in names]}
+            metadata["Channel"] = {"Name": [ascii(name)[1:-1] for name in names]}
     else:
         options = {"imagej": True}
         if spacing_mm:
