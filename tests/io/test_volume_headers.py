@@ -1,5 +1,6 @@
 """Unusual but valid NIfTI, NRRD and MetaImage headers, against nibabel and SimpleITK."""
 
+import bz2
 import gzip
 import os
 import sys
@@ -113,6 +114,33 @@ def test_nrrd_data_is_found_however_the_header_names_it(tmp_path, lines, name):
     np.testing.assert_array_equal(io.read(tmp_path / name), VOXELS)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "lines", "expected", "spacing"),
+    [
+        ("4 6", "space directions: (1,0,0) (0,0,2)", VOXELS.reshape(6, 4), (2, 1)),
+        ("2 2 2 3", "space directions: none (1,0,0) (0,2,0) (0,0,3)", VOXELS.reshape(3, 2, 2, 2), (3, 2, 1)),
+        (
+            "2 2 3 2",
+            "space directions: (1,0,0) (0,2,0) (0,0,3) none\nkinds: space space space time",
+            np.moveaxis(VOXELS.reshape(2, 3, 2, 2), 0, -1),
+            (3, 2, 1),
+        ),
+        ("4 3 2", "space directions: (1,0,0) (0,2,0) (0,0,3)", VOXELS, (3, 2, 1)),
+    ],
+)
+@pytest.mark.parametrize(("encoding", "encode"), [("gzip", gzip.compress), ("bzip2", bz2.compress)])
+def test_valid_nrrd_files_that_itk_refuses_are_read(
+    tmp_path, sizes, lines, expected, spacing, encoding, encode
+):
+    header = f"NRRD0005\ntype: uchar\ndimension: {len(sizes.split())}\nsizes: {sizes}\nspace: RAS\n{lines}\n"
+    header += f"space origin: (7,8,9)\nencoding: {encoding}\n\n"
+    (tmp_path / "a.nrrd").write_bytes(header.encode() + encode(VOXELS.tobytes()))
+    image = io.read(tmp_path / "a.nrrd")
+    np.testing.assert_array_equal(image, expected)
+    assert (image.spacing, image.affine[:3, 3].tolist()) == (spacing, [7, 8, 9])
+    assert io.read_header_only([tmp_path / "a.nrrd"]).array.shape == expected.shape
+
+
 def test_a_missing_data_file_is_named(tmp_path):
     (tmp_path / "a.nhdr").write_text(NRRD + "encoding: raw\ndata file: lost.raw\n")
     with pytest.raises(UnetkitError, match=r"lost\.raw does not exist"):
@@ -147,7 +175,8 @@ def test_nrrd_units_count_for_each_axis_and_pass_to_the_mask(tmp_path, lines, sp
         ("a.nrrd", f"{NRRD}encoding: raw\n0008|0060:=MR\n\n"),
         (
             "a.mha",
-            "NDims = 3\nDimSize = 4 3 2\nModality = MET_MOD_MR\nElementType = MET_UCHAR\nElementDataFile = LOCAL\n",
+            "NDims = 3\nDimSize = 4 3 2\nModality = MET_MOD_MR\n"
+            "ElementType = MET_UCHAR\nElementDataFile = LOCAL\n",
         ),
     ],
 )

@@ -6,6 +6,9 @@ import numpy as np
 
 from unetkit.geometry.image import Image
 
+ORIENTATION_TAG = 274
+"""The number of the Orientation tag, in EXIF and in TIFF."""
+
 
 def to_canonical(array: np.ndarray, image: Image) -> np.ndarray:
     """Return a view of `array` in canonical order. It lies on the image's grid, with any channels last.

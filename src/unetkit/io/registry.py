@@ -1,4 +1,4 @@
-"""The table of file formats. A new format is one module in `formats` and one entry here.
+"""The table of file formats. A new format is one module or package in `formats` and one entry here.
 
 Functions are named as "module:function" and imported on first use, so this module loads no library.
 """
@@ -13,6 +13,8 @@ from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 
 ZARR = ".ome.zarr"
+ZARR_CHUNKS = {2: 1024, 3: 64}
+"""The side of the OME-Zarr chunks that are written, for pictures and for volumes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,11 +64,11 @@ FILE_FORMATS = (
         name="picture",
         suffixes=(".png", ".jpg", ".jpeg", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".pnm"),
         signatures=(b"\x89PNG", b"\xff\xd8", b"BM", b"GIF8", *(b"P%d" % number for number in range(1, 7))),
-        reader="pictures:read_picture",
+        reader="pictures.pillow:read_picture",
         writer=Writer(
             name="png",
             suffixes=(".png",),
-            function="pictures:write_png",
+            function="pictures.pillow:write_png",
             copies=3,
             holds_volumes=False,
             holds_planes=False,
@@ -78,12 +80,12 @@ FILE_FORMATS = (
         name="tiff",
         suffixes=(".tif", ".tiff", ".ome.tif", ".ome.tiff", ".svs"),
         signatures=(b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
-        reader="tiff:read_tiff",
-        raster_reader="tiled_tiff:open_tiff",
+        reader="tiff.reading:read_tiff",
+        raster_reader="tiff.tiled:open_tiff",
         writer=Writer(
             name="tiff",
             suffixes=(".tif", ".tiff", ".ome.tif", ".ome.tiff"),
-            function="tiff_writing:write_tiff",
+            function="tiff.writing:write_tiff",
             copies=2,
         ),
     ),
@@ -96,18 +98,18 @@ FILE_FORMATS = (
     Format(
         name="nrrd",
         suffixes=(".nrrd", ".nhdr"),
-        reader="itk:read_itk",
-        writer=Writer(name="nrrd", suffixes=(".nrrd",), function="itk_writing:write_nrrd", copies=1),
+        reader="itk.reading:read_itk",
+        writer=Writer(name="nrrd", suffixes=(".nrrd",), function="itk.writing:write_nrrd", copies=1),
     ),
     Format(
         name="slicer",
         suffixes=(".seg.nrrd", ".seg.nhdr"),
-        reader="itk:read_itk",
+        reader="itk.reading:read_itk",
         is_annotation=True,
         writer=Writer(
             name="slicer",
             suffixes=(".seg.nrrd",),
-            function="itk_writing:write_segmentation",
+            function="itk.writing:write_segmentation",
             copies=2,
             holds_probabilities=False,
         ),
@@ -115,8 +117,8 @@ FILE_FORMATS = (
     Format(
         name="metaimage",
         suffixes=(".mha", ".mhd"),
-        reader="itk:read_itk",
-        writer=Writer(name="mha", suffixes=(".mha",), function="itk_writing:write_metaimage", copies=1),
+        reader="itk.reading:read_itk",
+        writer=Writer(name="mha", suffixes=(".mha",), function="itk.writing:write_metaimage", copies=1),
     ),
     Format(
         name="dicom",
@@ -136,10 +138,12 @@ FILE_FORMATS = (
     Format(
         name="zarr",
         suffixes=(ZARR, ".zarr"),
-        reader="ome_zarr:read_zarr",
-        raster_reader="ome_zarr:open_zarr",
+        reader="ome_zarr.reading:read_zarr",
+        raster_reader="ome_zarr.reading:open_zarr",
         is_folder=True,
-        writer=Writer(name="ome-zarr", suffixes=(ZARR, ".zarr"), function="ome_zarr:write_zarr", copies=2),
+        writer=Writer(
+            name="ome-zarr", suffixes=(ZARR, ".zarr"), function="ome_zarr.writing:write_zarr", copies=2
+        ),
     ),
 )
 BY_NAME = {each.name: each for each in FILE_FORMATS}

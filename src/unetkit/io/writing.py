@@ -18,9 +18,6 @@ from unetkit.io import limits, registry
 from unetkit.io.names import suffix
 from unetkit.io.registry import BY_SUFFIX, WRITERS, ZARR, Writer
 
-ZARR_CHUNKS = {2: 1024, 3: 64}
-"""The side of an OME-Zarr chunk, for pictures and for volumes."""
-
 
 def check_format(format: str | None) -> None:
     """Raise an error if `format` names no mask format."""

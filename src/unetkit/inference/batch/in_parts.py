@@ -27,7 +27,7 @@ from unetkit.inference.outputs import (
 )
 from unetkit.inference.pipeline import Pipeline
 from unetkit.inference.review_info import ReviewInfo
-from unetkit.io.writing import ZARR_CHUNKS
+from unetkit.io.registry import ZARR_CHUNKS
 from unetkit.labels.scheme import Annotation, LabelScheme
 from unetkit.util.threads import ahead
 
@@ -63,7 +63,7 @@ def write_in_parts(
 
     `make_room` is called when everything is labelled, just before the files take their names.
     """
-    from unetkit.io.formats.ome_zarr import writing_zarr
+    from unetkit.io.formats.ome_zarr.writing import writing_zarr
 
     scheme, with_probabilities = pipeline.card.labels, len(paths) > 1
     files, chunk = memory_in_parts(header, raster, _THREADS), ZARR_CHUNKS[header.spatial_dims]

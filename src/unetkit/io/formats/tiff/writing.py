@@ -8,7 +8,7 @@ import tifffile
 
 from unetkit.geometry.image import Image
 from unetkit.io import statement
-from unetkit.io.formats.tiff_metadata import statement_line
+from unetkit.io.formats.tiff.metadata import statement_line
 from unetkit.io.names import suffix
 
 

@@ -9,23 +9,22 @@ from PIL.PngImagePlugin import PngInfo
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.geometry.image import Header, Image, known_spacing, placeholder
-from unetkit.geometry.orientation import as_viewed, to_canonical
+from unetkit.geometry.orientation import ORIENTATION_TAG, as_viewed, to_canonical
 from unetkit.io import limits, statement
-from unetkit.io.formats import large_pictures
-from unetkit.io.formats.large_pictures import PictureSize
-from unetkit.io.formats.pnm import read_pnm
+from unetkit.io.formats.pictures import large
+from unetkit.io.formats.pictures.large import PictureSize
+from unetkit.io.formats.pictures.pnm import read_pnm
 from unetkit.io.names import first_bytes
 from unetkit.io.options import ReadRequest
 
 _SPACING_KEY = "unetkit spacing yx mm"  # PNG's own resolution chunk mostly holds a print size.
-ORIENTATION_TAG = 274
 
 
 def read_picture(path: Path, request: ReadRequest) -> Image:
     header = Header(path=path, mask_suffix=".png", reading_copies=5)
     if first_bytes(path, 2) in (b"P1", b"P2", b"P3", b"P4", b"P5", b"P6"):
         return Image(read_pnm(path, request.pixels), "yxc", source=header)
-    size = large_pictures.stated_size(path)
+    size = large.stated_size(path)
     limits.check_size(path, (size.height, size.width))
     with _open(path, size) as picture:
         # The further frames of a camera's JPEG are previews or depth maps.
@@ -56,7 +55,7 @@ def read_picture(path: Path, request: ReadRequest) -> Image:
 
 def _open(path: Path, size: PictureSize) -> PIL.Image.Image:
     if size.is_refused_by_pillow:
-        return large_pictures.open_metadata(path, size)
+        return large.open_metadata(path, size)
     return PIL.Image.open(path, formats=[size.format])
 
 
@@ -65,7 +64,7 @@ def _values(path: Path, picture: PIL.Image.Image, size: PictureSize) -> np.ndarr
     if size.format == "PNG":
         limits.check_complete(path, size.width * size.height * size.bits // 8, limits.DEFLATE_RATIO)
     if size.is_refused_by_pillow or size.bits > 8:  # Pillow cuts 16-bit colour to 8 bits.
-        return large_pictures.decode(path, size, picture.mode)
+        return large.decode(path, size, picture.mode)
     plain_mode = {"1": "L", "CMYK": "RGB"}.get(picture.mode)
     return np.array(picture.convert(plain_mode) if plain_mode else picture)
 

@@ -9,11 +9,11 @@ import tifffile
 from unetkit.errors import needing_extra
 from unetkit.geometry.boxes import Box, flipped
 from unetkit.geometry.image import Image, placeholder
-from unetkit.geometry.orientation import as_viewed, canonical_shape, exif_turn
+from unetkit.geometry.orientation import ORIENTATION_TAG, as_viewed, canonical_shape, exif_turn
 from unetkit.geometry.raster import Raster, decoded_bytes
 from unetkit.io import limits
-from unetkit.io.formats.pictures import ORIENTATION_TAG
-from unetkit.io.formats.tiff import (
+from unetkit.io.formats.tiff.metadata import read_metadata
+from unetkit.io.formats.tiff.reading import (
     as_shown,
     check_pixels,
     has_alpha,
@@ -23,13 +23,12 @@ from unetkit.io.formats.tiff import (
     read_tiff,
     stored_axes,
 )
-from unetkit.io.formats.tiff_metadata import read_metadata
 from unetkit.io.options import ReadOptions, ReadRequest
 
 with needing_extra("Reading a TIFF in parts", "scale"):
     import zarr
 
-from unetkit.io.formats.ome_zarr import read_box
+from unetkit.io.formats.ome_zarr.reading import read_box
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from unetkit.geometry.image import LPS_TO_RAS, Image
 from unetkit.geometry.orientation import in_axis_order
 from unetkit.geometry.units import unit_symbol
 from unetkit.io import statement
-from unetkit.io.formats.itk_header import ItkHeader, statement_entries
-from unetkit.io.formats.slicer import segment_entries
+from unetkit.io.formats.itk.header import ItkHeader, statement_entries
+from unetkit.io.formats.itk.slicer import segment_entries
 from unetkit.io.names import suffix
 from unetkit.io.spill import slabs
 

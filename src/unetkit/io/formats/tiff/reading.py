@@ -14,11 +14,10 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.geometry.image import Header, Image, are_axes, check_axes, known_spacing, placeholder, size_text
-from unetkit.geometry.orientation import as_viewed, exif_turn
+from unetkit.geometry.orientation import ORIENTATION_TAG, as_viewed, exif_turn
 from unetkit.io import limits, statement
 from unetkit.io.formats.channel_names import real_names
-from unetkit.io.formats.pictures import ORIENTATION_TAG
-from unetkit.io.formats.tiff_metadata import calibration_table, ome_images, read_metadata
+from unetkit.io.formats.tiff.metadata import calibration_table, ome_images, read_metadata
 from unetkit.io.names import ZARR, suffix
 from unetkit.io.options import ReadOptions, ReadRequest
 

@@ -1,0 +1,1 @@
+"""NRRD, the segmentations of 3D Slicer, and MetaImage."""
