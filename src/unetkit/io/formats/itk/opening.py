@@ -85,7 +85,7 @@ def _changes_for_itk(text: TextHeader) -> dict[str, str]:
         each == "none" and kind in _SPACE_KINDS for each, kind in zip(directions, kinds, strict=False)
     )
     if len(steps) == 2 and len(steps[0]) == 3:  # ITK knows a picture in space only as a volume of one slice.
-        normal = np.cross(*steps)
+        normal = np.cross(steps[0], steps[1])
         directions.append(f"({','.join(map(str, normal / np.linalg.norm(normal)))})")
         changes |= {"dimension": str(len(directions)), "sizes": f"{text.fields['sizes']} 1"}
     elif not is_misread:

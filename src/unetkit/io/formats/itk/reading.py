@@ -1,11 +1,11 @@
 """Reading NRRD, 3D Slicer's segmentations and MetaImage, through SimpleITK."""
 
 import math
-import zlib
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from isal import isal_zlib
 
 from unetkit.geometry.image import Image, placeholder, size_text, without_flat_axis
 from unetkit.io import limits, statement
@@ -15,7 +15,7 @@ from unetkit.io.formats.itk.opening import opened
 from unetkit.io.names import is_annotation_file
 from unetkit.io.options import ReadRequest
 
-_ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
+_ZLIB_OR_GZIP = 32 + isal_zlib.MAX_WBITS
 
 
 def read_itk(path: Path, request: ReadRequest) -> Image:
@@ -66,7 +66,7 @@ def _voxels(path: Path, text: TextHeader, reader: sitk.ImageFileReader) -> np.nd
         limits.check_complete(path, size_bytes, limits.DEFLATE_RATIO)
     if encoding != "zlib":
         return sitk.GetArrayFromImage(reader.Execute()).reshape(shape)
-    content = zlib.decompress(np.fromfile(path, np.uint8, offset=offset).data, _ZLIB_OR_GZIP, size_bytes)
+    content = isal_zlib.decompress(np.fromfile(path, np.uint8, offset=offset).data, _ZLIB_OR_GZIP, size_bytes)
     is_big = any(text.is_true(f"{part}byteordermsb") for part in ("binarydata", "element"))
     return np.frombuffer(content, dtype.newbyteorder(">" if is_big else "<")).reshape(shape).astype(dtype)
 
