@@ -2,6 +2,7 @@
 
 import errno
 import glob
+import hashlib
 import os
 import secrets
 import shutil
@@ -26,7 +27,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
     >>> with atomic_path(Path("mask.npy")) as partial:
     ...     np.save(partial, mask)
     """
-    partial = path.with_name(f".partial-{path.name}")
+    partial = path.with_name(f".partial-{_shortened(path.name)}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
@@ -106,6 +107,12 @@ def write_bytes(path: Path, content: bytes) -> None:
 def write_text(path: Path, text: str) -> None:
     """Write a whole file as UTF-8. A byte of a file name that is not UTF-8 is written as an escape."""
     write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def _shortened(name: str) -> str:
+    """Leave room for a prefix within the 255 bytes that file systems allow for a name."""
+    encoded = os.fsencode(name)
+    return name if len(encoded) < 240 else hashlib.sha256(encoded).hexdigest()[:16] + name[-32:]
 
 
 def _flush(path: Path) -> None:

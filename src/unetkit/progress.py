@@ -7,7 +7,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 Update = Callable[[float, str], None]
-"""Takes the share that is done, from 0 to 1, and a short status."""
+"""A function that takes the fraction that is done, from 0 to 1, and a short status."""
 Display = Callable[[str], AbstractContextManager[Update]]
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
@@ -15,6 +15,7 @@ _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 @contextmanager
 def shown_by(display: Display | None) -> Iterator[None]:
+    """Show the tasks inside the block on `display`. With None, they are not shown."""
     token = _display.set(display)
     try:
         yield
@@ -23,11 +24,13 @@ def shown_by(display: Display | None) -> Iterator[None]:
 
 
 def task(description: str) -> AbstractContextManager[Update]:
+    """Return a context for one task. It yields the function to which the task reports its progress."""
     display = _display.get()
     return display(description) if display else nullcontext(lambda done, status: None)
 
 
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    """Yield the items, and report how many of the `total` are done."""
     with task(description) as update:
         for count, item in enumerate(items, start=1):
             yield item

@@ -1,4 +1,4 @@
-"""The commands, and what becomes of their errors."""
+"""The list of commands, and how their errors are shown."""
 
 import gc
 import sys
@@ -9,10 +9,14 @@ from typing import Annotated
 import typer
 
 from unetkit.cli import check, compare, demo, evaluate, export, info, measure, optimize, predict, train
-from unetkit.cli.console import err, out
+from unetkit.cli.console import err, out, write_utf8
 from unetkit.cli.display import shown
+from unetkit.cli.wildcards import expanding_paths
 from unetkit.errors import UnetkitError
-from unetkit.findings import for_command
+from unetkit.findings import for_command, option
+from unetkit.util.out_of_memory import memory_errors_explained
+
+_LESS_MEMORY = f"Use a machine with more memory. In `predict`, a lower {option('memory')} also helps."
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
@@ -27,7 +31,7 @@ for command in (
     export.export,
     info.info,
 ):
-    app.command()(command)
+    app.command()(expanding_paths(command))
 
 
 def _show_version(asked: bool) -> None:
@@ -40,19 +44,18 @@ def _show_version(asked: bool) -> None:
 def _options(
     _: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
 ) -> None:
-    """Biomedical image segmentation: a folder of images and masks in; a model, masks and scores out."""
+    """Segment biomedical images. Train a model on a folder of images and masks, then predict and score."""
 
 
 def run() -> None:
+    """Run the command that `sys.argv` names. An error that users can act on is one message and status 1."""
+    write_utf8()
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch")  # they are meant for timm
     try:
-        with shown():
-            app(prog_name="unetkit")
+        with shown(), memory_errors_explained(_LESS_MEMORY):
+            app(prog_name="unetkit", windows_expand_args=False)
     except (UnetkitError, OSError) as error:
         err.print(for_command(f"Error: {error}"), style="red")
         sys.exit(1)
-    except MemoryError:
-        err.print("Error: out of memory. Use a lower --memory, or a plan with a smaller patch.", style="red")
-        sys.exit(1)
     finally:
-        gc.freeze()  # sweeping torch's objects at exit would take half a second
+        gc.freeze()  # collecting torch's objects at exit would take half a second

@@ -15,6 +15,8 @@ _SECONDS_BETWEEN_LINES = 20
 
 
 class _Notices(logging.Handler):
+    """Prints the library's messages, with each option spelled as the command takes it."""
+
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
         err.print(for_command(record.getMessage()), style="yellow" if warning else None)
@@ -22,6 +24,7 @@ class _Notices(logging.Handler):
 
 @contextmanager
 def shown() -> Iterator[None]:
+    """Show the library's messages and progress inside the block."""
     logger, handler = logging.getLogger("unetkit"), _Notices()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -45,7 +48,7 @@ def _bar(description: str) -> Iterator[progress.Update]:
 
 @contextmanager
 def _lines(description: str) -> Iterator[progress.Update]:
-    """For a log file: a line now and then."""
+    """Print a line now and then in place of a bar, which would not suit a log file."""
     began = last = time.monotonic()
     first: float | None = None
 

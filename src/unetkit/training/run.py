@@ -4,8 +4,6 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 
-import torch
-
 from unetkit import notes
 from unetkit.atomic import write_text
 from unetkit.config.model_metadata import read_model
@@ -24,6 +22,7 @@ from unetkit.training.storage.checkpoint import Checkpoint
 from unetkit.training.storage.resume import RunRequest, check_finished, data_digest, resumed_checkpoint
 from unetkit.training.storage.run_folder import RunFolder
 from unetkit.util.hardware import Machine
+from unetkit.util.out_of_memory import memory_errors_explained
 from unetkit.util.signals import stop_requests
 from unetkit.util.tables import to_json, write_csv
 
@@ -70,26 +69,21 @@ def complete(session: Session, report: Reporter, init: Model | None = None) -> T
     """Train from the session's checkpoint, and write the run's results. Only the first rank returns them."""
     folder = session.folder
     _announce(session)
+    less_memory = (
+        f"Free some memory on {session.machine.device}, or lower training.batch or training.patch in "
+        f"{folder.plan} and start a new run with {option('config')}."
+    )
     try:
-        session.prepare()
-        with stop_requests() as stop:
-            session.train(init, stop)
-        return _finish(session, report) if session.ranks.leads else None
+        with memory_errors_explained(less_memory):
+            session.prepare()
+            with stop_requests() as stop:
+                session.train(init, stop)
+            return _finish(session, report) if session.ranks.leads else None
     except KeyboardInterrupt:
         if folder.model.exists():
             finding = f"Stopped. {folder.model} can be used as it is."
             notes.tell(Finding("stopped", finding, f"Add {option('resume', True)} to go on.", [folder.model]))
         raise
-    except torch.OutOfMemoryError as error:
-        raise UnetkitError(
-            Finding(
-                "out_of_memory",
-                f"{session.machine.device} ran out of memory.",
-                f"Free some of it, or lower training.batch or training.patch in {folder.plan} and start a "
-                f"new run with {option('config')}.",
-                [folder.plan],
-            )
-        ) from error
     finally:
         folder.clear_cache(session.ranks.number)
 

@@ -9,6 +9,8 @@ from unetkit.atomic import atomic_path
 
 
 class SpillCache:
+    """Keeps arrays in memory up to `memory_bytes`, and the rest as files in the folder `cache`."""
+
     def __init__(self, cache: Path, memory_bytes: int) -> None:
         self._cache = cache
         self._free_bytes = memory_bytes
@@ -16,6 +18,7 @@ class SpillCache:
         self._lock = threading.Lock()
 
     def put(self, array: np.ndarray) -> np.ndarray | Path:
+        """Store the array, and return what `get` needs to find it."""
         with self._lock:
             if array.nbytes <= self._free_bytes:
                 self._free_bytes -= array.nbytes
@@ -28,5 +31,5 @@ class SpillCache:
 
     @staticmethod
     def get(stored: np.ndarray | Path) -> np.ndarray:
-        # Mapped on each use: thousands of open maps would run out of file handles.
+        """Return a stored array. A file is mapped on each use, since `ulimit -n` allows few open files."""
         return np.load(stored, mmap_mode="r") if isinstance(stored, Path) else stored

@@ -12,15 +12,19 @@ Rows = Sequence[Mapping[str, Any]]
 
 
 def columns_of(rows: Rows) -> list[str]:
+    """Return every key of the rows, in the order in which they first occur."""
     return list(dict.fromkeys(column for row in rows for column in row))
 
 
 def write_csv(path: Path, rows: Rows, first_columns: Sequence[str] = ()) -> None:
-    """Missing values are empty cells. Text that a spreadsheet would run gets a leading apostrophe."""
+    """Write the rows as UTF-8, with `first_columns` first. A missing value becomes an empty cell.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     columns = columns_of([dict.fromkeys(first_columns), *rows])
     with (
         atomic_path(path) as partial,
-        partial.open("w", newline="", encoding="utf-8", errors="replace") as file,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
         writer = csv.writer(file)
         writer.writerow(map(csv_cell, columns))
@@ -28,6 +32,7 @@ def write_csv(path: Path, rows: Rows, first_columns: Sequence[str] = ()) -> None
 
 
 def to_json(content: Mapping[str, Any]) -> str:
+    """Return strict JSON in ASCII, which any code page can hold."""
     return json.dumps(content, indent=2, allow_nan=False)
 
 

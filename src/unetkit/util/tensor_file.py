@@ -14,6 +14,7 @@ UNREADABLE = (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeEr
 
 
 def write_groups(path: Path, groups: Mapping[str, Weights], key: str, text: str) -> None:
+    """Write the groups of arrays, with `text` in the file's metadata under `key`."""
     tensors = {
         f"{group}.{name}": np.asarray(array, order="C")
         for group, weights in groups.items()
@@ -23,7 +24,7 @@ def write_groups(path: Path, groups: Mapping[str, Weights], key: str, text: str)
 
 
 def read_groups(path: Path, key: str) -> tuple[dict[str, Weights], str]:
-    """Raises one of `UNREADABLE` for a foreign or damaged file."""
+    """Return the groups and the text under `key`. A foreign or damaged file raises one of `UNREADABLE`."""
     groups: dict[str, Weights] = {}
     with safetensors.safe_open(path, "np") as file:
         text = (file.metadata() or {})[key]
@@ -34,8 +35,10 @@ def read_groups(path: Path, key: str) -> tuple[dict[str, Weights], str]:
 
 
 def numbered(members: list[Weights]) -> dict[str, Weights]:
+    """Return the networks of an ensemble as groups called "0", "1" and so on."""
     return {str(index): weights for index, weights in enumerate(members)}
 
 
 def in_number_order(groups: Mapping[str, Weights]) -> list[Weights]:
+    """Return the list that `numbered` was given."""
     return [groups[str(index)] for index in range(len(groups))]

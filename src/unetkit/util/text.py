@@ -11,4 +11,5 @@ def some(items: Iterable[object], limit: int = 3) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return the count with its noun, such as "1 case" or "1,200 cases"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,18 +1,18 @@
-"""Reading many files at once. Decoders release the interpreter's lock, so threads are enough."""
+"""Working on many files at once. Decoders release the interpreter's lock, so threads are enough."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from contextvars import copy_context
 from copy import copy
-from functools import cached_property, partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from unetkit import progress
 from unetkit.errors import UnetkitError, raise_faults
+from unetkit.util.host import cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -20,12 +20,12 @@ _MAX_THREADS = 8
 
 
 def in_threads(work: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R | UnetkitError]:
-    """Each item's result or its error, in order. Few are in flight, which bounds memory."""
+    """Yield each item's result or its error, in order. Only a few are under way, which limits memory."""
     return progress.track(_results(work, items), description, len(items))
 
 
 def for_each(work: Callable[[T], R], items: Sequence[T], description: str) -> list[R]:
-    """The results in order, or one error that lists every item's fault."""
+    """Return the results of `work` in order, or raise one error that lists every item's fault."""
     results = list(in_threads(work, items, description))
     raise_faults([fault for result in results if isinstance(result, UnetkitError) for fault in result.faults])
     return [result for result in results if not isinstance(result, UnetkitError)]
@@ -37,6 +37,7 @@ def _results(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R | Unetkit
 
 
 def caught(work: Callable[..., R], *arguments: Any) -> R | UnetkitError:
+    """Return the result of the call, or the `UnetkitError` that it raised."""
     try:
         return work(*arguments)
     except UnetkitError as error:
@@ -44,7 +45,7 @@ def caught(work: Callable[..., R], *arguments: Any) -> R | UnetkitError:
 
 
 def ahead(work: Callable[[T], R], items: Iterable[T], threads: int, spare: int = 0) -> Iterator[R]:
-    """As `map`, with the next results under way. `spare` more may wait for their turn."""
+    """Yield results as `map` does, while `threads` work ahead. `spare` more items may wait in the queue."""
     waiting: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
@@ -64,33 +65,35 @@ def _without_progress(work: Callable[[T], R], item: T) -> R:
         return work(item)
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class SharedSetting:
+    """A setting of the whole process that holds while any thread is inside a `with` block of this object.
 
+    `change` returns a context manager that makes the setting and undoes it.
+    """
 
-class _OneBlasThread:
-    """After each product, BLAS's threads spin on the cores that a network needs. Any thread may enter."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
-
-    @cached_property
-    def _libraries(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(internal_api="openblas")
+    def __init__(self, change: Callable[[], AbstractContextManager[object]]) -> None:
+        self._change = change
+        self._lock, self._users, self._undo = threading.Lock(), 0, ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
+            if not self._users:
+                self._undo.enter_context(self._change())
             self._users += 1
-            if self._users == 1:
-                self._limit.enter_context(self._libraries.limit(limits=1))
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._limit.close()
+                self._undo.close()
 
 
-one_blas_thread = _OneBlasThread()
+@cache
+def _blas_libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(internal_api="openblas")
+
+
+one_blas_thread = SharedSetting(lambda: _blas_libraries().limit(limits=1))
+"""After each matrix product, the threads of BLAS would stay busy on the cores that a network needs."""

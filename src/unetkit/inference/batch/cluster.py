@@ -12,7 +12,7 @@ from unetkit.errors import UnetkitError, needing_extra
 from unetkit.findings import Finding, option
 from unetkit.inference.blockwise.task import Block, BlockTask
 from unetkit.inference.memory.estimate import MemoryPlan
-from unetkit.util.threads import cores
+from unetkit.util.host import cores
 
 with needing_extra("A Dask cluster", "scale"):
     import dask
