@@ -80,9 +80,18 @@ def test_a_mask_that_is_edited_in_python_is_no_longer_the_models(tmp_path):
     assert mask.with_array(mask.array).stated_labels is None
 
 
-def test_a_header_that_was_copied_to_other_labels_states_nothing(tmp_path):
-    path = write_prediction(tmp_path / "a.nii.gz")
-    save_again(path, lambda values: values * 10)
+@pytest.mark.parametrize(
+    ("stated", "change"),
+    [
+        (STATED, lambda values: values * 10),
+        (STATED, lambda values: np.arange(values.size).reshape(values.shape)),
+        (io.StatedLabels("instances", background=0), lambda values: values.clip(0, 1)),
+    ],
+    ids=["renumbered", "objects", "thresholded"],
+)
+def test_a_header_that_was_copied_to_other_labels_states_nothing(tmp_path, stated, change):
+    path = write_prediction(tmp_path / "a.nii.gz", stated=stated)
+    save_again(path, change)
     assert io.read_mask(path).stated_labels is None
 
 

@@ -211,6 +211,13 @@ def test_a_slide_is_read_at_the_level_that_suits_the_wanted_spacing(tmp_path, na
     assert image.spacing == header.spacing == pytest.approx((spacing, spacing))
 
 
+@pytest.mark.parametrize(("stated", "spacing"), [("ZYX", (1, 0.5, 0.5)), ("TYX", None)])
+def test_imagejs_default_gap_holds_only_between_its_slices(tmp_path, stated, spacing):
+    options = {"imagej": True, "resolution": (2, 2), "metadata": {"axes": stated, "unit": "mm"}}
+    tifffile.imwrite(tmp_path / "a.tif", noise(3, 7, 11), **options)
+    assert io.read(tmp_path / "a.tif", axes="zyx").spacing == spacing
+
+
 def test_a_real_aperio_slide_has_its_pixel_size(shared_data):
     slide = io.read(shared_data / "vendor/cmu-1-small-region.svs")
     assert (slide.array.shape, slide.spacing) == ((2967, 2220, 3), pytest.approx((0.000499, 0.000499)))

@@ -141,6 +141,13 @@ def test_valid_nrrd_files_that_itk_refuses_are_read(
     assert io.read_header_only([tmp_path / "a.nrrd"]).array.shape == expected.shape
 
 
+def test_a_qform_without_a_voxel_size_gives_pixels(tmp_path):
+    header = nibabel.Nifti1Image(VOXELS, None).header
+    header["qform_code"], header["pixdim"] = 1, [1, 0.5, 0.5, 0, 0, 0, 0, 0]
+    (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(4) + VOXELS.tobytes("F"))
+    assert io.read(tmp_path / "a.nii").spacing is None
+
+
 def test_a_missing_data_file_is_named(tmp_path):
     (tmp_path / "a.nhdr").write_text(NRRD + "encoding: raw\ndata file: lost.raw\n")
     with pytest.raises(UnetkitError, match=r"lost\.raw does not exist"):

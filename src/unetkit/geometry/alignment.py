@@ -130,7 +130,7 @@ def _agree(indices: np.ndarray, expected: np.ndarray) -> bool:
 
 
 def _check_slice_origins(image: Image, like: Image) -> None:
-    """Two uneven series can share their ends and their number of slices, yet miss different slices."""
+    """Refuse two uneven series that have the same ends and number of slices, but miss different slices."""
     ours, theirs = (each.source.slice_origins if each.source else None for each in (image, like))
     if ours is None or theirs is None or like.affine is None:
         return

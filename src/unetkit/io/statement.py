@@ -19,6 +19,7 @@ from unetkit.io.options import ReadRequest
 from unetkit.io.spill import slabs
 
 KEY = "unetkit"
+_MOST_ADDED_CLASSES = 8
 
 
 def pixel_digest(mask: Image) -> str:
@@ -69,13 +70,21 @@ def apply(
         painted = set(np.unique(image.array).tolist()) - {labels.background or 0}
         if channel_names and len(painted) > 1:  # As a plane, it would merge the new values with the old.
             labels, channel_names = replace(labels, kind=None, names=((1, channel_names[0]),)), ()
-        if painted and labels.names and not channel_names and painted.isdisjoint(dict(labels.names)):
-            return image  # The header was copied to another mask.
+        if painted and not channel_names and _is_about_other_values(labels, painted):
+            return image
     labels = replace(labels, by_model=labels.by_model and request.pixels and not is_edited)
     image = replace(image, stated_labels=labels, channel_names=channel_names or image.channel_names)
     if channel_names and not image.axes.endswith("c"):
         return replace(image, array=image.array[..., None], axes=image.axes + "c")
     return image
+
+
+def _is_about_other_values(labels: StatedLabels, painted: set[float]) -> bool:
+    """Return whether a changed mask is another mask that was saved with the same header."""
+    if not labels.names:  # Only objects have no names. If they are all 1 or all 255, they were thresholded.
+        return labels.kind is not None and painted in ({1}, {255})
+    unnamed = painted - dict(labels.names).keys()
+    return unnamed == painted or len(unnamed) > max(len(labels.names), _MOST_ADDED_CLASSES)
 
 
 def _decode(text: str, file_name: str) -> tuple[StatedLabels | None, tuple[str, ...]]:

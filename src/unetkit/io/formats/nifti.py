@@ -150,8 +150,8 @@ def _affines_mm(path: Path, fields: Any, shape: tuple[int, ...]) -> list[np.ndar
         qform = None
     sform = _in_mm(fields.get_sform(coded=True)[0], fields)
     affines = [each for each in (sform, qform) if each is not None]
-    if sform is None:
-        return affines
+    if sform is None:  # A qform takes its voxel size from pixdim, so it is void where that states none.
+        return affines if (sizes > 0)[np.array(shape[:3]) > 1].all() else []
     steps = np.linalg.norm(sform[:3, :3], axis=0) / _mm_per_unit(fields)
     is_stated = (sizes > 0) & (np.array(shape[:3]) > 1)
     # Under a tilt, pixdim may hold the gap along the slices' normal.

@@ -75,15 +75,20 @@ def read_zarr(path: Path, request: ReadRequest) -> Image:
         image = replace(image, channel_names=None)
     text = attributes.get(statement.KEY)
     if not text and (described := attributes.get("ome", attributes).get("image-label")) is not None:
-        return replace(image, stated_labels=StatedLabels(names=_class_names(described), background=0))
+        return replace(image, stated_labels=_stated_labels(described))
     return statement.apply(image, text, request, lambda _: chunk_digest(path / pixels.name))
 
 
-def _class_names(image_label: dict[str, Any]) -> tuple[tuple[int, str], ...]:
-    """Return the names of the label values. The format leaves their key open, and these two are in use."""
-    properties = image_label.get("properties", ())
-    names = ((each.get("label-value"), each.get("name") or each.get("class")) for each in properties)
-    return tuple((int(value), name) for value, name in names if value and isinstance(name, str))
+def _stated_labels(image_label: dict[str, Any]) -> StatedLabels:
+    """Return the names of the label values. The format leaves their key open, and two keys are in use."""
+    names = {
+        int(value): name
+        for each in image_label.get("properties", ())
+        if (value := each.get("label-value")) is not None
+        and isinstance(name := each.get("name") or (value and each.get("class")), str)
+        and (value or name.lower() != "background")
+    }
+    return StatedLabels(names=tuple(names.items()), background=None if 0 in names else 0)
 
 
 def chunk_digest(folder: Path) -> str:

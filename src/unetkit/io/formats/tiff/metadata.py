@@ -82,7 +82,7 @@ def ome_images(file: Any) -> list[tuple[ElementTree.Element, dict[str, int]]]:
 
 
 def _ome_metadata(file: Any, series: Any) -> TiffMetadata:
-    """The series that is read is the only one of its size, so its size tells which description is its own."""
+    """Return what the OME-XML states of this series. No other image has its size, so that identifies it."""
     plane = (series.keyframe.imagelength, series.keyframe.imagewidth)
     candidates = [(image, sizes) for image, sizes in ome_images(file) if (sizes["Y"], sizes["X"]) == plane]
     if not candidates:
@@ -107,7 +107,9 @@ def _imagej_spacing(fields: dict[str, Any], page: Any) -> dict[str, float]:
     # ImageJ takes a print resolution for a calibration, and saves it as one.
     if unit == "inch" or (unit == "cm" and np.isclose(2.54 / x, _PRINT_DPI, rtol=1e-3).any()):
         return _tag_spacing(page, mm_per_unit(unit))
-    sizes = {"x": x, "y": y, "z": abs(float(fields.get("spacing", 1)))}  # ImageJ leaves out a gap of 1.
+    # ImageJ leaves out a gap of 1 between slices. Between frames or channels, it knows no gap.
+    has_slices = "slices" in fields or not fields.keys() & {"frames", "channels"}
+    sizes = {"x": x, "y": y, "z": abs(float(fields.get("spacing", 1 if has_slices else math.nan)))}
     return {axis: size * mm_per_unit(fields.get(f"{axis}unit", unit)) for axis, size in sizes.items()}
 
 
