@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import permutations
 
 import models
+import nibabel
 import numpy as np
 import pytest
 import samples
@@ -128,6 +129,29 @@ def test_more_objects_than_a_png_holds_get_another_format_and_stay_up_to_date(tm
     for skipped in ([], ["a"]):
         done = unetkit.predict(model, tmp_path / "a.png", tmp_path / "out")
         assert (tifffile.imread(done.masks["a"]).max(), done.skipped) == (260**2, skipped)
+
+
+def test_a_missing_slice_is_pointed_out(tmp_path):
+    volume = nibabel.Nifti1Image(models.blobs((16, 16, 8)), np.eye(4))
+    nibabel.save(volume, tmp_path / "a.nii")
+    scan = unetkit.read(tmp_path / "a.nii")
+    origins = np.outer([0, 1, 2, 3, 5, 6, 7, 8], [0, 0, 7 / 8])
+    scan = replace(scan, source=replace(scan.source, slice_origins=origins))
+    assert "1 missing slice" in with_notes(models.untrained(dims=3).predict, scan)[1]["missing_slices"]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (1, 2, 0), (2, 0, 1)])
+def test_an_ensemble_matches_classes_by_name(order):
+    def named(names, values, seed):
+        model = models.untrained(classes=3, seed=seed)
+        return with_card(model, labels=models.LabelScheme(names=tuple(names), values=values))
+
+    names, picture = ["liver", "spleen", "kidney"], STACK["DAPI"]
+    first, other = named(names, (1, 2, 3), 0), named([names[at].title() for at in order], (4, 5, 6), 1)
+    expected = first.probabilities(picture).array + other.probabilities(picture).array[..., np.argsort(order)]
+    np.testing.assert_allclose(first.probabilities(picture, ensemble=other), expected / 2, atol=1e-5)
+    with pytest.raises(UnetkitError, match=r"Model 2 .* classes"):
+        first.predict(picture, ensemble=named(["liver", "spleen", "heart"], (1, 2, 3), 1))
 
 
 def test_the_summary_shows_classes_channels_and_modality(model):

@@ -14,6 +14,7 @@ from unetkit.geometry.image import Image
 from unetkit.geometry.raster import Raster
 from unetkit.inference.channels import order_in_ensemble, raster_in_order
 from unetkit.inference.predictor import Predictor, weighted_mean
+from unetkit.labels.scheme import LabelScheme
 from unetkit.preprocessing.preprocess import Channels, Plane
 
 
@@ -51,12 +52,22 @@ class Ensemble:
         return self.scores(self.channels(image, raster), grid, whole(grid), call_fraction)
 
     def scores(self, channels: Sequence[Channels], grid: Shape, box: Box, call_fraction: float) -> np.ndarray:
-        """Return the mean scores of one box of the `lead` model's grid."""
+        """Return the mean scores of one box of the `lead` model's grid, in the first model's class order."""
         weights = [each.planes[plane] / sum(each.planes.values()) for each, plane in self.views]
         views = zip(self.views, channels, strict=True)
-        return weighted_mean(
-            (each.part(seen, grid, box, call_fraction) for (each, _), seen in views), weights
+        parts = (
+            self._in_class_order(each.part(seen, grid, box, call_fraction), each) for (each, _), seen in views
         )
+        return weighted_mean(parts, weights)
+
+    def _in_class_order(self, scores: np.ndarray, predictor: Predictor) -> np.ndarray:
+        """Put one model's planes into the first model's order. They are swapped in place, to save memory."""
+        order = _class_order(predictor.card.labels, self.predictors[0].card.labels) or []
+        for place in range(len(order)):
+            if (source := order[place]) != place:
+                scores[[place, source]] = scores[[source, place]]
+                order[order.index(place)], order[place] = source, place
+        return scores
 
 
 def check_agreement(cards: Sequence[ModelMetadata]) -> None:
@@ -71,15 +82,37 @@ def check_agreement(cards: Sequence[ModelMetadata]) -> None:
                 )
                 remedy = "Combine models that were trained on the same kind of images and masks."
                 raise UnetkitError(Finding("ensemble_disagrees", finding, remedy))
+        if _class_order(card.labels, cards[0].labels) is None:
+            own, wanted = card.labels.class_names, cards[0].labels.class_names
+            finding = f"Model {number} of the ensemble has the classes {own}, but the first has {wanted}."
+            remedy = "Combine models whose classes have the same names, or no names and the same values."
+            raise UnetkitError(Finding("ensemble_classes", finding, remedy))
         order_in_ensemble(card, cards)
+
+
+def _class_order(own: LabelScheme, first: LabelScheme) -> list[int] | None:
+    """Return where a model has each class of the first model, or None if their classes are not the same."""
+    if own == first:
+        return list(range(len(own.names)))
+    from unetkit.labels.class_matching import match_classes
+    from unetkit.labels.options import is_placeholder
+
+    match = match_classes(own, first)
+    order = [index for index in match.indices if index is not None]
+    if match.conflicts or not len(set(order)) == len(own.names) == len(first.names):
+        return None
+    # Of several classes, one without a real name must have the same value in both models.
+    for name, value, at in zip(first.names, first.file_values, order, strict=True):
+        is_unnamed = is_placeholder(name) or is_placeholder(own.names[at])
+        if is_unnamed and len(order) > 1 and own.file_values[at] != value:
+            return None
+    return order
 
 
 def _shared_properties(card: ModelMetadata) -> dict[str, object]:
     labels = card.labels
     return {
         "kind of labels": labels.kind,
-        "classes": [(value, name.casefold()) for value, name in labels.class_names.items()],
-        "background": (labels.background, "colour" if labels.colours else "value"),
         "way of separating objects": card.separation,
         "dimensions": card.preprocessing.image_dims,
         "files for each case": card.files_per_case,

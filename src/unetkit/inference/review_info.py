@@ -8,6 +8,7 @@ import numpy as np
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.findings import Finding, option
 from unetkit.geometry.image import Image
+from unetkit.geometry.spacing import uneven_gaps
 from unetkit.inference.channels import ensemble_notes
 from unetkit.labels.scheme import Annotation
 
@@ -68,7 +69,7 @@ def uncertainty(terms: np.ndarray) -> float:
 
 
 def image_notes(card: ModelMetadata, image: Image, thumbnail: Image | None) -> Iterator[Finding]:
-    """Yield a note for each way in which the image differs from the model's training images.
+    """Yield a note for each way in which the image differs from the training images, or is incomplete.
 
     If `image` is only a header, its intensities are taken from the `thumbnail`.
     """
@@ -76,6 +77,8 @@ def image_notes(card: ModelMetadata, image: Image, thumbnail: Image | None) -> I
     if ours and theirs and ours != theirs:
         finding = f"its modality is {image.modality}, but the model was trained on {card.modality}."
         yield Finding("other_modality", finding, f"Use a model that was trained on {image.modality} images.")
+    if gaps := uneven_gaps(image):
+        yield Finding(gaps.kind, gaps.finding.replace(image.name, "it", 1), gaps.remedy)
     for departure in card.domain.departures(image, card.preprocessing.size is not None, thumbnail):
         yield Finding("unlike_training_images", f"{departure}.", _CHECK)
 
