@@ -1,25 +1,21 @@
-"""Scoring a folder of masks against the truth."""
+"""Scoring predicted masks against the true ones."""
 
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from unetkit import notes
 from unetkit.api.out_folder import refuse_to_overwrite
-from unetkit.dataset.discovery.for_evaluation import MaskPair, pair_masks
-from unetkit.dataset.evaluation_set import EvaluationSet, load_evaluation_set
+from unetkit.dataset.discovery.for_evaluation import MaskPair
+from unetkit.dataset.evaluation_set import open_evaluation_set
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.scores import CaseScore, Scores, score_case
+from unetkit.findings import Finding, option
 from unetkit.geometry.spacing import with_spacing
-from unetkit.io.options import ReadOptions
-from unetkit.io.reading import read_image
 from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.options import Label, LabelOptions, Merges
-from unetkit.report import pages
-from unetkit.report.overlay import Preview, preview
-from unetkit.util.tables import write_csv
+from unetkit.report.evaluation import OUTPUTS, write_evaluation
 from unetkit.util.threads import for_each
-
-OUTPUTS = ("report.html", "cases.csv", "summary.csv", "figure.png")
 
 
 def evaluate(
@@ -42,16 +38,19 @@ def evaluate(
     classes: Label | Sequence[Label] = (),
     sparse: bool = False,
 ) -> Scores:
-    """Score predicted masks (a file or a folder) against the true ones.
+    """Score predicted masks against the true ones, and return the scores with their intervals and notes.
 
-    The arguments are the options of `unetkit evaluate`; `merge` also takes `{"liver": [1, 2]}`.
-    A missing, unreadable or mismatched file raises `UnetkitError`.
+    `predictions` is a mask or a folder of masks. `truth` is a mask, a folder, a manifest or a dataset.yaml.
+    Classes meet by name, or by value if they have no names. The other arguments are the options of
+    `unetkit evaluate`. A missing, unreadable or mismatched file raises `UnetkitError`.
+
+    Example: `evaluate("masks", "data/test", merge={"liver": [1, 2]}).classes["liver"]["dice"]`.
     """
     if tolerance is not None and not 0 <= tolerance < math.inf:
-        raise UnetkitError(f"--tolerance {tolerance}: give a distance of 0 or more, such as 2.")
+        finding = f"{option('tolerance', tolerance)} cannot be used."
+        raise UnetkitError(Finding("bad_option", finding, "Give a distance of 0 or more, such as 2."))
     if out is not None and not overwrite:
         refuse_to_overwrite(Path(out), OUTPUTS)
-    reading = ReadOptions(axes)
     options = LabelOptions.parse(
         label_kind=label_kind,
         ignore=ignore,
@@ -60,60 +59,26 @@ def evaluate(
         classes=classes,
         merge=merge,
     )
-    pairs = pair_masks(
-        Path(predictions),
-        Path(truth),
-        roi=None if roi is None else Path(roi),
-        images=None if images is None else Path(images),
-        probabilities=_probabilities_beside(Path(predictions)),
-        label_kind=label_kind,
-        reading=reading,
-    )
-    masks = load_evaluation_set(pairs, options, group, reading)
 
     def score(pair: MaskPair) -> CaseScore:
         predicted, true, grid = masks.load(pair)
-        probabilities = masks.probabilities(pair)
-        grid = with_spacing(grid, spacing)
         return score_case(
             pair.name,
             predicted,
             true,
             masks.scheme,
-            grid,
+            with_spacing(grid, spacing),
             group=masks.groups[pair.name],
-            probabilities=probabilities,
+            probabilities=masks.probabilities(pair),
             tolerance=tolerance,
             centreline=centreline,
         )
 
-    scores = Scores(for_each(score, pairs, "Scoring"))
-    if out is not None:
-        _write(Path(out), scores, pairs, masks, reading)
+    with notes.collected() as told:
+        masks = open_evaluation_set(
+            predictions, truth, options, roi=roi, images=images, group=group, axes=axes
+        )
+        scores = Scores(for_each(score, masks.pairs, "Scoring"), told)
+        if out is not None:
+            write_evaluation(Path(out), scores, masks)
     return scores
-
-
-def _probabilities_beside(predictions: Path) -> Path | None:
-    folder = (predictions.parent if predictions.is_file() else predictions) / "probabilities"
-    return folder if folder.is_dir() else None
-
-
-def _write(
-    out: Path,
-    scores: Scores,
-    pairs: list[MaskPair],
-    masks: EvaluationSet,
-    reading: ReadOptions,
-) -> None:
-    def draw(pair: MaskPair) -> Preview:
-        predicted, true, grid = masks.load(pair)
-        image = read_image(pair.image, reading) if pair.image else None
-        return preview(pair.name, image, predicted, true, grid)
-
-    shown = set(pages.cases_to_show(scores))
-    previews = for_each(draw, [pair for pair in pairs if pair.name in shown], "Drawing")
-    report, cases, summary, figure = (out / name for name in OUTPUTS)
-    pages.write_evaluation_report(report, scores, previews)
-    write_csv(cases, scores.case_rows())
-    write_csv(summary, scores.summary_rows())
-    pages.write_figure(figure, scores, previews)

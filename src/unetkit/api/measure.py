@@ -1,17 +1,14 @@
-"""Measuring the objects in masks."""
+"""Counting and measuring the objects in masks."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from unetkit import atomic
+from unetkit import atomic, notes
 from unetkit.api.out_folder import refuse_to_overwrite
-from unetkit.dataset.discovery.for_evaluation import LoneMask, find_masks
-from unetkit.dataset.evaluation_set import load_measurement_set
-from unetkit.errors import UnetkitError
+from unetkit.dataset.discovery.for_evaluation import LoneMask
+from unetkit.dataset.evaluation_set import open_measurement_set
 from unetkit.evaluation.measurements import Measurements, measure_case
 from unetkit.geometry.spacing import with_spacing
-from unetkit.io.options import ReadOptions
-from unetkit.io.reading import read_image
 from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.options import Label, LabelOptions, Merges
 from unetkit.util.tables import to_json, write_csv
@@ -34,38 +31,32 @@ def measure(
     ignore: Label | Sequence[Label] | None = None,
     background: Label | None = None,
     classes: Label | Sequence[Label] = (),
+    channels: str | Sequence[str] = (),
 ) -> Measurements:
-    """Count and measure the objects of each class in masks (files or folders).
+    """Count and measure the objects of each class, and return a row for each class and for each object.
 
-    The arguments are the options of `unetkit measure`; `merge` also takes `{"liver": [1, 2]}`.
+    `masks` are masks, folders, manifests or a dataset.yaml. The other arguments are the options of
+    `unetkit measure`. A missing or unreadable file raises `UnetkitError`.
+
+    Example: `measure("masks", images="scans", classes="tumour").objects[0]["volume_ml"]`.
     """
-    paths = [Path(masks)] if isinstance(masks, str | Path) else [Path(each) for each in masks]
-    if not paths:
-        raise UnetkitError("There is nothing to measure. Give a mask, or a folder of them.")
     if out is not None and not overwrite:
         refuse_to_overwrite(Path(out), OUTPUTS)
-    reading = ReadOptions(axes)
     options = LabelOptions.parse(
         label_kind=label_kind, ignore=ignore, background=background, classes=classes, merge=merge
     )
-    found = find_masks(paths, None if images is None else Path(images), reading)
-    dataset = load_measurement_set(found, options, reading)
 
     def measure_one(mask: LoneMask) -> Measurements:
-        annotation, grid = dataset.load(mask)
-        image = read_image(mask.image, reading) if mask.image else None
-        return measure_case(
-            mask.name, annotation, dataset.scheme, with_spacing(grid, spacing), image, min_size
-        )
+        annotation, grid = found.load(mask)
+        grid, image, numbers = with_spacing(grid, spacing), found.image(mask), found.object_numbers(mask)
+        return measure_case(mask.name, annotation, found.scheme, grid, image, min_size, numbers)
 
-    cases = for_each(measure_one, found, "Measuring")
-    result = Measurements(
-        classes=[row for case in cases for row in case.classes],
-        objects=[row for case in cases for row in case.objects],
-    )
+    with notes.collected() as told:
+        found = open_measurement_set(masks, options, images=images, channels=channels, axes=axes)
+        result = Measurements.joined(for_each(measure_one, found.masks, "Measuring"), told)
     if out is not None:
-        class_table, objects, both = (Path(out) / name for name in OUTPUTS)
+        class_table, object_table, both = (Path(out) / name for name in OUTPUTS)
         write_csv(class_table, result.classes)
-        write_csv(objects, result.objects, first_columns=("case", "class", "object"))
+        write_csv(object_table, result.objects, first_columns=("case", "class", "object"))
         atomic.write_text(both, to_json(result.to_dict()))
     return result

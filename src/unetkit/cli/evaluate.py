@@ -1,4 +1,4 @@
-"""`unetkit evaluate`."""
+"""The command `unetkit evaluate`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -14,14 +14,18 @@ def evaluate(
         Path, typer.Argument(help="A predicted mask, or a folder of them.", show_default=False)
     ],
     truth: Annotated[
-        Path, typer.Argument(help="The true masks, or a data folder that holds them.", show_default=False)
+        Path,
+        typer.Argument(
+            help="The true masks, a data folder, a manifest or a dataset.yaml.", show_default=False
+        ),
     ],
     roi: Annotated[
-        Path | None, typer.Option(help="Masks of the pixels to score, such as fields of view.", metavar="DIR")
+        Path | None,
+        typer.Option(help="Score only inside these masks, such as fields of view.", metavar="DIR"),
     ] = None,
     merge: result_options.Merge = None,
     images: Annotated[
-        Path | None, typer.Option(help="Images to show under the overlays.", metavar="DIR")
+        Path | None, typer.Option(help="Show these images under the overlays.", metavar="DIR")
     ] = None,
     json: result_options.Json = False,
     out: Annotated[
@@ -31,7 +35,10 @@ def evaluate(
     overwrite: result_options.Overwrite = False,
     tolerance: Annotated[
         float | None,
-        typer.Option(help="Of surface Dice: mm, or pixels where spacing is unknown.", show_default="2"),
+        typer.Option(
+            help="The tolerance of surface Dice, in mm, or in pixels if the spacing is unknown.",
+            show_default="2",
+        ),
     ] = None,
     centreline: Annotated[
         bool | None,

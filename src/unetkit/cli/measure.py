@@ -1,4 +1,4 @@
-"""`unetkit measure`."""
+"""The command `unetkit measure`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,9 +10,12 @@ from unetkit.cli.console import err
 
 
 def measure(
-    masks: Annotated[list[Path], typer.Argument(help="Masks, or folders of them.", show_default=False)],
+    masks: Annotated[
+        list[Path],
+        typer.Argument(help="Masks, folders of them, a manifest or a dataset.yaml.", show_default=False),
+    ],
     images: Annotated[
-        Path | None, typer.Option(help="Their images, for mean intensities.", metavar="DIR")
+        Path | None, typer.Option(help="Measure mean intensities in these images.", metavar="DIR")
     ] = None,
     merge: result_options.Merge = None,
     min_size: Annotated[int, typer.Option(help="Leave out objects of fewer pixels.", min=0, metavar="N")] = 0,
@@ -55,7 +58,7 @@ def measure(
 
 
 def _brief(row: dict[str, Any]) -> dict[str, Any]:
-    """What fits a terminal."""
+    """Return the columns of a row that fit a terminal."""
     from unetkit.report.wording import shortened
 
     kept = {key: row[key] for key in row if not key.startswith(("centroid", "mean_uncut", "mean_intensity_"))}

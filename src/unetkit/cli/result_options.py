@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
 
 Merge = Annotated[
     list[str] | None,
@@ -14,12 +15,17 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of table
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out.")]
 Spacing = Annotated[
     str | None,
-    typer.Option(help="Pixel size in mm, in place of the files' own: one value, or x,y,z.", metavar="MM"),
+    typer.Option(
+        help="Use this pixel size in mm, as one value or x,y,z, and not the files' own.", metavar="MM"
+    ),
 ]
 
 
 def parse_spacing(text: str | None) -> tuple[float, ...] | None:
+    """Return the numbers of the spacing option. For example, "0.8,0.8,2.5" gives (0.8, 0.8, 2.5)."""
     try:
         return None if text is None else tuple(map(float, text.split(",")))
     except ValueError:
-        raise UnetkitError(f"--spacing {text}: give numbers of mm, as in 0.00065 or 0.8,0.8,2.5.") from None
+        finding = f"{option('spacing', text)} cannot be used."
+        remedy = "Give numbers of mm, as in 0.00065 or 0.8,0.8,2.5."
+        raise UnetkitError(Finding("bad_option", finding, remedy)) from None

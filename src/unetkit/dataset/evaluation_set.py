@@ -1,20 +1,22 @@
 """Decoding masks for scoring and measuring. Truth and predictions get the same classes, matched by name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from unetkit import notes
 from unetkit.dataset.case_reading import without_pixels
 from unetkit.dataset.cases import CaseFiles
-from unetkit.dataset.discovery.for_evaluation import LoneMask, MaskPair
+from unetkit.dataset.discovery.channels import choose_channels
+from unetkit.dataset.discovery.for_evaluation import LoneMask, MaskPair, find_masks, pair_masks
 from unetkit.dataset.patient_groups import group_cases
 from unetkit.errors import UnetkitError
-from unetkit.findings import Finding
+from unetkit.findings import Finding, option
 from unetkit.geometry.alignment import align
 from unetkit.geometry.image import Image
-from unetkit.io import Series, Source, read_header_only
+from unetkit.io import Series, Source, read_channels, read_header_only
 from unetkit.io.names import file_format
 from unetkit.io.options import AS_STATED, ReadOptions
 from unetkit.io.reading import read_image, read_labels
@@ -43,11 +45,13 @@ class _ReadPair:
 class EvaluationSet:
     """Predicted and true masks that have been read and understood."""
 
+    pairs: Sequence[MaskPair]
     groups: dict[str, str]
     """The patient group of each case name, found as for training."""
     _predicted: PredictionDecoder
     _truth: MaskDecoder
     _read: dict[str, _ReadPair]
+    _reading: ReadOptions
 
     @property
     def scheme(self) -> LabelScheme:
@@ -58,6 +62,10 @@ class EvaluationSet:
         """Return the prediction, the truth, and their grid. Only the truth holds IGNORE."""
         case = self._read[pair.name]
         return self._predicted.decode(case.predicted), self._truth.annotate(case.truth, case.roi), case.grid
+
+    def image(self, pair: MaskPair) -> Image | None:
+        """Read the image of a case, if it has one."""
+        return read_image(pair.image, self._reading) if pair.image else None
 
     def probabilities(self, pair: MaskPair) -> np.ndarray | None:
         """Return a case's probability map with one channel for each class of `scheme`, if it has one."""
@@ -85,8 +93,11 @@ class EvaluationSet:
 class MeasurementSet:
     """Masks that have been read and understood."""
 
+    masks: Sequence[LoneMask]
     _decoder: MaskDecoder
     _read: dict[str, tuple[RawMask, Image]]
+    _reading: ReadOptions
+    _channels: Sequence[str]
 
     @property
     def scheme(self) -> LabelScheme:
@@ -98,9 +109,68 @@ class MeasurementSet:
         raw, grid = self._read[mask.name]
         return self._decoder.decode(raw, own_numbers=True), grid
 
+    def image(self, mask: LoneMask) -> Image | None:
+        """Read the chosen channels of a mask's image with their names, if it has an image."""
+        if not mask.images:
+            return None
+        image = read_channels(mask.images, self._reading)
+        found = mask.channel_names if len(mask.channel_names) == image.channels else image.channel_names
+        order, names = choose_channels(found, image.channels, self._channels, mask.images[0])
+        if order != tuple(range(image.channels)):
+            image = image.with_array(image.array[..., list(order)])
+        return replace(image, channel_names=names if len(names) > 1 else None)
+
     def object_numbers(self, mask: LoneMask) -> dict[str, np.ndarray]:
         """Return the object numbers of each class that has a file or channel of numbered objects."""
         return self._decoder.numbers_in_planes(self._read[mask.name][0])
+
+
+def open_evaluation_set(
+    predictions: str | Path,
+    truth: str | Path,
+    options: LabelOptions = NO_OPTIONS,
+    *,
+    roi: str | Path | None = None,
+    images: str | Path | None = None,
+    group: str | None = None,
+    axes: str | None = None,
+) -> EvaluationSet:
+    """Find, pair and read the masks that `evaluate` scores. The arguments are those of `evaluate`."""
+    predictions, reading = Path(predictions), ReadOptions(axes)
+    probabilities = (predictions.parent if predictions.is_file() else predictions) / "probabilities"
+    pairs = pair_masks(
+        predictions,
+        Path(truth),
+        roi=None if roi is None else Path(roi),
+        images=None if images is None else Path(images),
+        probabilities=probabilities if probabilities.is_dir() else None,
+        label_kind=options.label_kind,
+        reading=reading,
+    )
+    return load_evaluation_set(pairs, options, group, reading)
+
+
+def open_measurement_set(
+    masks: str | Path | Sequence[str | Path],
+    options: LabelOptions = NO_OPTIONS,
+    *,
+    images: str | Path | None = None,
+    channels: str | Sequence[str] = (),
+    axes: str | None = None,
+) -> MeasurementSet:
+    """Find and read the masks that `measure` measures. The arguments are those of `measure`."""
+    paths = [Path(masks)] if isinstance(masks, str | Path) else [Path(each) for each in masks]
+    if not paths:
+        raise UnetkitError(
+            Finding("no_masks", "There is nothing to measure.", "Give a mask, or a folder of them.")
+        )
+    chosen = [name.strip() for name in (channels.split(",") if isinstance(channels, str) else channels)]
+    reading = ReadOptions(axes)
+    found = find_masks(paths, None if images is None else Path(images), reading)
+    if chosen and not any(mask.images for mask in found):
+        finding = f"{option('channels')} chooses the channels of images, but these masks have none."
+        raise UnetkitError(Finding("no_images", finding, f"Give the images with {option('images')}."))
+    return load_measurement_set(found, options, reading, None, chosen)
 
 
 def load_evaluation_set(
@@ -127,8 +197,9 @@ def load_evaluation_set(
     groups = group_cases(files, [case.grid.patient_id for case in cases], names, group)
     for note in truth.notes:
         notes.tell(note)
+    by_name = dict(zip(names, cases, strict=True))
     return EvaluationSet(
-        dict(zip(names, groups.names, strict=True)), predicted, truth, dict(zip(names, cases, strict=True))
+        pairs, dict(zip(names, groups.names, strict=True)), predicted, truth, by_name, reading
     )
 
 
@@ -137,6 +208,7 @@ def load_measurement_set(
     options: LabelOptions = NO_OPTIONS,
     reading: ReadOptions = AS_STATED,
     stored: LabelRecord | None = None,
+    channels: Sequence[str] = (),
 ) -> MeasurementSet:
     """Read every mask once, and raise all faults together. `stored` says what the masks mean.
 
@@ -155,7 +227,8 @@ def load_measurement_set(
     )
     for note in decoder.notes:
         notes.tell(note)
-    return MeasurementSet(decoder, dict(zip((mask.name for mask in masks), cases, strict=True)))
+    by_name = dict(zip((mask.name for mask in masks), cases, strict=True))
+    return MeasurementSet(masks, decoder, by_name, reading, channels)
 
 
 def _read_pair(

@@ -1,7 +1,7 @@
 """Counts, sizes, diameters, centroids and intensities of the objects in a mask."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,9 +31,17 @@ class Measurements:
     classes: list[Row] = field(default_factory=list)
     """This has a row for each case and class, also where the class is absent."""
     objects: list[Row] = field(default_factory=list, repr=False)
+    notes: list[Finding] = field(default_factory=list, repr=False)
+    """What was assumed or left out."""
 
-    def to_dict(self) -> dict[str, list[Row]]:
-        return {"classes": self.classes, "objects": self.objects}
+    @classmethod
+    def joined(cls, cases: Sequence["Measurements"], notes: Iterable[Finding]) -> "Measurements":
+        """Return the rows of several cases as one result, with the job's notes."""
+        classes = [row for case in cases for row in case.classes]
+        return cls(classes, [row for case in cases for row in case.objects], list(notes))
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        return {"classes": self.classes, "objects": self.objects, "notes": self.notes}
 
 
 def measure_case(
@@ -43,11 +51,13 @@ def measure_case(
     grid: Image,
     image: Image | None = None,
     min_size: int = 0,
+    numbers: Mapping[str, np.ndarray] | None = None,
 ) -> Measurements:
     """Measure the objects of each class in `annotation`, which lies on `grid`, and return the two tables.
 
     The objects are the instances, or else each class's connected parts, of at least `min_size` pixels.
-    With an `image`, the tables also hold mean intensities.
+    With an `image`, the tables also hold mean intensities. `numbers` holds the object numbers of classes
+    that have their own.
 
         measure_case("case 1", annotation, scheme, grid).objects
     """
@@ -55,10 +65,11 @@ def measure_case(
     has_unknown_ends = grid.source is not None and grid.source.may_omit_slices
     open_axis = grid.axes.index("z") if has_unknown_ends and grid.spatial_dims == 3 else None
     for index, class_name in enumerate(scheme.names):
+        instances = (numbers or {}).get(class_name, annotation.instances)
         if scheme.label_kind.has_planes:
-            objects = _Objects(annotation.classes[..., index], 1, None, min_size, open_axis)
+            objects = _Objects(annotation.classes[..., index], 1, instances, min_size, open_axis)
         else:
-            objects = _Objects(annotation.classes, index + 1, annotation.instances, min_size, open_axis)
+            objects = _Objects(annotation.classes, index + 1, instances, min_size, open_axis)
         each, whole = _measure(objects, grid, image)
         if objects.maybe_cut.any():
             notes.tell(_unknown_ends_note(grid))
@@ -96,7 +107,8 @@ class _Objects:
         self.mask = mask = np.ascontiguousarray(mask[self.box])
         labels = components(mask)[0] if instances is None else instances[self.box] * mask
         if min_size > 1:
-            mask &= (np.bincount(labels[mask], minlength=1) >= min_size)[labels]
+            _, owners, sizes = np.unique(labels[mask], return_inverse=True, return_counts=True)
+            mask[mask.copy()] = (sizes >= min_size)[owners]
 
         # Only a voxel that ends a run along every axis can lie on the convex hull.
         corner, cut, maybe_cut = mask.copy(), np.zeros_like(mask), np.zeros(0, labels.dtype)
@@ -167,7 +179,11 @@ def _averaged(
             yield f"centroid_{axis}_mm", values * lengths, lengths
     if image is not None:
         channels = image.array[objects.box][objects.mask].reshape(-1, image.channels)
-        for channel, values in enumerate(channels.T, start=1):
+        names = image.channel_names or ()
+        is_named = len(set(names)) == image.channels and all(names)
+        for channel, values in zip(
+            names if is_named else range(1, image.channels + 1), channels.T, strict=True
+        ):
             column, known = "mean_intensity" + f"_{channel}" * (image.channels > 1), np.isfinite(values)
             yield column, objects.run_sums(np.where(known, values, 0)), objects.run_sums(known)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.case_score import CaseScore, ratio_scores, score_case
+from unetkit.findings import Finding
 from unetkit.metrics import bootstrap
 from unetkit.metrics.bootstrap import Estimate
 from unetkit.metrics.ranking import curve_areas
@@ -25,7 +26,9 @@ class Scores:
     A mean is taken over cases, then over foreground classes. Undefined scores are None and are left out.
     """
 
-    def __init__(self, cases: Iterable[CaseScore]) -> None:
+    def __init__(self, cases: Iterable[CaseScore], notes: Iterable[Finding] | None = None) -> None:
+        self.notes = None if notes is None else list(notes)
+        """What `evaluate` assumed or left out. Other jobs keep their notes in their own results."""
         self.cases = _with_centreline_in_all_or_none(list(cases))
         if not self.cases:
             raise UnetkitError("There are no cases to score.")
@@ -108,7 +111,7 @@ class Scores:
                 name: _flat(self.class_estimates[name]) | self.histogram(name) for name in self.class_names
             },
             "cases": [case.to_dict() for case in self.cases],
-        }
+        } | ({} if self.notes is None else {"notes": self.notes})
 
     def __repr__(self) -> str:
         dice = self.mean["dice"]
@@ -130,12 +133,12 @@ class Scores:
         result = {metric: (means[:, i], ~np.isnan(table[:, i])) for i, metric in enumerate(metrics)}
 
         weights = weights[:, annotated]
-        pooled = ratio_scores(
-            {key: weights @ [score.counts[key] for score in scores] for key in scores[0].counts}
-        )
+        keys = list(scores[0].counts)
+        sums = bootstrap.weighted_sums(weights, [[score.counts[key] for key in keys] for score in scores])
+        pooled = ratio_scores(dict(zip(keys, sums.T, strict=True)))
         curves = [score.curve for score in scores if score.curve is not None]
         if len(curves) == len(scores):
-            pooled |= curve_areas(np.tensordot(weights, np.array(curves, dtype=float), axes=1))
+            pooled |= curve_areas(bootstrap.weighted_sums(weights, curves))
         return result | {f"pooled_{metric}": (values, result[metric][1]) for metric, values in pooled.items()}
 
     def _estimates(self, scores: Resampled) -> dict[str, Estimate]:

@@ -44,7 +44,7 @@ class Decoder:
             for index, plane in enumerate(planes):
                 labels[index] = decide(plane[None], resizing, self.thresholds[index : index + 1])
             return np.moveaxis(labels, 0, -1)
-        classes = decide(planes, resizing, self.thresholds)
+        classes = decide(planes, resizing, self.thresholds, self.targets.scheme.has_background)
         if kind.has_objects:
             return self.instances.split(classes.view(bool), scores[len(planes) :], resizing)
         return classes
@@ -70,12 +70,17 @@ class Decoder:
         return planes.max(axis=0) if self.targets.independent else planes.sum(axis=0)
 
 
-def decide(scores: np.ndarray, resizing: Resizing, thresholds: tuple[float | None, ...] = ()) -> np.ndarray:
+def decide(
+    scores: np.ndarray,
+    resizing: Resizing,
+    thresholds: tuple[float | None, ...] = (),
+    has_background: bool = True,
+) -> np.ndarray:
     """Return the class index of each voxel, for classes that exclude each other.
 
     A class with a threshold takes the voxels where its probability is above it, and no others. Where several
     classes qualify, the most probable one wins. The scores are enlarged piece by piece, so that an array of
-    classes × voxels is never held.
+    classes × voxels is never held. Without a background, every voxel gets its most probable class.
     """
     classes, held = np.zeros(extent(resizing.box), np.uint8), Crop(scores, resizing.source, resizing.old)
     thresholds = thresholds or (None,) * len(scores)
@@ -84,7 +89,8 @@ def decide(scores: np.ndarray, resizing: Resizing, thresholds: tuple[float | Non
         if len(planes) == 1:
             np.greater(piece(planes[0]), thresholds[0] or 0.5, out=out.view(bool))
             continue
-        background, best = 1 - planes.sum(axis=0), None
+        background = 1 - planes.sum(axis=0) if has_background else np.full_like(planes[0], -2)
+        best = None
         for index, threshold in enumerate(thresholds):
             # Resizing takes weighted means, so a class that wins nowhere before it wins nowhere after it.
             if not (planes[index] > (threshold or background)).any():

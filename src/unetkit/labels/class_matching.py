@@ -7,7 +7,6 @@ from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.labels.mask_array import WHITES
 from unetkit.labels.options import UNNAMED, Label, is_placeholder, is_value, name_key
-from unetkit.labels.record import label_key
 from unetkit.labels.scheme import LabelScheme
 from unetkit.labels.selection import RecordDraft
 from unetkit.util.text import some
@@ -69,30 +68,26 @@ def join_classes(truth: RecordDraft, predicted: RecordDraft) -> ClassMatch:
     match = _match(_of_draft(truth), _of_draft(predicted))
     names = list(truth.classes)
     joined: dict[str, tuple[Label, ...]] = dict.fromkeys(names, ())
+    taken = truth.class_keys | truth.keys([truth.background, *truth.ignore, *truth.left_out])
+    has_values = not names or any(isinstance(key, int) for key in truth.class_keys)
     for (name, labels), targets in zip(predicted.classes.items(), match.targets, strict=True):
-        is_ambiguous = (name == UNNAMED and bool(names)) or (not targets and truth.named(name))
-        new = str(labels[0]) if is_ambiguous and labels else name
-        for target in [names[at] for at in targets] or [new + " (predicted)" * bool(truth.named(new))]:
-            joined[target] = (*joined.get(target, ()), *labels)
-    # A class that only the predictions have takes their value, so that options can name it by that.
-    taken = truth.keys(
-        [
-            truth.background,
-            *truth.ignore,
-            *truth.left_out,
-            *(v for own in truth.classes.values() for v in own),
-        ]
-    )
-    is_of_maps = any(is_value(label) for own in truth.classes.values() for label in own) or not names
-    for name, labels in joined.items():
-        spare = [label for label in labels if is_value(label) and not truth.keys([label]) & taken]
-        truth.classes.setdefault(name, tuple(spare) if is_of_maps and truth.scale == predicted.scale else ())
-    renamed = (
-        {UNNAMED: str(truth.classes[UNNAMED][0])} if len(joined) > 1 and truth.classes.get(UNNAMED) else {}
-    )
+        if targets:
+            joined |= {names[at]: (*joined[names[at]], *labels) for at in targets}
+            continue
+        new = str(labels[0]) if name == UNNAMED and names and labels else name
+        new += " (predicted)" * bool(truth.named(new))
+        # It takes its value with it if that is free, so that the options can name it by that.
+        free = tuple(
+            each for each in labels if has_values and is_value(each) and not truth.keys([each]) & taken
+        )
+        joined[new], truth.classes[new] = labels, free or (f"predicted {new}",)
     order = list(joined)
-    if all(map(is_placeholder, order)) and all(own and is_value(own[0]) for own in truth.classes.values()):
-        order.sort(key=lambda name: label_key(truth.classes[name][0], truth.scale))
+    if all(
+        is_placeholder(name) and is_value(truth.classes[name][0]) for name in order if truth.classes[name]
+    ):
+        order.sort(key=lambda name: sorted(truth.keys(truth.classes[name][:1])))
+    # Among several classes, "foreground" no longer says which one it is.
+    renamed = {UNNAMED: str(own[0])} if len(order) > 1 and (own := truth.classes.get(UNNAMED)) else {}
     truth.classes = {renamed.get(name, name): truth.classes[name] for name in order}
     predicted.classes = {renamed.get(name, name): joined[name] for name in order}
     return match

@@ -140,6 +140,11 @@ class MaskDecoder:
                 labelled |= array.runs.expand(self._plane(array) == 1)
         return labelled
 
+    def classes_of(self, label: Label) -> set[str]:
+        """Return the names of the classes that a label belongs to."""
+        indices = self._table.get(label_key(label, self._scale), ())
+        return {self.scheme.names[index - 1] for index in indices if 0 < index < IGNORE}
+
     def classes_in(self, mask: RawMask) -> set[str]:
         """Return the names of the classes for which a mask has a value or a plane."""
         meanings = self._of_planes(mask) if mask.planes else self._of_values(mask)[1]

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from unetkit.findings import Finding, option
-from unetkit.labels.annotation import Annotation
-from unetkit.labels.class_matching import ClassMatch, join_classes
+from unetkit.labels.annotation import MAX_CLASSES, Annotation
+from unetkit.labels.class_matching import join_classes
 from unetkit.labels.dataset_json import DatasetJson
 from unetkit.labels.decode import MaskDecoder
-from unetkit.labels.kinds import INSTANCES, LABEL_KINDS, OVERLAPPING
+from unetkit.labels.kinds import INSTANCES, OVERLAPPING
 from unetkit.labels.mask_array import scale_of
-from unetkit.labels.options import NO_BACKGROUND, Label, LabelOptions, is_value, name_key
+from unetkit.labels.options import NO_BACKGROUND, LabelOptions, is_value
 from unetkit.labels.proposal import checked_decoder, draft_record, guess_annotated_slices, select_classes
 from unetkit.labels.raw_mask import RawMask
 from unetkit.labels.record import LabelRecord, Scale, label_of
@@ -20,14 +20,16 @@ from unetkit.labels.scheme import LabelScheme
 from unetkit.labels.selection import RecordDraft
 from unetkit.util.text import some
 
+_SMALL_LABELS = 64
+
 
 @dataclass(frozen=True, eq=False)
 class PredictionDecoder:
     """Reads predicted masks and their probability maps in the classes that are scored."""
 
     _decoder: MaskDecoder
-    _channels: list[tuple[Label, ...]]
-    """The labels of each probability channel, for masks that do not list their classes."""
+    _channels: list[set[str]]
+    """The scored classes that each probability channel belongs to, for masks that list no classes."""
 
     def decode(self, mask: RawMask) -> Annotation:
         """Return a prediction's classes. Where it says nothing, it predicts the background."""
@@ -39,27 +41,16 @@ class PredictionDecoder:
         The probabilities of merged classes add up. Of classes that overlap, the highest stands for them all.
         """
         record, names = self._decoder.record, mask.value_names
-        draft = RecordDraft.of(record)
-        stated = mask.planes or [
-            names.get(value, label_of(value, record.scale)) for value, _ in mask.stated.names
-        ]
-        labels = [(label,) for label in stated] if stated else self._channels
-        if record.kind.has_objects:
-            return channels if channels.shape[-1] == 1 else None
-        if len(labels) != channels.shape[-1]:
+        if len(record.classes) < 2 and channels.shape[-1] == 1 and not record.left_out:
+            return channels
+        stated = mask.planes or [names.get(v, label_of(v, record.scale)) for v, _ in mask.stated.names]
+        owners = [self._decoder.classes_of(label) for label in stated] or self._channels
+        if len(owners) != channels.shape[-1]:
             return None
-        combine = (
-            np.max
-            if mask.planes and not (mask.stated_kind and mask.stated_kind.stores_class_values)
-            else np.sum
-        )
-        members = [
-            [at for at, own in enumerate(labels) if draft.keys(own) & draft.keys(each)]
-            for each in record.classes.values()
-        ]
-        return np.stack(
-            [combine(channels[..., each], axis=-1, initial=0) for each in members or [[0]]], axis=-1
-        )
+        are_exclusive = mask.stated_kind.stores_class_values if mask.stated_kind else not mask.planes
+        combine = np.sum if are_exclusive else np.max
+        members = [[at for at, own in enumerate(owners) if name in own] for name in record.classes]
+        return np.stack([combine(channels[..., each], axis=-1, initial=0) for each in members], axis=-1)
 
 
 def interpret_predictions(
@@ -74,56 +65,50 @@ def interpret_predictions(
     The truth's decoder has the notes on both. The other arguments are those of `interpret_masks`. A class
     that only one side has scores 0, and names that conflict raise `UnetkitError`.
     """
-    scale = (
-        stored.scale if stored else scale_of([m.arrays[0] for m in (*truths, *predictions) if not m.planes])
-    )
-    truth = draft_record(
-        truths, options, description, stored=stored, model=_model_of(predictions, scale), scale=scale
-    )
+    maps = [mask.arrays[0] for mask in (*truths, *predictions) if not mask.planes]
+    scale = stored.scale if stored else scale_of(maps)
+    model = _stated_model(predictions, scale) or _classes_with_white(predictions, scale)
+    truth = draft_record(truths, options, description, stored=stored, model=model, scale=scale)
+    if stored:
+        MaskDecoder(truth.finished()).check(truths)  # before the predictions add any value to it
     predicted = _draft_predictions(predictions, truth, options)
-    if LABEL_KINDS[predicted.label_kind].has_objects and not LABEL_KINDS[truth.label_kind].has_objects:
+    if predicted.kind.has_objects and not truth.kind.has_objects:
         as_objects = options.model_copy(update={"label_kind": INSTANCES.name})
         truth = draft_record(truths, as_objects, description, stored=stored, scale=scale)
-    channels: list[tuple[Label, ...]] = []
-    if LABEL_KINDS[truth.label_kind].has_objects:
+    channels: list[set[str]] = []
+    if truth.kind.has_objects:
         select_classes(truth, truths, options)
     else:
-        own = {label for labels in truth.classes.values() for label in truth.keys(labels)}
-        match = join_classes(truth, predicted)
-        channels = _label_missing_classes(truth, predicted)
-        only_predicted = {name for name, labels in truth.classes.items() if not truth.keys(labels) & own}
-        _select_on_both(truth, predicted, truths, options, match, only_predicted)
-        _settle_classes(truth, predicted, truths, predictions, own, keep_all=bool(stored or options.classes))
+        channels = _share_classes(truth, predicted, truths, options)
+        _drop_unseen(truth, predicted, truths, predictions, keep_all=bool(stored or options.classes))
     if stored is None:
         guess_annotated_slices(truth, truths, options)
     decoder, true_decoder = checked_decoder(predicted, predictions), checked_decoder(truth, truths)
-    return PredictionDecoder(decoder, channels), MaskDecoder(
-        true_decoder.record, [*true_decoder.notes, *decoder.notes]
-    )
+    notes = [*true_decoder.notes, *decoder.notes]
+    return PredictionDecoder(decoder, channels), MaskDecoder(true_decoder.record, notes)
 
 
-def _model_of(predictions: Sequence[RawMask], scale: Scale) -> LabelScheme | None:
-    """Return what the predictions show of the model that made them, as evidence for what the truth means."""
-    first = predictions[0].stated
-    if first.kind in LABEL_KINDS and all(
-        replace(mask.stated, by_model=first.by_model) == first for mask in predictions
-    ):
-        kind, values = LABEL_KINDS[first.kind], [value for value, _ in first.names]
-        if kind.has_objects:
-            return LabelScheme(kind=kind.name)
-        if kind.stores_class_values and 0 < len({*values} - {first.background or 0}) == len(values) < 255:
-            names = tuple(name for _, name in first.names)
-            return LabelScheme(
-                names=names,
-                values=tuple(values),
-                background=first.background or 0,
-                colours=scale == "colours",
-            )
-    # If 255 is predicted beside other labels, it is a class. Leaving it out of the truth would raise scores.
+def _stated_model(predictions: Sequence[RawMask], scale: Scale) -> LabelScheme | None:
+    """Return the model's classes if all predictions state the same. They are evidence about the truth."""
+    kind, stated = predictions[0].stated_kind, predictions[0].stated
+    if not kind or any(replace(mask.stated, by_model=stated.by_model) != stated for mask in predictions):
+        return None
+    if kind.has_objects:
+        return LabelScheme(kind=kind.name)
+    background = stated.background or 0
+    names = {value: name for value, name in stated.names if value != background}
+    if not (kind.stores_class_values and 0 < len(names) <= MAX_CLASSES):
+        return None
+    is_colour = scale == "colours"
+    return LabelScheme(names=(*names.values(),), values=(*names,), background=background, colours=is_colour)
+
+
+def _classes_with_white(predictions: Sequence[RawMask], scale: Scale) -> LabelScheme | None:
+    """If 255 is predicted beside other labels, it is a class. Ignoring it would raise the scores."""
     for array in (mask.arrays[0] for mask in predictions if not mask.planes and scale != "colours"):
-        codes = array.codes(scale)
-        if not array.edges and 2 < len(codes) < 64 and codes[0] == 0 and codes[-1] == 255 and codes[1] < 64:
-            return LabelScheme(names=tuple(map(str, codes[1:])), values=tuple(codes[1:].tolist()))
+        lowest, *labels = array.codes(scale).tolist()
+        if not array.edges and lowest == 0 and labels[1:][-1:] == [255] and labels[-2] < _SMALL_LABELS:
+            return LabelScheme(names=tuple(map(str, labels)), values=tuple(labels))
     return None
 
 
@@ -133,53 +118,38 @@ def _draft_predictions(
     """Read the predictions as the truth is coded, unless they state their own coding."""
     maps = [mask for mask in predictions if not mask.planes]
     codes = {code for mask in maps for code in mask.arrays[0].codes(truth.scale).tolist()}
-    stated = {mask.stated.background for mask in maps} - {None}
+    stated = [mask.stated.background for mask in maps if mask.stated.background is not None]
+    true_codes = sorted(key for key in truth.class_keys if isinstance(key, int))
     background = truth.background if is_value(truth.background) else NO_BACKGROUND
     if stated:
-        background = label_of(min(code for code in stated if code is not None), truth.scale)
-    elif (
-        0 in codes
-        and not truth.keys([background]) & codes
-        and not any(0 in truth.keys(own) for own in truth.classes.values())
-    ):
+        background = label_of(min(stated), truth.scale)
+    elif 0 in codes and 0 not in true_codes and not truth.keys([background]) & codes:
         background = 0
     # A prediction of 0 and 255 is a plain mask, also where 255 is not annotated in the truth.
-    is_plain = len(codes - truth.keys([background])) == 1 and len(truth.classes) == 1 and 0 in codes
+    is_plain = len(codes) == 2 and 0 in codes and len(truth.classes) == 1 and not codes & set(true_codes)
     ignore = [
         each for each in truth.ignore if is_value(each) and truth.keys([each]) != truth.keys([background])
     ]
-    is_binary = len(truth.classes) < 2 and not LABEL_KINDS[truth.label_kind].has_objects
+    may_number_objects = len(truth.classes) < 2 and truth.kind.stores_class_values
     own = LabelOptions(
-        label_kind=options.label_kind or (None if is_binary else truth.label_kind),
+        label_kind=options.label_kind or (None if may_number_objects else truth.label_kind),
         ignore=() if is_plain or stated else tuple(ignore),
         background=background,
+        classes=tuple(label_of(code, truth.scale) for code in true_codes),  # so 1 and 255 may be two classes
     )
-    values = [key for labels in truth.classes.values() for key in truth.keys(labels) if isinstance(key, int)]
-    if len(values) > 1:  # so that 1 and 255 stay two classes
-        own = own.model_copy(update={"classes": tuple(label_of(value, truth.scale) for value in values)})
-    draft = draft_record(predictions, own, scale=truth.scale, at_face_value=True)
-    draft.notes = [note for note in draft.notes if note.kind != "numbers_not_learned"]
-    return draft
+    return draft_record(predictions, own, scale=truth.scale, at_face_value=True)
 
 
-def _label_missing_classes(truth: RecordDraft, predicted: RecordDraft) -> list[tuple[Label, ...]]:
-    """Give a class that one side lacks a label there, so that it can be merged."""
-    for name, labels in predicted.classes.items():
-        predicted.classes[name] = labels or (f"{name} (never predicted)",)
-    for name, labels in truth.classes.items():
-        truth.classes[name] = labels or (f"{name} (only predicted)",)
-    return list(predicted.classes.values())
+def _share_classes(
+    truth: RecordDraft, predicted: RecordDraft, truths: Sequence[RawMask], options: LabelOptions
+) -> list[set[str]]:
+    """Give both sides the same classes, merged and chosen as the options say.
 
-
-def _select_on_both(
-    truth: RecordDraft,
-    predicted: RecordDraft,
-    truths: Sequence[RawMask],
-    options: LabelOptions,
-    match: ClassMatch,
-    only_predicted: set[str],
-) -> None:
-    """Merge and choose classes in the truth, and let each predicted class follow its true class."""
+    The result lists, for each class before the merges, the scored classes that it belongs to.
+    """
+    true_keys = truth.class_keys
+    match = join_classes(truth, predicted)
+    only_predicted = {name for name, labels in truth.classes.items() if not truth.keys(labels) & true_keys}
     before = {name: truth.keys(labels) for name, labels in truth.classes.items()}
     # A model that was trained on a merged class predicts it under the new name.
     merge = {
@@ -188,67 +158,52 @@ def _select_on_both(
     }
     select_classes(truth, truths, options.model_copy(update={"merge": merge}))
     after = {name: truth.keys(labels) for name, labels in truth.classes.items()}
-    classes = {}
-    for name, keys in after.items():
-        parts = [label for old, own in before.items() if own <= keys for label in predicted.classes[old]]
-        values = [
-            label
-            for own in predicted.classes.values()
-            for label in own
-            if is_value(label) and predicted.keys([label]) <= keys
-        ]
-        classes[name] = tuple(dict.fromkeys(parts or values))
-    kept = predicted.keys([label for labels in classes.values() for label in labels])
-    dropped = [
-        label
-        for labels in predicted.classes.values()
-        for label in labels
-        if not predicted.keys([label]) <= kept
-    ]
-    predicted.classes, predicted.left_out = classes, (*predicted.left_out, *dict.fromkeys(dropped))
-    apart = {name_key(name) for name in after if after[name] == before.get(name)}
-    match.conflicts = [pair for pair in match.conflicts if set(map(name_key, pair)) <= apart]
+    unmerged = {name for name in after if after[name] == before.get(name)}
+    match.conflicts = [pair for pair in match.conflicts if set(pair) <= unmerged]
     match.refuse_conflicts("the true masks", "the predictions")
     truth.notes += match.notes
 
+    owners = {old: {name for name in after if own <= after[name]} for old, own in before.items()}
+    regions = {old for old, own in before.items() if sum(isinstance(key, int) for key in own) > 1}
+    pairs = [(label, old) for old, labels in predicted.classes.items() for label in labels]
+    predicted.classes = {
+        name: tuple(
+            label
+            for label, old in pairs
+            if name in owners[old] or (old in regions and predicted.keys([label]) <= keys)
+        )
+        for name, keys in after.items()
+    }
+    kept = predicted.class_keys
+    predicted.left_out += tuple(label for label, _ in pairs if not predicted.keys([label]) <= kept)
+    # The true masks hold no voxel of a class that is only predicted. That is not the same as not annotated.
+    truth.classes = {
+        name: tuple(label for label in labels if is_value(label) or truth.keys([label]) <= true_keys)
+        for name, labels in truth.classes.items()
+    }
+    if any(draft.finished().kind.has_planes for draft in (truth, predicted)):
+        truth.label_kind = predicted.label_kind = OVERLAPPING.name
+    return list(owners.values())
 
-def _settle_classes(
+
+def _drop_unseen(
     truth: RecordDraft,
     predicted: RecordDraft,
     truths: Sequence[RawMask],
     predictions: Sequence[RawMask],
-    true_labels: set[Label],
     keep_all: bool,
 ) -> None:
-    """Give both sides one label kind, and drop the classes that neither side holds."""
-    drafts = (truth, predicted)
-    for draft in drafts:
-        draft.classes = {
-            name: tuple(each for each in own if not str(each).endswith(" (only predicted)"))
-            for name, own in draft.classes.items()
-        }
-    decoders = [MaskDecoder(draft.finished()) for draft in drafts]
-    if any(decoder.record.kind.has_planes for decoder in decoders):
-        truth.label_kind = predicted.label_kind = OVERLAPPING.name
-    in_truth, in_predictions = (
-        set().union(*map(decoder.classes_in, masks))
-        for decoder, masks in zip(decoders, (truths, predictions), strict=True)
-    )
-    extra = [
-        name
-        for name, own in truth.classes.items()
-        if name in in_predictions and not truth.keys(own) & true_labels
-    ]
-    if extra and in_truth:
-        finding = (
-            "The predictions hold classes that the true masks do not have, so these score 0: "
-            f"{some(extra, 8)}."
+    """Drop the classes that neither side holds, and point out those that are only predicted."""
+    if len(truth.classes) < 2:
+        return
+    in_truth = set().union(*map(MaskDecoder(truth.finished()).classes_in, truths))
+    in_predictions = set().union(*map(MaskDecoder(predicted.finished()).classes_in, predictions))
+    if in_truth and (extra := [name for name in truth.classes if name in in_predictions - in_truth]):
+        finding = f"The predictions hold classes that no true mask has, so these score 0: {some(extra, 8)}."
+        shared = ",".join(name for name in truth.classes if name in in_truth)
+        truth.notes.append(
+            Finding("only_predicted", finding, f"To leave them out, add {option('classes', shared)}.")
         )
-        remedy = (
-            "To score only some classes, add "
-            f"{option('classes', ','.join(name for name in truth.classes if name in in_truth))}."
-        )
-        truth.notes.append(Finding("only_predicted", finding, remedy))
     if not keep_all and (held := in_truth | in_predictions):
-        for draft in drafts:
+        for draft in (truth, predicted):
             draft.classes = {name: labels for name, labels in draft.classes.items() if name in held}

@@ -16,6 +16,7 @@ from unetkit.labels.evidence.named_classes import (
     check_overlap,
     choose_kind_of_stacks,
     give_names_their_roles,
+    note_numbered_planes,
 )
 from unetkit.labels.kinds import CLASSES, LABEL_KINDS, LabelKind
 from unetkit.labels.mask_array import scale_of
@@ -57,6 +58,7 @@ def interpret_masks(
     if stored is None:
         check_forms_agree(draft, masks)
     if stored is None and for_training:
+        note_numbered_planes(draft, [mask for mask in masks if mask.planes])
         if description.class_names or any(mask.stated.names for mask in masks):
             _drop_absent_classes(draft, masks)
         guess_annotated_slices(draft, masks, options)
@@ -111,7 +113,7 @@ def draft_record(
             draft.scale = "colours"
     else:
         LabelMapReading(draft, maps, options, description, model, at_face_value).decide(kind)
-    has_objects = LABEL_KINDS[draft.label_kind].has_objects
+    has_objects = draft.kind.has_objects
     if not has_objects:
         add_named_classes(draft, masks, options)
     give_names_their_roles(draft, options)
@@ -122,14 +124,14 @@ def draft_record(
 
 def select_classes(draft: RecordDraft, masks: Sequence[RawMask], options: LabelOptions) -> None:
     """Apply the options `merge` and `classes` to a draft."""
-    if LABEL_KINDS[draft.label_kind].has_objects and options.merge:
+    if draft.kind.has_objects and options.merge:
         finding = f"The masks hold numbered objects, so {option('merge')} has no classes to merge."
         remedy = f"If the numbers are classes, add {option('label_kind', 'classes')}."
         raise UnetkitError(Finding("bad_merge", finding, remedy))
     planes = [draft.keys(mask.planes) for mask in masks if mask.planes]
     draft.merge(options.merge, lambda parts: any(len(parts & own) > 1 for own in planes))
     draft.keep(options.classes)
-    if not (planes and LABEL_KINDS[draft.label_kind].has_planes):
+    if not (planes and draft.kind.has_planes):
         return
     missing = {
         name: sum(not (keys <= own if name in draft.needs_all_parts else keys & own) for own in planes)

@@ -7,7 +7,7 @@ from typing import Any, Self
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.labels.annotation import MAX_CLASSES
-from unetkit.labels.kinds import LABEL_KINDS, OVERLAPPING, LabelKindName
+from unetkit.labels.kinds import LABEL_KINDS, OVERLAPPING, LabelKind, LabelKindName
 from unetkit.labels.options import NO_BACKGROUND, UNNAMED, Label, is_placeholder, is_value, name_key
 from unetkit.labels.record import LabelRecord, Scale, label_key
 from unetkit.util.text import some
@@ -39,6 +39,16 @@ class RecordDraft:
         del entries["palettes"]
         return cls(record.scale, **entries)
 
+    @property
+    def kind(self) -> LabelKind:
+        """The entry of the table of label kinds that `label_kind` names."""
+        return LABEL_KINDS[self.label_kind]
+
+    @property
+    def class_keys(self) -> set[Label]:
+        """The labels of all classes, in the form in which they are compared."""
+        return self.keys([label for labels in self.classes.values() for label in labels])
+
     def finished(self) -> LabelRecord:
         """Return the record. If a label is in two classes, they overlap."""
         if len(self.classes) > MAX_CLASSES:
@@ -53,7 +63,7 @@ class RecordDraft:
             )
             raise UnetkitError(Finding("too_many_classes", finding, remedy))
         keys = [key for labels in self.classes.values() for key in self.keys(labels)]
-        if len(set(keys)) < len(keys) and not LABEL_KINDS[self.label_kind].has_planes:
+        if len(set(keys)) < len(keys) and not self.kind.has_planes:
             self.label_kind = OVERLAPPING.name
             self.evidence["label_kind"] = "Some labels belong to several classes."
         entries = {name: getattr(self, name) for name in LabelRecord.model_fields if name != "palettes"}

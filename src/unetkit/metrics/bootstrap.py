@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from unetkit.metrics.overlap import ratio
 
 RESAMPLES = 2000
+_BLOCK_WEIGHTS = 2**20
 
 
 class Estimate(NamedTuple):
@@ -20,18 +21,34 @@ class Estimate(NamedTuple):
 
 
 def case_weights(groups: Sequence[str]) -> np.ndarray:
-    """(1 + RESAMPLES, cases): a row of ones, then how often each resample holds each case."""
+    """Return how often each resample holds each case, as (1 + RESAMPLES, cases). The first row is all ones.
+
+    The counts are bytes, since no group is drawn hundreds of times. Multiply with `weighted_sums`.
+    """
     names, member = np.unique(np.asarray(groups, dtype=str), return_inverse=True)
-    count = len(names)
-    draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
-    draws += count * np.arange(RESAMPLES)[:, None]
-    times = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
-    return np.vstack([np.ones(count), times])[:, member]
+    count, random = len(names), np.random.default_rng(0)
+    weights = np.ones((1 + RESAMPLES, len(member)), np.uint8)
+    for block in _blocks(weights[1:]):
+        draws = random.integers(count, size=(len(block), count)) + count * np.arange(len(block))[:, None]
+        block[...] = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)[:, member]
+    return weights
+
+
+def weighted_sums(weights: np.ndarray, values: ArrayLike) -> np.ndarray:
+    """Return the weighted sum over cases, which are the first axis of `values`, for each row of weights."""
+    table = np.asarray(values, dtype=float)
+    return np.concatenate([np.tensordot(block.astype(float), table, axes=1) for block in _blocks(weights)])
 
 
 def weighted_means(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each row of weights, the mean over cases (the first axis) of the defined values."""
-    return ratio(weights @ np.nan_to_num(values), weights @ ~np.isnan(values))
+    """Return the weighted mean of the defined values over cases, for each row of weights."""
+    return ratio(weighted_sums(weights, np.nan_to_num(values)), weighted_sums(weights, ~np.isnan(values)))
+
+
+def _blocks(weights: np.ndarray) -> list[np.ndarray]:
+    """Split the rows, so that the weights of many cases are never all held as floats."""
+    rows = max(_BLOCK_WEIGHTS // max(weights.shape[1], 1), 1)
+    return [weights[start : start + rows] for start in range(0, len(weights), rows)]
 
 
 def defined_mean(values: ArrayLike, axis: int) -> np.ndarray:

@@ -10,7 +10,7 @@ DATA_KINDS = {
     "volumes": lambda data: data.dims == 3,
     "ct": lambda data: data.is_ct,
     "ct_volumes": lambda data: data.is_ct and data.dims == 3,
-    "instances": lambda data: data.scheme.kind == "instances",
+    "instances": lambda data: data.scheme.label_kind.has_objects,
 }
 
 

@@ -11,6 +11,7 @@ import jinja2
 from unetkit import atomic
 from unetkit.evaluation.comparison import Comparison
 from unetkit.evaluation.scores import CaseScore, Scores
+from unetkit.findings import for_command
 from unetkit.report import charts, wording
 from unetkit.report.overlay import OPACITY, Preview, write_contact_sheet
 from unetkit.report.wording import Cell, Table, cell, label
@@ -168,7 +169,7 @@ def _score_sections(scores: Scores, previews: Sequence[Preview]) -> dict[str, An
     return {
         "headlines": headlines[:4],
         "score_tables": wording.score_tables(scores),
-        "notes": wording.score_notes(scores),
+        "notes": [*wording.score_notes(scores), *map(for_command, scores.notes or ())],
         "cases": _case_table(scores),
         "cards": _scored_cards(scores, previews),
     }

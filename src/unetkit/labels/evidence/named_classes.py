@@ -168,6 +168,10 @@ def choose_kind_of_stacks(draft: RecordDraft, stacks: Sequence[RawMask]) -> None
         draft.label_kind = OVERLAPPING.name
         draft.evidence["label_kind"] = " ".join(reason for reason, holds in reasons.items() if holds)
     draft.evidence.setdefault("label_kind", "Each class has a file, channel or segment, and none overlap.")
+
+
+def note_numbered_planes(draft: RecordDraft, stacks: Sequence[RawMask]) -> None:
+    """Point out class files that number their objects, since training does not use the numbers."""
     numbered = {
         str(k): None
         for mask in stacks
