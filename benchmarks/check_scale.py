@@ -13,8 +13,9 @@ import PIL.Image
 import read_series
 import runs
 
+import unetkit
 from unetkit import io
-from unetkit.dataset.dataset import load_dataset
+from unetkit.dataset.loading import load_dataset
 from unetkit.dataset.source import as_source
 from unetkit.errors import raise_faults
 from unetkit.preprocessing.normalisation import Window, ZScore
@@ -73,7 +74,31 @@ def measure(root: Path, settings: Preprocessing, memory_bytes: int) -> dict:
     }
 
 
+def write_record(root: Path) -> None:
+    unetkit.check(root, root / "checked")
+
+
+def time_check(data: Path) -> dict:
+    began, began_cpu = time.perf_counter(), time.process_time()
+    raise_faults(unetkit.check(data).to_dict()["faults"])
+    return {
+        "Time": f"{time.perf_counter() - began:.1f} s",
+        "CPU time": f"{time.process_time() - began_cpu:.1f} s",
+    }
+
+
+def compare_with_record(count: int = 20_000) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        runs.in_fresh_process(write_pictures, root, count)
+        runs.in_fresh_process(write_record, root)
+        sources = {"the folder": root, "its record": root / "checked/dataset.yaml"}
+        rows = [{"From": name} | runs.in_fresh_process(time_check, data) for name, data in sources.items()]
+    runs.table(f"Checking {count:,} pictures of {SIDE}×{SIDE}", rows)
+
+
 def main() -> None:
+    compare_with_record()
     rows = []
     jobs = [
         (f"{count:,} pictures of {SIDE}×{SIDE}", write_pictures, count, PICTURES) for count in (1000, 10_000)

@@ -29,7 +29,7 @@ from monai.inferers import sliding_window_inference
 
 import unetkit
 from unetkit.config.plan import PostProcessing
-from unetkit.dataset.dataset import load_dataset
+from unetkit.dataset.loading import load_dataset
 from unetkit.dataset.source import as_source
 from unetkit.inference.predictor import RUNTIME_BYTES, Predictor
 from unetkit.labels.scheme import LabelScheme

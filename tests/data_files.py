@@ -8,7 +8,7 @@ import numpy as np
 import PIL.Image
 import tifffile
 
-from unetkit.dataset.dataset import load_dataset
+from unetkit.dataset.loading import load_dataset
 from unetkit.dataset.source import DataSource
 
 PICTURE, VOLUME = (24, 32), (12, 14, 10)

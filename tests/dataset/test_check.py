@@ -44,9 +44,9 @@ def test_the_command_shows_names_as_text(data, tmp_path):
 
 
 def test_the_command_lists_every_fault_and_fails(data):
-    (data / "masks/1L.png").unlink()
+    (data / "images/1L.png").unlink()
     (data / "images/1R.png").write_text("no picture")
     result = command(data, "--json")
     assert result.returncode == 1
     assert len(json.loads(result.stdout)["faults"]) == 2
-    assert "1L.png has no mask" in result.stderr and "Traceback" not in result.stderr
+    assert "1L.png has no image" in result.stderr and "Traceback" not in result.stderr

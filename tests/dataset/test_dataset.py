@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from data_files import PICTURE, blob, faults_of, lay_out, noise, save, surveyed, with_masks
 
-from unetkit.dataset.dataset import load_dataset
+from unetkit.dataset.loading import load_dataset
 from unetkit.dataset.source import as_source
 
 

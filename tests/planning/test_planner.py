@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from unetkit import DataSource, UnetkitError
 from unetkit.config.plan_file import read_plan, write_plan
-from unetkit.dataset.dataset import load_dataset
+from unetkit.dataset.loading import load_dataset
 from unetkit.networks import MODEL_NAMES
 from unetkit.planning.compute import ComputeBudget
 from unetkit.planning.fingerprint import Fingerprint

@@ -5,7 +5,7 @@ import torch
 
 from unetkit import DataSource
 from unetkit.config.augmentation import Augmentation, draw_warp
-from unetkit.dataset.dataset import load_dataset
+from unetkit.dataset.loading import load_dataset
 from unetkit.preprocessing.normalisation import Window
 from unetkit.preprocessing.preprocess import Preprocessing
 from unetkit.preprocessing.targets import Targets

@@ -14,7 +14,8 @@ import numpy as np
 from unetkit.api.out_folder import check_free
 from unetkit.config.model_metadata import MODEL_FILE
 from unetkit.dataset.cases import CaseInfo
-from unetkit.dataset.dataset import Dataset, load_dataset
+from unetkit.dataset.dataset import Dataset
+from unetkit.dataset.loading import load_dataset
 from unetkit.dataset.source import DataSource, as_source
 from unetkit.deploy import calibration, candidates
 from unetkit.errors import UnetkitError, raise_faults

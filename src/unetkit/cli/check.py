@@ -3,11 +3,14 @@
 import json as jsonlib
 import secrets
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from unetkit import notes
 from unetkit.cli import options
 from unetkit.cli.console import out as terminal
 from unetkit.errors import raise_faults
@@ -21,28 +24,55 @@ def check(
     source: options.Source,
     out: Annotated[
         Path | None,
-        typer.Option(help="Where the contact sheet goes.", metavar="DIR", show_default="a temporary folder"),
+        typer.Option(
+            help="The folder for dataset.yaml and the contact sheet.",
+            metavar="DIR",
+            show_default="a temporary folder",
+        ),
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print everything, with every case, as JSON.")] = False,
 ) -> None:
-    """Show how the files pair up, their classes and spacing, and every fault, with a contact sheet."""
+    """Show how the files pair up, what they mean and every fault. Write dataset.yaml and a contact sheet."""
     from unetkit.api.check import check
 
     if out is None and not json:
         out = Path(tempfile.gettempdir(), f"unetkit-check-{secrets.token_hex(4)}")  # made only if needed
-    result = check(source, out).to_dict()
+    with _notes_held_back():
+        result = check(source, out).to_dict()
     if json:
         typer.echo(jsonlib.dumps(result, indent=2))
-    elif result["cases"]:
+    else:
         _show(result)
     raise_faults(result["faults"])
     if not json:
         terminal.print("No faults found.", style="green")
 
 
+@contextmanager
+def _notes_held_back() -> Iterator[None]:
+    """Keep notes from being logged as they arise, because the result shows them all in one place."""
+    notes.log.disabled = True
+    try:
+        yield
+    finally:
+        notes.log.disabled = False
+
+
 def _show(result: dict[str, Any]) -> None:
+    if result["cases"]:
+        _show_tables(result)
+    for note in result["notes"]:
+        terminal.print(for_command(note), soft_wrap=True)
+    for title, key in (("Contact sheet", "contact_sheet"), ("Record", "record")):
+        if result[key]:
+            terminal.print(f"{title}: {result[key]}", soft_wrap=True)
+
+
+def _show_tables(result: dict[str, Any]) -> None:
     from rich.table import Table
     from rich.text import Text
+
+    from unetkit.labels.kinds import LABEL_KINDS
 
     facts = Table.grid(padding=(0, 2))
     facts.add_column(style="bold")
@@ -51,31 +81,41 @@ def _show(result: dict[str, Any]) -> None:
         facts.add_row(label, Text(text))
     terminal.print(facts)
     classes = Table("Class", "Value", "Share", "Cases", box=None, pad_edge=False)
-    for row in result["classes"]:
-        value = "1..N" if result["label_kind"] == "instances" and row["value"] else str(row["value"])
+    has_objects = LABEL_KINDS[result["label_kind"]].has_objects
+    for index, row in enumerate(result["classes"]):
+        value = "1..N" if has_objects and index else "none" if row["value"] is None else str(row["value"])
         classes.add_row(Text(row["name"]), value, f"{100 * row['share']:.3g}%", str(row["cases"]))
     terminal.print("", classes, "")
-    for note in result["notes"]:
-        terminal.print(for_command(note), soft_wrap=True)
-    if result["contact_sheet"]:
-        terminal.print(f"Contact sheet: {result['contact_sheet']}", soft_wrap=True)
 
 
 def _facts(result: dict[str, Any]) -> list[tuple[str, str]]:
     cases, channels, dims = result["cases"], result["channels"], result["spatial_dims"]
     kind = " ".join(filter(None, [f"{dims}D", result["modality"]]))
+    names = f" ({', '.join(result['channel_names'])})" if result["channel_names"] else ""
     axes = ", ".join("zyx"[-dims:])
-    shared = [names for names in result["groups"] if len(names) > 1]
+    shared = [group for group in result["groups"] if len(group) > 1]
     return [
         ("Layout", result["layout"]),
         *(("Pairs" * (case is cases[0]), _pair(case)) for case in cases[:_EXAMPLES]),
-        ("Cases", f"{len(cases)}, {kind}, {channels} channel{'s' * (channels > 1)}"),
+        ("Cases", f"{len(cases)}, {kind}, {channels} channel{'s' * (channels > 1)}{names}"),
+        ("Parts", _parts(result)),
         ("Size", f"{_span(result['shape'], '.0f')} ({axes})"),
         ("Spacing", f"{_span(result['spacing_mm'], '.3g')} mm" if result["spacing_mm"] else "not stated"),
         ("Groups", f"{len(result['groups'])}" + (f", such as {_sets(shared[:1])}" if shared else "")),
         ("Duplicates", _sets(result["duplicates"]) or "none"),
         ("Labels", result["label_kind"]),
     ]
+
+
+def _parts(result: dict[str, Any]) -> str:
+    cases = result["cases"]
+    counts = {
+        "train": sum(case["part"] == "train" for case in cases),
+        "validation": sum(case["part"] == "validation" for case in cases),
+        "test": len(result["test"]),
+        "unlabelled": len(result["unlabelled"]),
+    }
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
 
 
 def _pair(case: dict[str, Any]) -> str:

@@ -24,17 +24,40 @@ def _option(name: str, text: str, metavar: str | None = None) -> typer.models.Op
 
 
 Data = Annotated[
-    Path | None, typer.Argument(help="A folder of images and masks, or a CSV manifest.", show_default=False)
+    Path | None,
+    typer.Argument(
+        help="A folder of images and masks, a CSV manifest, or a dataset.yaml.", show_default=False
+    ),
 ]
 Images = Annotated[str | None, _option("--images", "The images, as a folder or a quoted glob.", "GLOB")]
 Labels = Annotated[str | None, _option("--labels", "The masks, as a folder or a quoted glob.", "GLOB")]
-Roi = Annotated[str | None, _option("--roi", "Field-of-view masks; the rest is left out.", "GLOB")]
+Roi = Annotated[str | None, _option("--roi", "Field-of-view masks. What lies outside is left out.", "GLOB")]
 Group = Annotated[
-    str | None, _option("--group", r"Picks the patient out of a case's name, such as 'P\d+'.", "REGEX")
+    str | None,
+    _option("--group", r"A pattern that finds the patient in a case's name, such as 'P\d+'.", "REGEX"),
 ]
-Axes = Annotated[str | None, _option("--axes", "Axis order of files that state none, such as zyx.", "AXES")]
+Axes = Annotated[
+    str | None, _option("--axes", "The axis order of files that state none, such as zyx.", "AXES")
+]
 LabelKind = Annotated[Kind | None, _option("--label-kind", "What the masks hold, where that is unclear.")]
-Ignore = Annotated[int | None, _option("--ignore", "The mask value that means 'not annotated'.", "VALUE")]
+Ignore = Annotated[
+    str | None, _option("--ignore", "The mask values or colours that mean 'not annotated'.", "VALUE")
+]
+Background = Annotated[
+    str | None,
+    _option(
+        "--background", "The mask value or colour of the background. With none, all are classes.", "V|none"
+    ),
+]
+Classes = Annotated[
+    str | None, _option("--classes", "Keep only these classes, given by name or by value.", "A,B")
+]
+Merge = Annotated[
+    list[str] | None, _option("--merge", "Join classes into a new one. It can be repeated.", "NAME=A,B")
+]
+Channels = Annotated[
+    str | None, _option("--channels", "The channels to use, in order. This also names unnamed ones.", "A,B")
+]
 Sparse = Annotated[bool, _option("--sparse", "Slices without any label are not annotated.")]
 
 
@@ -52,7 +75,12 @@ def data_source(
     label_kind: LabelKind = None,
     ignore: Ignore = None,
     sparse: Sparse = False,
+    background: Background = None,
+    classes: Classes = None,
+    merge: Merge = None,
+    channels: Channels = None,
 ) -> "DataSource":
+    """Return the `DataSource` that the command's options describe."""
     from unetkit.dataset.source import DataSource
 
     return DataSource(
@@ -65,6 +93,10 @@ def data_source(
         label_kind=label_kind.value if label_kind else None,
         ignore=ignore,
         sparse=sparse,
+        background=background,
+        classes=classes or (),
+        merge=merge or (),
+        channels=channels,  # type: ignore[arg-type]  # it is split at the commas
     )
 
 

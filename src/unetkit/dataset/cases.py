@@ -97,6 +97,8 @@ class CaseInfo:
     oriented: bool
     class_voxels: tuple[int, ...]
     """The number of annotated voxels in the background, and then in each class."""
+    patient: str = ""
+    """The group's own name, which stays when cases are added. `group` is the name of its first case."""
     part: Part = "train"
     """If no case is in the validation part, training holds out some of the training part."""
     status: Status = "labelled"

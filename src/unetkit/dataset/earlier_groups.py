@@ -25,7 +25,7 @@ def earlier_groups(dataset: Dataset, cases: Sequence[CaseInfo], use_manifest: bo
     Those releases knew fewer titles of a manifest's patient column, so `use_manifest` can turn it off.
     """
     files = [dataset.files(case) for case in cases]
-    ids = [dataset._read[case.name].grid.patient_id for case in cases]
+    ids = [dataset.read_cases[case.name].grid.patient_id for case in cases]
     clues: dict[str, Keys] = {
         "manifest": [case.patient.casefold() if use_manifest and case.patient else None for case in files],
         "DICOM": [None if PLACEHOLDER_ID.fullmatch(each or "") else each for each in ids],

@@ -41,7 +41,9 @@ _MIN_WEAKLY_GUESSED = 3
 @dataclass(frozen=True)
 class PatientGroups:
     names: list[str]
-    """The patient of each case."""
+    """For each case, the name of the first case in its group."""
+    patients: list[str]
+    """For each case, the name of its patient."""
     evidence: str
     """A sentence that says what joined the cases."""
     notes: list[Finding]
@@ -55,7 +57,7 @@ def group_cases(
     series_uids: Keys | None = None,
     from_record: bool = False,
 ) -> PatientGroups:
-    """Join the cases that any clue links, and name each group after its patient.
+    """Join the cases that any clue links, and find a name for each group's patient.
 
     `patient_ids` and `series_uids` come from DICOM files, `digests` are hashes of the pixels, and `pattern`
     is the user's regular expression. Names are guessed from only where the user gives no patient. A patient
@@ -86,13 +88,18 @@ def group_cases(
     names: dict[int, str] = {}
     for leader, name in zip(leaders, own_names, strict=True):
         names[leader] = min(names.get(leader, name), name)
+    first_cases = [cases[leader].name for leader in leaders]
     if not used:
-        return PatientGroups(own_names, "Nothing shows that two cases come from one patient.", [])
+        return PatientGroups(
+            first_cases, own_names, "Nothing shows that two cases come from one patient.", []
+        )
     evidence = (
         f"The {len(cases):,} cases form {counted(len(names), 'group')} that no split divides, "
         f"by {' and '.join(used)}."
     )
-    return PatientGroups([names[leader] for leader in leaders], evidence, [Finding("patients", evidence)])
+    return PatientGroups(
+        first_cases, [names[leader] for leader in leaders], evidence, [Finding("patients", evidence)]
+    )
 
 
 def joined(count: int, clues: dict[str, Keys]) -> tuple[list[int], list[str]]:

@@ -93,7 +93,7 @@ def _patients(cases: Sequence[CaseInfo], seed: int) -> list[_Patient]:
     patients = [
         _Patient(
             name,
-            position(name, seed),
+            position(own[0].patient or name, seed),
             sum(case.can_validate for case in own),
             np.any([case.class_voxels[1:] for case in own], axis=0),
         )

@@ -5,15 +5,23 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from unetkit.config.model_metadata import ModelMetadata
+from unetkit.dataset.loading import ModelEvidence
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.inference.model import Model
+from unetkit.labels.options import is_placeholder, name_key
 from unetkit.labels.scheme import LabelScheme
 from unetkit.networks.base import Network
 from unetkit.preprocessing.targets import Targets
 
 _NEW_CLASS_LOGIT = -3.0
 """Relative to the background, so that a new class does not disturb the old ones at first."""
+
+
+def evidence_of(card: ModelMetadata) -> ModelEvidence:
+    """Return what a model says about the data that is given to it."""
+    return ModelEvidence(card.labels, card.preprocessing.channels, card.channel_names)
 
 
 def start_from(network: Network, init: Model, targets: Targets, out_channels: int) -> None:
@@ -47,19 +55,15 @@ def start_from(network: Network, init: Model, targets: Targets, out_channels: in
 
 def _same_classes(new: LabelScheme, old: LabelScheme) -> list[int | None]:
     """Return the old index of each new class: by its name, or by its value if one of the two has no name."""
-    by_name = {name.casefold(): at for at, name in enumerate(old.names)}
+    by_name = {name_key(name): at for at, name in enumerate(old.names)}
     by_value = {value: at for at, value in enumerate(old.file_values)}
 
     def index(name: str, value: int) -> int | None:
         at = by_value.get(value)
-        is_unnamed = at is not None and any(_is_unnamed(each) for each in (name, old.names[at]))
-        return by_name.get(name.casefold(), at if is_unnamed else None)
+        is_unnamed = at is not None and any(is_placeholder(each) for each in (name, old.names[at]))
+        return by_name.get(name_key(name), at if is_unnamed else None)
 
     return [index(name, value) for name, value in zip(new.names, new.file_values, strict=True)]
-
-
-def _is_unnamed(name: str) -> bool:
-    return name == "foreground" or name.isdecimal()
 
 
 def _with_old_rows(fresh: Tensor, old: Tensor, rows: Sequence[int | None], was_softmax: bool) -> Tensor:

@@ -120,7 +120,7 @@ def first_checkpoint(
 def splits(dataset: Dataset, state: State) -> list[Split]:
     """Return the training cases and the validation cases of each fold."""
     if state.stored_split:
-        by_name = {case.name: case for case in dataset.cases}
+        by_name = {case.name: case for case in (*dataset.cases, *dataset.withheld)}
         return [
             ([by_name[name] for name in training], [by_name[name] for name in held_out])
             for training, held_out in state.stored_split

@@ -6,17 +6,19 @@ from contextlib import ExitStack
 
 from unetkit import notes
 from unetkit.atomic import write_text
-from unetkit.config.model_metadata import read_model
-from unetkit.dataset.dataset import Dataset, load_dataset
+from unetkit.config.model_metadata import ModelMetadata, read_model
+from unetkit.dataset.dataset import Dataset
+from unetkit.dataset.loading import load_dataset
 from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError, raise_faults
-from unetkit.findings import Finding, as_finding, option
+from unetkit.findings import Finding, option
 from unetkit.geometry.image import size_text
 from unetkit.inference.model import Model
 from unetkit.inference.summary import grid_text
 from unetkit.planning.time_budget import Clock
 from unetkit.training import prepare
 from unetkit.training.distributed import Ranks
+from unetkit.training.fine_tuning import evidence_of
 from unetkit.training.session import Session, TrainingResult
 from unetkit.training.storage.checkpoint import Checkpoint
 from unetkit.training.storage.resume import RunRequest, check_finished, data_digest, resumed_checkpoint
@@ -48,7 +50,9 @@ def run_training(
     with notes.collected(), ranks.joined(machine), ExitStack() as lock:
         prepare.model_and_preset(request.options, request.init)
         ranks.on_leader(lambda: lock.enter_context(folder.claimed(resume)))
-        dataset = load_training_data(source)
+        # A resumed run reads its data as it did before, also where an `init` model decided that.
+        own = ranks.on_leader(lambda: read_model(folder.model)[0] if _is_fine_tuned(folder) else None)
+        dataset = load_training_data(source, request.init.card if request.init else own)
         checkpoint = ranks.on_leader(lambda: _starting_point(dataset, folder, request, machine, ranks, clock))
         if checkpoint:
             machine = _agree_with_leader(dataset, folder, machine, ranks, clock)
@@ -56,12 +60,11 @@ def run_training(
         return Model(*ranks.on_leader(lambda: read_model(folder.model)))
 
 
-def load_training_data(source: DataSource) -> Dataset:
+def load_training_data(source: DataSource, model: ModelMetadata | None = None) -> Dataset:
     """Read the data set, raise one error for all its faults, and show what was found."""
-    dataset = load_dataset(source)
+    dataset = load_dataset(source, model=evidence_of(model) if model else None)
     raise_faults(dataset.faults)
-    for note in (f"{len(dataset.cases)} cases: {dataset.layout}", *dataset.notes):
-        log.info("%s", note)
+    log.info("%d cases: %s", len(dataset.cases), dataset.layout)
     return dataset
 
 
@@ -86,6 +89,13 @@ def complete(session: Session, report: Reporter, init: Model | None = None) -> T
         raise
     finally:
         folder.clear_cache(session.ranks.number)
+
+
+def _is_fine_tuned(folder: RunFolder) -> bool:
+    state = (
+        Checkpoint.read(folder.checkpoint).state if folder.checkpoint.exists() else folder.read_final_state()
+    )
+    return bool(state and state.init_digest and folder.model.exists())
 
 
 def _starting_point(
@@ -122,7 +132,7 @@ def _agree_with_leader(
 
 def _finish(session: Session, report: Reporter) -> TrainingResult:
     folder, result = session.folder, session.validate()
-    result.notes = list(dict.fromkeys([*map(as_finding, session.dataset.notes), *notes.so_far()]))
+    result.notes = list(dict.fromkeys([*session.dataset.notes, *notes.so_far()]))
     result.model.save(folder.model)
     if result.scores:
         write_text(

@@ -12,6 +12,7 @@ from unetkit.config.model_metadata import ModelMetadata
 from unetkit.config.plan_file import write_plan
 from unetkit.dataset.cases import CaseInfo
 from unetkit.dataset.dataset import Dataset
+from unetkit.dataset.record.writing import write_record
 from unetkit.dataset.split import Split
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.scores import Scores
@@ -74,8 +75,9 @@ class Session:
         self.seed, training = self.state.options.seed or 0, self.plan.training
         self.state.most_ranks = max(self.state.most_ranks, ranks.count)
         self.splits = splits(dataset, self.state)
-        used = {case.name: case for split in self.splits for part in split for case in part}
-        self.dataset = dataset = replace(dataset, cases=[case for case in dataset.cases if case.name in used])
+        used = {case.name for split in self.splits for part in split for case in part}
+        cases = [case for case in (*dataset.cases, *dataset.withheld) if case.name in used]
+        self.dataset = dataset = replace(dataset, cases=cases)
         voxels = [sum(counts) for counts in zip(*(case.class_voxels for case in dataset.cases), strict=True)]
         shares = tuple(count / sum(voxels) for count in voxels)
         targets = Targets(
@@ -89,10 +91,15 @@ class Session:
         self._log = TrainingLog(folder, len(self.state.log))
 
     def prepare(self) -> None:
-        """Write the split and the plan, and bring every case to the working grid."""
+        """Write the split, the plan and the record, and bring every case to the working grid."""
         if self.ranks.leads:
             self.folder.write_split(self.splits)
             write_plan(self.folder.plan, self.plan)
+            if self.dataset.record and not self.folder.record.exists():
+                held_out = self.splits[0][1] if len(self.splits) == 1 else []
+                write_record(
+                    self.folder.record, self.dataset.record.validating_on({c.name for c in held_out})
+                )
         self.store.fill(self.dataset, self.plan.training.planes)
         self.ranks.wait_for_all()
 
@@ -219,6 +226,8 @@ class Session:
             patch=plan.training.patch,
             flip_axes=plan.training.augmentation.flip_axes,
             files_per_case=self.dataset.files_per_case,
+            channel_names=self.dataset.channel_names,
+            modality=self.dataset.modality,
             field_of_view=any(self.dataset.files(case).roi for case in self.dataset.cases),
             domain=TrainingRanges.spanning(self.store.domains),
             learned_from=tuple(sorted(learned | set(self.state.inherited))),

@@ -22,6 +22,8 @@ from unetkit.training.storage.run_folder import RunFolder
 from unetkit.util.tensor_file import UNREADABLE
 
 _NEW_FOLDER = f"give {option('out')} a new folder"
+_CHANNEL_SUFFIX = "_0000"
+"""Formats 1 and 2 kept this in the names of nnU-Net cases with one channel."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,9 @@ def data_digest(dataset: Dataset) -> str:
     return _digest(dataset.cases, [case.group for case in dataset.cases])
 
 
-def _digest(cases: Sequence[CaseInfo], groups: Sequence[str]) -> str:
+def _digest(cases: Sequence[CaseInfo], groups: Sequence[str], suffix: str = "") -> str:
     facts = [
-        (case.name, group, case.digest, case.spacing, case.class_voxels)
+        (case.name + suffix, group + suffix, case.digest, case.spacing, case.class_voxels)
         for case, group in zip(cases, groups, strict=True)
     ]
     return hashlib.sha256(repr(facts).encode()).hexdigest()
@@ -48,12 +50,17 @@ def _digest(cases: Sequence[CaseInfo], groups: Sequence[str]) -> str:
 
 def _earlier_cases(dataset: Dataset, names: Collection[str]) -> list[CaseInfo]:
     """Return the cases as a run of format 1 or 2 saw them. It did not use the user's validation part."""
-    return [case for case in dataset.cases if case.part == "train" or case.name in names]
+    by_name = {case.name: case for case in (*dataset.cases, *dataset.withheld)}
+    return [by_name[name] for name in dataset.read_cases if by_name[name].part == "train" or name in names]
+
+
+def _renamed(dataset: Dataset, names: Sequence[str]) -> list[str]:
+    return [name if name in dataset.read_cases else name.removesuffix(_CHANNEL_SUFFIX) for name in names]
 
 
 def _check_same_data(folder: RunFolder, state: State, dataset: Dataset) -> None:
     """Raise an error unless the run began with this data, and give the state the run's own split."""
-    state.stored_split = folder.read_split()
+    state.stored_split = [(_renamed(dataset, a), _renamed(dataset, b)) for a, b in folder.read_split()]
     names = {name for fold in state.stored_split for part in fold for name in part}
     digests = {data_digest(dataset)}
     cases = dataset.cases
@@ -61,7 +68,11 @@ def _check_same_data(folder: RunFolder, state: State, dataset: Dataset) -> None:
         if not names:
             raise _refusal(folder, f"{folder.split} is missing or damaged.", f"Restore it, or {_NEW_FOLDER}.")
         cases = _earlier_cases(dataset, names)
-        digests = {_digest(cases, earlier_groups(dataset, cases, manifest)) for manifest in (True, False)}
+        digests = {
+            _digest(cases, earlier_groups(dataset, cases, manifest), suffix)
+            for manifest in (True, False)
+            for suffix in ("", _CHANNEL_SUFFIX)
+        }
     if state.data_digest not in digests or not names <= {case.name for case in cases}:
         raise _other_data(folder)
 
@@ -149,7 +160,9 @@ def _check_run_without_state(folder: RunFolder, dataset: Dataset, request: RunRe
             f"{folder.path} holds a model, but neither a checkpoint nor the files of a complete run.",
             f"The model can be used as it is. To train, {_NEW_FOLDER}.",
         ) from error
-    if not _has_learned_from(card, dataset, fold["training"], fold["validation"]):
+    if not _has_learned_from(
+        card, dataset, _renamed(dataset, fold["training"]), _renamed(dataset, fold["validation"])
+    ):
         raise _other_data(folder)
     config = request.options.config
     began = {

@@ -9,6 +9,7 @@ from typing import Any
 
 from unetkit.atomic import write_text
 from unetkit.config.model_metadata import MODEL_FILE
+from unetkit.dataset.record.content import RECORD_FILE
 from unetkit.dataset.split import Split
 from unetkit.errors import UnetkitError, naming
 from unetkit.findings import Finding, option
@@ -27,6 +28,7 @@ class RunFolder:
         self.model = path / MODEL_FILE
         self.plan = path / "plan.yaml"
         self.split = path / "split.json"
+        self.record = path / RECORD_FILE
         self.log = path / "log.csv"
         self.events = path / "events.out.tfevents.unetkit"
         self.checkpoint = path / "checkpoint.safetensors"

@@ -1,0 +1,40 @@
+"""What a data set record holds."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from unetkit.dataset.cases import CaseFiles, Status
+from unetkit.labels.record import LabelRecord
+
+RECORD_FILE = "dataset.yaml"
+FORMAT_KEY, FORMAT = "unetkit_dataset", 1
+
+
+@dataclass(frozen=True)
+class DatasetRecord:
+    """Everything that has been decided about a data set. Nothing that it states is guessed again."""
+
+    folder: Path
+    """The folder that the stored paths start from."""
+    cases: tuple[CaseFiles, ...]
+    """The labelled and unlabelled cases of all parts."""
+    labels: LabelRecord | None = None
+    """What the values in the masks mean. It is None if a stored record leaves that open."""
+    channel_names: tuple[str, ...] = ()
+    modality: str | None = None
+    axes: str | None = None
+    """The axis order of files that state none."""
+    statuses: Mapping[str, Status] = field(default_factory=dict)
+    """The status of each labelled case that was read, by name."""
+    left_out: Mapping[Path, str] = field(default_factory=dict)
+    """The files and folders that belong to no case, each with the reason."""
+    evidence: Mapping[str, str] = field(default_factory=dict)
+    """How each entry was decided, by the entry's key."""
+    file: Path | None = None
+    """The file that the record was read from."""
+
+    def validating_on(self, names: Collection[str]) -> "DatasetRecord":
+        """Return the record with the named cases in the validation part."""
+        cases = (replace(case, part="validation") if case.name in names else case for case in self.cases)
+        return replace(self, cases=tuple(cases))
