@@ -6,6 +6,7 @@ from typing import Literal
 from unetkit.findings import Finding
 from unetkit.io import Source
 from unetkit.labels.mask_files import MaskFiles
+from unetkit.util.text import some
 
 Part = Literal["train", "validation", "test"]
 Status = Literal["labelled", "partly labelled", "unlabelled"]
@@ -50,6 +51,12 @@ class LeftOut:
     reason: str
     """A whole sentence that says why the files are not used."""
     files: tuple[Source, ...]
+    remedy: str = ""
+
+    def note(self) -> Finding:
+        """Return the note that tells the user about these files."""
+        finding = f"Left out {some(self.files)}. {self.reason}"
+        return Finding(self.kind, finding, self.remedy, self.files)
 
 
 @dataclass

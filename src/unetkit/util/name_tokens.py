@@ -1,4 +1,4 @@
-"""What file and folder names say: their words, their numbers and their order."""
+"""Splitting file and folder names into words and numbers, and the words that say what a file is for."""
 
 import re
 import unicodedata
@@ -25,7 +25,9 @@ DERIVED_WORDS = PREDICTION_WORDS | _set(
     "visualization visualizations visualisation visualisations"
 )
 TRAINING_WORDS = _set("train training trainset tr")
-HELD_OUT_WORDS = _set("test testing testset ts val valid validation")
+VALIDATION_WORDS = _set("val valid validation va")
+TEST_WORDS = _set("test testing testset ts")
+HELD_OUT_WORDS = VALIDATION_WORDS | TEST_WORDS
 OBSERVER_WORDS = _set(
     "st nd rd th v version observer rater reader expert annotator grader radiologist old new final draft "
     "corrected copy backup auto"
@@ -34,41 +36,72 @@ ROLE_WORDS = (
     LABEL_WORDS | IMAGE_WORDS | FIELD_OF_VIEW_WORDS | DERIVED_WORDS | TRAINING_WORDS | HELD_OUT_WORDS
 ) | {"ground"}
 """Words that say what a file is for, not which case it belongs to."""
+COMPUTED_WORDS = (DERIVED_WORDS - PREDICTION_WORDS) | _set(
+    "flow flows superpixel superpixels illustration illustrations output outputs probability prob probs "
+    "weight weights weightmap distance distances dist edt sdf sdm heatmap heatmaps vis viz"
+)
+"""Words for a file that a program made from an image or from its labels."""
+AUXILIARY_LABEL_WORDS = _set(
+    "tra track tracks tracking marker markers seed seeds scribble scribbles st silver err res auto pseudo cp "
+    "predicted outline outlines contour contours boundary boundaries border borders edge edges color colour "
+    "watershed"
+)
+"""Words for a partial or machine-made form of the labels. Complete labels are preferred to it."""
 
 _MAX_RUNS = 4
+_NUMBER = re.compile(r"\d+")
+_RUN = re.compile(r"\d+|\D+")
+_PART = re.compile(r"[^\W_]+")
+_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_TEXT_AND_NUMBER = re.compile(r"(\D*)(\d{0,18})")
 
 
 @lru_cache(maxsize=2**17)
 def chunks(name: str) -> tuple[str, ...]:
-    """The parts between separators and at capitals, in lower case: "imagesTr_01L" has images, tr and 01l."""
+    """Split a name at separators and capitals, in lower case: "imagesTr_01L" gives images, tr and 01l."""
     found = []
-    for part in re.findall(r"[^\W_]+", unicodedata.normalize("NFC", name)):
-        found += [part] if _is_random(part) else re.split(r"(?<=[a-z])(?=[A-Z])", part)
+    for part in _PART.findall(unicodedata.normalize("NFC", name)):
+        found += [part] if part.islower() or part.isdecimal() or _is_random(part) else _CAPITAL.split(part)
     return tuple(part.casefold() for part in found)
 
 
 @lru_cache(maxsize=2**17)
 def words(chunk: str) -> tuple[str, ...]:
-    """A chunk's runs of letters and of digits. A random identifier stays whole: its letters mean nothing."""
-    return (chunk,) if _is_random(chunk) else tuple(_runs(chunk))
+    """Split a chunk into letters and digits: "01l" gives 01 and l. A random identifier stays whole."""
+    runs = _RUN.findall(chunk)
+    return (chunk,) if len(runs) > _MAX_RUNS else tuple(runs)
 
 
 def words_in(names: Iterable[str]) -> frozenset[str]:
-    return frozenset(word for name in names for chunk in chunks(name) for word in words(chunk))
+    """Return all words of the names: ["imagesTr", "a1"] gives images, tr, a and 1."""
+    return frozenset(word for name in names for word in name_words(name))
+
+
+@lru_cache(maxsize=2**17)
+def name_words(name: str) -> tuple[str, ...]:
+    """Return the words of one name in their order: "Case_07L" gives case, 07 and l."""
+    return tuple(word for chunk in chunks(name) for word in words(chunk))
+
+
+def unpadded(word: str) -> str:
+    """Return a number without its leading zeros, and any other word as it is."""
+    return word.lstrip("0") or "0" if word.isdecimal() else word
+
+
+def name_form(name: str) -> str:
+    """Return the name with "#" for each number, so that "case7_t1" and "case12_t2" have one form."""
+    return _NUMBER.sub("#", name)
 
 
 def has_digit(text: str) -> bool:
+    """Return whether the text holds a decimal digit."""
     return not text.isalpha() and any(map(str.isdecimal, text))
 
 
 def natural_order(name: str) -> list[tuple[str, int]]:
-    """A sort key that puts 2 before 10."""
-    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d{0,18})", name.casefold())]
-
-
-def _runs(text: str) -> list[str]:
-    return re.findall(r"\d+|\D+", text)
+    """Return a sort key that puts 2 before 10."""
+    return [(text, int(digits or -1)) for text, digits in _TEXT_AND_NUMBER.findall(name.casefold())]
 
 
 def _is_random(text: str) -> bool:
-    return len(_runs(text)) > _MAX_RUNS
+    return len(_RUN.findall(text)) > _MAX_RUNS

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from data_files import blob, lay_out, noise, save, save_palette
 
+from unetkit import notes
 from unetkit.dataset.discovery.for_evaluation import find_masks, pair_masks
 from unetkit.dataset.evaluation_set import load_evaluation_set, load_measurement_set
 from unetkit.errors import UnetkitError
@@ -83,8 +84,8 @@ def test_a_manifest_as_truth_gives_its_groups(tmp_path):
     lay_out(tmp_path, ["x/{}.png"], ["y/m{}.png", "out/{}.png"], ("1", "2"))
     (tmp_path / "cases.csv").write_text("image,label,patient\nx/1.png,y/m1.png,A\nx/2.png,y/m2.png,A")
     assert load_evaluation_set(pair_masks(tmp_path / "out", tmp_path / "cases.csv")).groups == {
-        "1": "1",
-        "2": "1",
+        "1": "a",
+        "2": "a",
     }
 
 
@@ -179,3 +180,44 @@ def test_lone_masks_take_their_images_spacing(tmp_path):
     for masks in (find_masks([tmp_path]), find_masks([tmp_path / "masks"], tmp_path / "images")):
         annotation, grid = load_measurement_set(masks).load(masks[1])
         assert (len(masks), annotation.classes.sum(), grid.spacing) == (2, 9, (0.5, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("train_{}", "test_{}"), ("{}_left", "{}_right"), ("ctrl_{}", "drug_{}")]
+)
+def test_names_that_conflict_are_refused(tmp_path, ours, theirs):
+    lay_out(tmp_path, [], [f"out/{ours}.png", f"truth/{theirs}.png"])
+    with pytest.raises(UnetkitError, match="shares its name"):
+        pair_masks(tmp_path / "out", tmp_path / "truth")
+
+
+@pytest.mark.parametrize(("predicted", "scored"), [("34", "34"), ("1234", "34"), ("12", "12")])
+def test_learned_cases_are_never_scored_with_test_cases(tmp_path, predicted, scored):
+    lay_out(tmp_path, ["x/{}.png"], ["y/{}.png"], "1234")
+    rows = [f"x/{n}.png,y/{n}.png,{'train' if n < 3 else 'test'}" for n in range(1, 5)]
+    (tmp_path / "cases.csv").write_text("\n".join(["image,label,split", *rows]))
+    with notes.collected() as told:
+        pairs = pair_masks(lay_out(tmp_path / "out", [], ["{}.png"], predicted), tmp_path / "cases.csv")
+    assert [pair.name for pair in pairs] == list(scored)
+    assert ("training part" if scored == "12" else "test part") in next(iter(told))
+
+
+def test_inside_a_test_folder_file_names_state_no_part(tmp_path):
+    names = ("train_1", "val_2")
+    for part in ("train", "test"):
+        lay_out(tmp_path / part, ["images/{}.png"], ["labels/{}.png"], names)
+    out = lay_out(tmp_path / "out", [], ["{}.png"], names)
+    for truth in ("test", "test/labels"):
+        assert tuple(pair.name for pair in pair_masks(out, tmp_path / truth)) == names
+
+
+def test_a_corrected_copy_hides_no_mask(tmp_path):
+    lay_out(tmp_path, [], ["{}.png"], ("well1", "well2", "well3", "well3_manual"))
+    assert [mask.name for mask in find_masks([tmp_path])] == ["well1", "well2", "well3", "well3_manual"]
+
+
+def test_an_empty_folder_of_probabilities_blocks_nothing(tmp_path):
+    lay_out(tmp_path, [], ["out/{}.png", "truth/{}.png"])
+    (tmp_path / "out/probabilities").mkdir()
+    pairs = pair_masks(tmp_path / "out", tmp_path / "truth", probabilities=tmp_path / "out/probabilities")
+    assert [pair.probabilities for pair in pairs] == [None] * 3

@@ -1,6 +1,7 @@
 import pytest
 from data_files import lay_out
 
+from unetkit import notes
 from unetkit.dataset.discovery.for_prediction import find_inputs
 from unetkit.errors import UnetkitError
 
@@ -78,3 +79,29 @@ def test_nothing_there(tmp_path):
     for path, expected in ((tmp_path, "holds no images"), (tmp_path / "x.png", "does not exist")):
         with pytest.raises(UnetkitError, match=expected):
             find_inputs([path])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["ctrl_1", "ctrl_2", "pred_1", "pred_2"],
+        ["control/a1", "control/a2", "target/b1", "target/b2"],
+        ["a1", "a2", "overlay_7", "blood_flow_3"],
+        ["face1", "face1_mask", "face2", "face2_mask"],
+    ],
+)
+def test_no_image_is_left_out_for_a_word_in_its_name(tmp_path, names):
+    lay_out(tmp_path, ["{}.png"], [], names)
+    assert sorted(found(tmp_path, files_per_case=1).values()) == sorted([f"{name}.png"] for name in names)
+
+
+def test_what_is_left_out_is_told(tmp_path):
+    lay_out(tmp_path, ["a{}.png"], ["a{}_mask.png"], "1")
+    for name in ("slide.xyz", "README.md"):
+        (tmp_path / name).touch()
+    with notes.collected() as told:
+        assert list(found(tmp_path)) == ["a1"]
+    assert {(note.kind, note.files) for note in told} == {
+        ("unreadable_format", (str(tmp_path / "slide.xyz"),)),
+        ("labels", (str(tmp_path / "a1_mask.png"),)),
+    }

@@ -19,8 +19,11 @@ from data_files import (
 from hypothesis import given
 from hypothesis import strategies as st
 
+from unetkit.dataset.discovery.for_training import find_cases
 from unetkit.dataset.discovery.listing import ListedFile
 from unetkit.dataset.discovery.name_matching import match
+from unetkit.dataset.source import DataSource
+from unetkit.findings import for_command
 from unetkit.labels.scheme import IGNORE
 
 LAYOUTS = {
@@ -95,11 +98,14 @@ def test_a_missing_file_is_named_and_never_made_up_for(tmp_path, layout):
     (tmp_path / masks[0].format(10)).unlink()
     for pattern in images:
         (tmp_path / pattern.format(2)).unlink()
-    lone = [f"{tmp_path / pattern.format(10)} has no mask" for pattern in images]
-    assert [fault.partition(". ")[0] for fault in faults_of(tmp_path)] == [
-        *lone,
-        f"{tmp_path / masks[0].format(2)} has no image",
+    found = find_cases(DataSource(path=tmp_path))
+    assert [(fault.kind, fault.files) for fault in found.faults] == [
+        ("mask_without_image", (str(tmp_path / masks[0].format(2)),))
     ]
+    assert [case.images for case in found.unlabelled()] == [
+        tuple(tmp_path / pattern.format(10) for pattern in images)
+    ]
+    assert len(found.labelled()) == 4
 
 
 @given(
@@ -113,11 +119,9 @@ def test_equal_names_pair_with_each_other_or_not_at_all(names):
         for side in ("images", "masks")
     )
     found = match(images, masks)
-    assert found.problems or len(found.bundles) == len(names)
-    for bundle in found.bundles:
-        assert {member.entry.stem for member in bundle.images} == {
-            member.entry.stem for member in bundle.masks
-        }
+    assert any(found.problems) or len(found.pairs) == len(names)
+    for pair in found.pairs:
+        assert {member.entry.stem for member in pair.images} == {member.entry.stem for member in pair.masks}
 
 
 def test_odd_names_and_junk_change_nothing(tmp_path):
@@ -165,7 +169,11 @@ def test_slices_with_equal_names_stay_with_their_patient(tmp_path):
     assert [case.name for case in surveyed(tmp_path).cases][1:3] == ["jones_2", "smith_1"]
     shutil.rmtree(tmp_path / "images/smith")
     shutil.rmtree(tmp_path / "masks/jones")
-    assert len(faults_of(tmp_path)) == 4
+    found = find_cases(DataSource(path=tmp_path))
+    assert [fault.files for fault in found.faults] == [
+        (str(tmp_path / f"masks/smith/{n}.png"),) for n in (1, 2)
+    ]
+    assert [case.name for case in found.unlabelled()] == ["jones_1", "jones_2"]
 
 
 @pytest.mark.parametrize(
@@ -194,7 +202,7 @@ def test_rival_labels_are_both_named_and_the_offered_option_works(tmp_path, mask
 
 def test_rival_images_are_not_taken_for_channels(tmp_path):
     lay_out(tmp_path, ["images/{}.png", "raw/{}.png"], ["masks/{}.png"])
-    assert "--images 'images/*.png' or --images 'raw/*.png'" in faults_of(tmp_path)[0]
+    assert "--images 'images/*.png' or --images 'raw/*.png'" in for_command(faults_of(tmp_path)[0])
     assert surveyed(tmp_path, images="raw").channels == 1
 
 
@@ -217,7 +225,7 @@ def test_globs_need_no_folder(tmp_path):
 
 def test_every_fault_is_listed_at_once(tmp_path):
     lay_out(tmp_path, ["images/{}.nii"], ["masks/{}.nii"], ids=("1", "2", "3", "4", "5", "6", "7", "8"))
-    (tmp_path / "masks/1.nii").unlink()
+    (tmp_path / "images/1.nii").unlink()
     save(tmp_path / "masks/2.nii", blob((12, 14, 9)))
     save(tmp_path / "masks/3.nii", blob(VOLUME), affine=np.diag([2, 1, 1, 1]))
     (tmp_path / "images/4.nii").write_bytes(b"not a scan")
@@ -226,7 +234,7 @@ def test_every_fault_is_listed_at_once(tmp_path):
     shutil.copy(tmp_path / "images/6.nii", tmp_path / "images/6.nii.gz")
     text = "\n".join(faults_of(tmp_path))
     for expected in (
-        "1.nii has no mask",
+        "1.nii has no image",
         "sizes disagree",
         "geometry disagrees",
         "images/4.nii",
@@ -234,7 +242,7 @@ def test_every_fault_is_listed_at_once(tmp_path):
     ):
         assert expected in text
     assert "5.nii is 3D with 2 channel" in text
-    assert "6.nii.gz go by one case's name" in text
+    assert "6.nii.gz have the name of the same case" in text
     assert "8.nii" not in text
 
 
@@ -392,4 +400,7 @@ def test_a_figure_and_our_own_outputs_in_the_data_folder(tmp_path):
     save(tmp_path / "figure.png", noise("figure"))
     found = surveyed(tmp_path)
     assert found.layout == "images images/*.png, masks masks/*.png"
-    assert "figure.png" in found.notes[0]
+    assert {(note.kind, note.files) for note in found.notes} == {
+        ("own_output", (str(tmp_path / "out"),)),
+        ("loose_picture", (str(tmp_path / "figure.png"),)),
+    }

@@ -1,34 +1,41 @@
-"""Finding the masks to score or measure, by the rules that pair training data."""
+"""Finding the masks to score or to measure. A data folder is read exactly as it is for training."""
 
-import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from unetkit.dataset.discovery.for_training import match_cases, match_rois
-from unetkit.dataset.discovery.listing import ListedFile, case_names, list_path, training_and_held_out
+from unetkit import notes
+from unetkit.dataset.cases import CaseFiles, FoundCases, Part
+from unetkit.dataset.discovery.case_names import case_names
+from unetkit.dataset.discovery.layout import match_rois, roi_fault
+from unetkit.dataset.discovery.listing import ListedFile, list_path
 from unetkit.dataset.discovery.manifest import is_manifest, read_manifest
+from unetkit.dataset.discovery.mask_folder import MaskFolder, images_of, read_mask_folder
 from unetkit.dataset.discovery.multi_mask import mask_files
-from unetkit.dataset.discovery.name_matching import Bundle, Matching, Member, match
-from unetkit.dataset.discovery.roles import Roles, sort_by_role
-from unetkit.errors import UnetkitError, raise_faults
-from unetkit.io import Source
+from unetkit.dataset.discovery.name_matching import Pair
+from unetkit.dataset.discovery.scored_part import Truths, pair_with_part
+from unetkit.errors import raise_faults
+from unetkit.findings import Finding
+from unetkit.io import Series, Source, stem
 from unetkit.io.options import AS_STATED, ReadOptions
 from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.mask_files import MaskFiles
-from unetkit.util.name_tokens import DERIVED_WORDS, PREDICTION_WORDS, words_in
+from unetkit.util.text import counted, some
 
-log = logging.getLogger(__name__)
+_CHOOSE_TRUTH = "give its folder as the truth"
 
 
 @dataclass(frozen=True)
 class MaskPair:
+    """A prediction and the true mask that it is scored against."""
+
     name: str
     prediction: MaskFiles
     truth: MaskFiles
     roi: Source | None = None
     image: Source | None = None
-    """Of an image in several files, the first."""
+    """The image, or its first file if it has several."""
     probabilities: Source | None = None
     group: str | None = None
     """The patient, if a manifest names one."""
@@ -38,6 +45,8 @@ class MaskPair:
 
 @dataclass(frozen=True)
 class LoneMask:
+    """A mask to measure, with its image if one was found."""
+
     name: str
     mask: MaskFiles
     images: tuple[Source, ...] = ()
@@ -53,185 +62,162 @@ class LoneMask:
 
 def pair_masks(
     predictions: Path,
-    truth: Path,
+    truth: Path | FoundCases,
     roi: Path | None = None,
     images: Path | None = None,
     probabilities: Path | None = None,
     label_kind: LabelKindName | None = None,
     reading: ReadOptions = AS_STATED,
 ) -> list[MaskPair]:
-    """A data folder or manifest given as `truth` also supplies its images and fields of view."""
-    predicted = _contents(_list_masks(predictions), reading).labels
-    if is_manifest(truth):
-        found, pairs = _pair_with_manifest(predicted, truth)
-    else:
-        found, pairs = _pair_with_files(
-            predicted, truth, label_kind, predictions.is_file(), roi is None, reading
+    """Pair each prediction with its true mask, and raise `UnetkitError` for any that has no partner.
+
+    `truth` is a mask, a folder of masks, a data folder, a manifest or cases that were already found. The last
+    three also supply images and fields of view. Of a divided data set only one part is scored: the test part,
+    if any prediction is for it. `roi`, `images` and `probabilities` are files or folders for the same cases.
+
+    For example, `pair_masks(Path("predicted"), Path("data"))[0].truth` gives the first case's mask files.
+    """
+    predicted = read_mask_folder(predictions, reading).mask_entries()
+    if isinstance(truth, FoundCases) or is_manifest(truth):
+        pairs, cases = _pair_with_cases(
+            predicted, _found(truth), "the data set" if isinstance(truth, FoundCases) else truth
         )
-    cases = [bundle.images[0].entry for bundle in found.bundles]
+    else:
+        pairs, cases = _pair_with_folder(
+            predicted, predictions.is_file(), truth, label_kind, reading, roi is None
+        )
+    files = [[member.entry for member in pair.images] for pair in pairs]
+    masks = mask_files([pair.images for pair in pairs], "overlapping")
+    found = [
+        MaskPair(
+            name, mask, case.labels, case.roi, next(iter(case.images), None), None, case.patient, case.folders
+        )
+        for name, mask, case in zip(_pair_names(cases, files), masks, cases, strict=True)
+    ]
+    named = [own[0] for own in files]
     if roi is not None:
-        faults: list[str] = []
-        rois, _ = match_rois(cases, _list_masks(roi), faults, one_for_all=roi.is_file())
-        raise_faults(faults)
-        pairs = [replace(pair, roi=each) for pair, each in zip(pairs, rois, strict=True)]
+        rois = read_mask_folder(roi, reading).mask_entries()
+        sources, _ = match_rois(named, rois, one_for_all=roi.is_file())
+        raise_faults([roi_fault(case, rois) for case, each in zip(named, sources, strict=True) if not each])
+        found = [replace(pair, roi=each) for pair, each in zip(found, sources, strict=True)]
     if images is not None:
-        sources = _companions(cases, _list_images(images, reading), f"image in {images}")
-        pairs = [replace(pair, image=each) for pair, each in zip(pairs, sources, strict=True)]
-    if probabilities is not None:
-        sources = _companions(cases, list_path(probabilities), f"probabilities in {probabilities}")
-        pairs = [replace(pair, probabilities=each) for pair, each in zip(pairs, sources, strict=True)]
-    return pairs
+        cases_of = images_of(named, images, reading)
+        found = [
+            replace(pair, image=each.images[0].source) for pair, each in zip(found, cases_of, strict=True)
+        ]
+    return found if probabilities is None else _with_probabilities(found, named, probabilities)
 
 
 def find_masks(
-    paths: Sequence[Path], images: Path | None = None, reading: ReadOptions = AS_STATED
+    paths: Sequence[Path | FoundCases], images: Path | None = None, reading: ReadOptions = AS_STATED
 ) -> list[LoneMask]:
-    """Each file is a case. In a data folder, the masks are found and joined as for training."""
-    masks: list[MaskFiles] = []
-    cases: list[list[ListedFile]] = []
-    sources: list[Source | None] = []
+    """Return the masks to measure, each with all the files of its image.
+
+    `paths` are masks, folders of masks, data folders, manifests or cases that were already found. In a folder
+    of masks, each file is a case. `images` is a file or a folder with the images of the masks.
+
+    For example, `find_masks([Path("masks")], Path("images"))[0].images` gives the first mask's channel files.
+    """
+    cases: list[CaseFiles] = []
+    entries: list[ListedFile] = []
+    lone: list[int] = []
     for path in paths:
-        contents = _contents(_list_masks(path), reading)
-        found = match_cases(contents.images, contents.labels)
-        masks += mask_files([bundle.masks for bundle in found.bundles], None)
-        masks += [MaskFiles((entry.source,)) for entry in found.lone_masks]
-        cases += [[member.entry for member in bundle.images] for bundle in found.bundles]
-        cases += [[entry] for entry in found.lone_masks]
-        sources += [bundle.images[0].entry.source for bundle in found.bundles]
-        sources += [None] * len(found.lone_masks)
-    if images is not None:
-        sources = [
-            *_companions([case[0] for case in cases], _list_images(images, reading), f"image in {images}")
-        ]
-    names = case_names(cases)
+        if isinstance(path, FoundCases) or is_manifest(path):
+            found, folder = _found(path), MaskFolder()
+        else:
+            folder = read_mask_folder(path, reading)
+            found = folder.found_cases(None)
+        if unlabelled := [case.images[0] for case in found.unlabelled()]:
+            finding = f"Found no mask for {counted(len(unlabelled), 'image')}: {some(unlabelled)}."
+            notes.tell(Finding("unlabelled", finding, "Only images with a mask are measured.", unlabelled))
+        cases += found.labelled()
+        entries += map(_as_entry, found.labelled())
+        lone += range(len(cases), len(cases) + len(folder.masks))
+        cases += [CaseFiles("", (), MaskFiles((entry.source,))) for entry in folder.masks]
+        entries += folder.masks
+    names = [case.name for case in cases]
+    for at, name in zip(lone, case_names([[entries[at]] for at in lone]), strict=True):
+        names[at] = name
     if len(set(names)) < len(names):
-        names = [str(mask.sources[0]) for mask in masks]
-    return list(map(LoneMask, names, masks, [(source,) if source else () for source in sources]))
+        names = [str(case.labels.sources[0]) for case in cases]
+    if images is not None:
+        companions = images_of(entries, images, reading)
+        cases = [other.files(case.labels) for case, other in zip(cases, companions, strict=True)]
+    return [LoneMask(name, c.labels, c.images, c.channel_names) for name, c in zip(names, cases, strict=True)]
 
 
-def _list_masks(path: Path) -> list[ListedFile]:
-    """Without the previews and probabilities that predict writes, or the figure that evaluate does."""
-    entries = [
-        entry
-        for entry in list_path(path)
-        if not words_in(entry.folders) & (DERIVED_WORDS - PREDICTION_WORDS)
-        and not (path.is_dir() and entry.stem == "figure" and (entry.folder / "report.html").exists())
-    ]
-    if not entries:
-        raise UnetkitError(f"{path} holds no masks in a format that unetkit reads. Check the path.")
-    return entries
+def _found(data: Path | FoundCases) -> FoundCases:
+    found = data if isinstance(data, FoundCases) else read_manifest(data, False, "overlapping")
+    raise_faults(found.faults)
+    return found
 
 
-def _list_images(path: Path, reading: ReadOptions) -> list[ListedFile]:
-    entries = list_path(path)
-    return sort_by_role(entries, reading).images or entries
+def _as_entry(case: CaseFiles) -> ListedFile:
+    """Stand in for the case with a file that has its name, as the mask that `predict` writes has."""
+    return ListedFile((case.labels.sources or case.images)[0], (), case.name)
 
 
-def _contents(entries: list[ListedFile], reading: ReadOptions) -> Roles:
-    """Of a data folder; and of any other folder, everything as labels."""
-    roles = sort_by_role(entries, reading)
-    if roles.images and roles.labels and match_cases(roles.images, roles.labels).bundles:
-        return roles
-    return Roles(labels=[replace(entry, folders=("masks", *entry.folders)) for entry in entries])
+def _pair_with_cases(
+    predicted: list[ListedFile], found: FoundCases, where: object
+) -> tuple[list[Pair], list[CaseFiles]]:
+    """Predictions may bear the names of the cases, or those of the cases' masks."""
+    case_of: dict[ListedFile, CaseFiles] = {}
+    spellings: list[dict[Part | None, list[ListedFile]]] = [defaultdict(list), defaultdict(list)]
+    for case in found.labelled():
+        mask = case.labels.sources[0]
+        like_mask = ListedFile(mask, case.folders, mask.name if isinstance(mask, Series) else stem(mask))
+        for spelling, entry in zip(spellings, (_as_entry(case), like_mask), strict=True):
+            spelling[case.part].append(entry)
+            case_of[entry] = case
+    truths = Truths(where, spellings, list(map(_as_entry, found.unlabelled())), are_cases=True)
+    pairs = pair_with_part(predicted, truths)
+    return pairs, [case_of[pair.masks[0].entry] for pair in pairs]
 
 
-def _pair_with_files(
+def _pair_with_folder(
     predicted: list[ListedFile],
-    truth: Path,
-    kind: LabelKindName | None,
     is_one_file: bool,
-    wants_roi: bool,
+    truth: Path,
+    label_kind: LabelKindName | None,
     reading: ReadOptions,
-) -> tuple[Matching, list[MaskPair]]:
-    entries = _list_masks(truth)
-    if is_one_file and len(entries) == 1:
-        contents = Roles(labels=entries)
-        found = Matching([Bundle([Member(predicted[0], ())], [Member(entries[0], ())])])
-    else:
-        contents, found = _best_part(predicted, entries, truth, reading)
-    _check(found, truth)
-    cases = [bundle.masks[0].entry for bundle in found.bundles]
-    image_of = {
-        member.entry: bundle.images[0].entry
-        for bundle in match_cases(contents.images, contents.labels).bundles
-        for member in bundle.masks
-    }
-    faults: list[str] = []
-    rois, pattern = match_rois(
-        [image_of.get(case, case) for case in cases], contents.rois if wants_roi else [], faults
-    )
-    raise_faults(faults)
-    if pattern:
-        log.info("Scoring inside the fields of view %s.", pattern)
-    truths = mask_files([bundle.masks for bundle in found.bundles], kind, "give its folder as TRUTH")
-    images = [image_of[case].source if case in image_of else None for case in cases]
-    return found, list(map(MaskPair, *_predictions(found), truths, rois, images))
-
-
-def _best_part(
-    predicted: list[ListedFile], entries: list[ListedFile], truth: Path, reading: ReadOptions
-) -> tuple[Roles, Matching]:
-    """Of a data set that comes divided, the part that the predictions are for."""
-    training, held_out = training_and_held_out(entries) or ([], [])
-    for name, part in (("held-out", held_out), ("training", training)):
-        contents = _contents(part, reading)
-        found = match(predicted, contents.labels, by_folder=False)
-        if found.bundles and not found.lone_images:
-            log.info("Scoring against the %s part of %s.", name, truth)
-            return contents, found
-    contents = _contents(entries, reading)
-    return contents, match(predicted, contents.labels, by_folder=False)
-
-
-def _pair_with_manifest(predicted: list[ListedFile], truth: Path) -> tuple[Matching, list[MaskPair]]:
-    layout = read_manifest(truth, for_training=False)
-    raise_faults(layout.faults)
-    rows = {
-        ListedFile(case.labels.sources[0], (), case.name): case
-        for case in layout.cases
-        if case.labels.sources
-    }
-    found = match(predicted, list(rows), by_folder=False)
-    _check(found, truth)
-    cases = [rows[bundle.masks[0].entry] for bundle in found.bundles]
-    return found, [
-        MaskPair(name, prediction, case.labels, case.roi, case.images[0], group=case.patient)
-        for name, prediction, case in zip(*_predictions(found), cases, strict=True)
-    ]
-
-
-def _predictions(found: Matching) -> tuple[list[str], list[MaskFiles]]:
-    names = case_names([[member.entry for member in bundle.images] for bundle in found.bundles])
-    return names, mask_files([bundle.images for bundle in found.bundles], "overlapping")
-
-
-def _check(found: Matching, truth: Path) -> None:
-    if not found.bundles and found.lone_images and found.lone_masks:
-        raise UnetkitError(
-            f"No prediction (such as {found.lone_images[0]}) shares its name with a true mask (such as "
-            f"{found.lone_masks[0]}). Check that the two folders hold the same cases."
+    wants_roi: bool,
+) -> tuple[list[Pair], list[CaseFiles]]:
+    folder = read_mask_folder(truth, reading)
+    if not folder.cases:
+        by_part = defaultdict(list)
+        for entry in folder.masks:
+            by_part[folder.parts.get(entry)].append(entry)
+        pairs = pair_with_part(
+            predicted, Truths(truth, [by_part], is_any_name_right=is_one_file and len(folder.masks) == 1)
         )
-    raise_faults(
-        [
-            *found.faults,
-            *(f"{entry} has no prediction. Predict its image too." for entry in found.lone_masks),
-            *(
-                f"{entry} has no true mask in {truth}. Add one, or move it away."
-                for entry in found.lone_images
-            ),
+        labels = mask_files([pair.masks for pair in pairs], label_kind, _CHOOSE_TRUTH, are_chosen=True)
+        folders = [pair.masks[0].entry.folders for pair in pairs]
+        return pairs, [
+            CaseFiles("", (), each, folders=own) for each, own in zip(labels, folders, strict=True)
         ]
-    )
+    # What the masks mean is decided once the part is known, so that another part's faults do not matter.
+    listed = {case.masks[0].entry.source: case for case in folder.cases if case.masks}
+    cases = [case.files(MaskFiles(tuple(m.entry.source for m in case.masks))) for case in folder.cases]
+    cases += [CaseFiles(e.stem, (), MaskFiles((e.source,)), part=folder.parts.get(e)) for e in folder.masks]
+    pairs, cases = _pair_with_cases(predicted, FoundCases(cases), truth)
+    scored = [listed[source] for case in cases if (source := case.labels.sources[0]) in listed]
+    if wants_roi:
+        folder.add_rois(scored)
+    decided = dict(zip(scored, folder.found_cases(label_kind, scored, _CHOOSE_TRUTH).cases, strict=True))
+    return pairs, [decided[listed[c.labels.sources[0]]] if c.images else c for c in cases]
 
 
-def _companions(cases: list[ListedFile], others: list[ListedFile], wanted: str) -> list[Source]:
-    """For each case, the first of `others` that goes with it. Spare ones do no harm."""
-    if len(cases) == len(others) == 1:
-        return [others[0].source]
-    found = match_cases(others, cases)
-    first = {
-        member.entry: bundle.images[0].entry.source for bundle in found.bundles for member in bundle.masks
-    }
-    raise_faults(
-        [f"{case} has no {wanted}. Add it, or leave the option out." for case in cases if case not in first]
-    )
-    return [first[case] for case in cases]
+def _pair_names(cases: Sequence[CaseFiles], predictions: Sequence[Sequence[ListedFile]]) -> list[str]:
+    """A case keeps its name. Against masks alone, the predictions give the names."""
+    return [case.name for case in cases] if all(case.images for case in cases) else case_names(predictions)
+
+
+def _with_probabilities(pairs: list[MaskPair], predictions: list[ListedFile], folder: Path) -> list[MaskPair]:
+    """`predict` names a probability map after its mask. The maps are used only if every case has one."""
+    maps = {entry.stem: entry.source for entry in list_path(folder).entries}
+    if not (missing := [entry for entry in predictions if entry.stem not in maps]):
+        return [replace(pair, probabilities=maps[e.stem]) for pair, e in zip(pairs, predictions, strict=True)]
+    if len(missing) < len(predictions):
+        finding = f"There is no AUC, because {folder} has no probabilities for {some(missing)}."
+        notes.tell(Finding("no_probabilities", finding, "Predict all cases with probabilities.", missing))
+    return pairs

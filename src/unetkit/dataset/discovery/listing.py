@@ -1,160 +1,272 @@
-"""Listing the images under a folder or a glob, each with the names that lead to it."""
+"""Listing the files under a folder or a glob: the readable ones, and the others with a reason."""
 
 import glob
 import os
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from unetkit import notes
+from unetkit.dataset.cases import LeftOut
 from unetkit.errors import UnetkitError
-from unetkit.io import Series, Source, find_series, is_image_file, stem
-from unetkit.io.names import file_format, is_folder
+from unetkit.findings import Finding
+from unetkit.io import Series, Source, is_image_file, stem
+from unetkit.io.dicom.series import find_series
+from unetkit.io.names import FORMATS, file_format, is_folder, label_images, suffix
 from unetkit.util.name_tokens import (
-    HELD_OUT_WORDS,
     LABEL_WORDS,
-    ROLE_WORDS,
-    TRAINING_WORDS,
+    PREDICTION_WORDS,
+    chunks,
+    name_form,
     natural_order,
     words_in,
 )
 
-_OUTPUT_MARKS = (".unetkit", "model.safetensors")
-_JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+NOT_AN_IMAGE, OWN_OUTPUT, OWN_REPORT = "not_an_image", "own_output", "own_report"
+_REASONS = {
+    NOT_AN_IMAGE: ("Documents, tables and programs are not images.", ""),
+    OWN_OUTPUT: ("This is earlier output of unetkit.", ""),
+    OWN_REPORT: ("Reports and previews that unetkit wrote are not data.", ""),
+    "unreadable_format": (
+        "unetkit does not read this format.",
+        "If these are images or labels, save them as TIFF, PNG, NIfTI, NRRD or DICOM.",
+    ),
+    "cellpose_pickle": (
+        "Cellpose's _seg.npy files can run code when they are opened, so unetkit never opens them.",
+        "To use their labels, export them in Cellpose with 'Save masks as PNG/tif'.",
+    ),
+    "dicom_not_a_scan": (
+        "DICOM doses, plans, structure sets, reports, scout views and repeated slices are not scans.",
+        "",
+    ),
+}
+_DOCUMENTS = (
+    ".txt .md .rst .pdf .doc .docx .rtf .html .csv .tsv .xls .xlsx .ods .json .yaml .yml .toml .cfg .ini "
+    ".log .py .ipynb .m .r .sh .bib .bval .bvec"
+)
+_JUNK = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini", "DICOMDIR", "DIRFILE")
+_DESCRIPTIONS = ("dataset.json", "dataset.yaml")
+_HEADERS, _PIXEL_FILES = (".mhd", ".nhdr"), (".raw", ".zraw", ".raw.gz")
+_OUTPUT_SIGNS = frozenset({".unetkit", "model.safetensors"})
+_OUTPUT_EXTRAS = ("previews", "probabilities")
 
 
 @dataclass(frozen=True, eq=False)
 class ListedFile:
-    """A file or a DICOM series."""
+    """A readable file or a DICOM series, with the names that lead to it."""
 
     source: Source
     folders: tuple[str, ...]
-    """Those between the listed folder and it."""
+    """The folders between the listed folder and the file."""
     stem: str
+    is_own_output: bool = False
+    """It lies in a folder that unetkit wrote."""
 
     @cached_property
     def words(self) -> frozenset[str]:
         return words_in((*self.folders, self.stem))
 
+    @cached_property
+    def chunks(self) -> tuple[str, ...]:
+        return tuple(chunk for name in (*self.folders, self.stem) for chunk in chunks(name))
+
     @property
     def folder(self) -> Path:
         return self.source.folder if isinstance(self.source, Series) else self.source.parent
 
-    @property
+    @cached_property
     def suffix(self) -> str:
+        """The file's suffix, or "/" for a series."""
         return "/" if isinstance(self.source, Series) else self.source.name[len(self.stem) :]
 
     @property
+    def is_picture(self) -> bool:
+        return FORMATS.get(self.suffix.lower()) == "picture"
+
+    @cached_property
     def place(self) -> str:
-        """Its path within the listed folder."""
+        """The path within the listed folder."""
         if isinstance(self.source, Series) and len(self.source.files) == 1:
             return "/".join((*self.folders, self.source.path.name))
         return "/".join((*self.folders, self.stem)) + self.suffix
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.source.files if isinstance(self.source, Series) else (self.source,)
+
+    @cached_property
+    def sort_key(self) -> tuple[list[tuple[str, int]], str]:
+        return natural_order(self.place), self.place
 
     def __str__(self) -> str:
         return str(self.source)
 
 
-def list_path(path: Path) -> list[ListedFile]:
-    """Everything under a folder, or the one file."""
+class Unused:
+    """Collects the files that are left out, by their reason."""
+
+    def __init__(self) -> None:
+        self._files: dict[tuple[str, str, str], dict[Source, None]] = defaultdict(dict)
+
+    def add(self, kind: str, reason: str, files: Iterable[ListedFile | Source], remedy: str = "") -> None:
+        for file in files:
+            self._files[kind, reason, remedy][file.source if isinstance(file, ListedFile) else file] = None
+
+    def reasons(self, used: Iterable[Source] = ()) -> list[LeftOut]:
+        """Return one record for each reason, without the files that were used after all."""
+        skipped = set(used)
+        records = (
+            LeftOut(kind, reason, tuple(file for file in files if file not in skipped), remedy)
+            for (kind, reason, remedy), files in self._files.items()
+        )
+        return [record for record in records if record.files]
+
+    def include(self, other: "Unused") -> None:
+        for (kind, reason, remedy), files in other._files.items():
+            self.add(kind, reason, files, remedy)
+
+    def tell(self, used: Iterable[Source] = ()) -> None:
+        """Show a note for each reason, except for documents and reports, which nobody takes for inputs."""
+        for record in self.reasons(used):
+            if record.kind not in (NOT_AN_IMAGE, OWN_REPORT):
+                notes.tell(record.note())
+
+
+@dataclass
+class Listing:
+    """What lies under a path."""
+
+    entries: list[ListedFile] = field(default_factory=list)
+    unused: Unused = field(default_factory=Unused)
+    text_files: list[Path] = field(default_factory=list)
+    """These may list the cases of a part."""
+
+    def _leave_out(self, kind: str, path: Path) -> None:
+        self.unused.add(kind, _REASONS[kind][0], [path], _REASONS[kind][1])
+
+    def walk(self, folder: Path, folders: tuple[str, ...], above: frozenset[Path], is_ours: bool) -> None:
+        real = folder.resolve()
+        if real in above:  # a link that leads back up
+            return
+        try:
+            with os.scandir(folder) as listing:
+                children = {child.name: child.is_dir() and is_folder(Path(child)) for child in listing}
+        except OSError as error:
+            finding = f"Cannot list {folder}: {error.strerror}."
+            raise UnetkitError(
+                Finding("unreadable_folder", finding, "Make it readable.", [folder])
+            ) from error
+        is_output = not _OUTPUT_SIGNS.isdisjoint(children)
+        # Under a name such as masks/, our predictions have become labels.
+        own_words = words_in(folders[-1:])
+        if is_output and above and (not own_words & LABEL_WORDS or own_words & PREDICTION_WORDS):
+            self._leave_out(OWN_OUTPUT, folder)
+            return
+        is_ours |= is_output
+        files = []
+        for name in sorted(name for name in children if name[0] != "." and name not in _JUNK):
+            if (is_output and name in _OUTPUT_EXTRAS) or _is_our_picture(name, children):
+                self._leave_out(OWN_REPORT, folder / name)
+            elif children[name]:
+                self.walk(folder / name, (*folders, name), above | {real}, is_ours)
+            else:
+                files.append(folder / name)
+        self.add_files(folder, folders, files, is_ours)
+
+    def add_files(self, folder: Path, folders: tuple[str, ...], files: list[Path], is_ours: bool) -> None:
+        dicom, others, has_headers = set(), [], False
+        for path in files:
+            ending = suffix(path)
+            kind = FORMATS[ending] if ending else is_image_file(path) and file_format(path)
+            has_headers |= ending in _HEADERS
+            if kind == "dicom":
+                dicom.add(path)
+            elif not kind:
+                others.append(path)
+            else:
+                self.entries.append(ListedFile(path, folders, stem(path), is_ours))
+            if kind == "zarr":
+                inside = (*folders, stem(path), "labels")
+                self.entries += [ListedFile(each, inside, each.name) for each in label_images(path)]
+        for path in others:
+            if not (path.name in _DESCRIPTIONS or (has_headers and path.name.endswith(_PIXEL_FILES))):
+                self._leave_out(OWN_REPORT if is_ours else _why_unreadable(path), path)
+            self.text_files += [path] if path.suffix == ".txt" else []
+        if dicom:
+            self._add_series(folder, folders, dicom, is_ours)
+
+    def _add_series(self, folder: Path, folders: tuple[str, ...], dicom: set[Path], is_ours: bool) -> None:
+        found = find_series(folder)
+        for series in found:
+            if dicom.issuperset(series.files):
+                is_whole = len(series.files) > 1 and series.name == folder.name
+                self.entries.append(
+                    ListedFile(series, folders[:-1] if is_whole else folders, series.name, is_ours)
+                )
+            else:  # a glob chose some of its slices
+                self.entries += [
+                    ListedFile(file, folders, stem(file)) for file in series.files if file in dicom
+                ]
+        for path in sorted(dicom.difference(*(series.files for series in found))):
+            self._leave_out("dicom_not_a_scan", path)
+
+
+def list_path(path: Path) -> Listing:
+    """List everything under a folder, or the one file. A path that does not exist raises `UnetkitError`."""
+    listing = Listing()
     if is_folder(path):
-        return in_order(_walk(path, (), frozenset()))
-    if not path.exists():
-        raise UnetkitError(f"{path} does not exist. Check the path.")
-    return [ListedFile(path, (), stem(path))]
+        listing.walk(path, (), frozenset(), False)
+    elif path.exists():
+        listing.entries.append(ListedFile(path, (), stem(path)))
+    else:
+        raise UnetkitError(Finding("missing_file", f"{path} does not exist.", "Check the path.", [path]))
+    listing.entries = in_order(listing.entries)
+    return listing
 
 
-def list_pattern(pattern: str, root: Path | None) -> list[ListedFile]:
-    """What a glob or a path names, inside `root` if anything is there. Folders stand for their contents."""
+def list_pattern(pattern: str, root: Path | None) -> Listing:
+    """List what a glob or a path names. It is looked for in `root` first, and folders give their contents."""
     pattern = os.path.expanduser(pattern)  # noqa: PTH111 (pathlib's raises on "~nobody")
     paths = (_expand(pattern, root) if root else []) or _expand(pattern, Path())
     folders = [path for path in paths if is_folder(path)]
     files = defaultdict(list)
-    for path in filter(is_image_file, paths):
-        files[path.parent].append(path)
+    for path in paths:
+        if not (path.name.startswith(".") or is_folder(path)):
+            files[path.parent].append(path)
     base = Path(os.path.commonpath([*folders, *files] or [Path()]))
-    entries = [e for folder in folders for e in _walk(folder, folder.relative_to(base).parts, frozenset())]
+    if root and base.is_relative_to(root) and ".." not in base.relative_to(root).parts:
+        base = root  # the files then have the same names as they have without the option
+    listing = Listing()
+    for folder in folders:
+        listing.walk(folder, folder.relative_to(base).parts, frozenset(), False)
     for folder, members in files.items():
-        entries += _entries(folder, folder.relative_to(base).parts, members)
-    if not entries:
+        listing.add_files(folder, folder.relative_to(base).parts, members, False)
+    if not listing.entries:
         where = f" in {root} or the current folder" if root else ""
-        raise UnetkitError(f"'{pattern}' matches no image files{where}. Check the path, and quote a glob.")
-    return in_order({entry.source: entry for entry in entries}.values())
-
-
-def training_and_held_out(entries: Sequence[ListedFile]) -> tuple[list[ListedFile], list[ListedFile]] | None:
-    """The two parts of a data set that comes divided, as train/ and test/ or imagesTr/ and imagesTs/ are."""
-    training = [e for e in entries if _part(e) == "training"]
-    held_out = [e for e in entries if _part(e) == "held out"]
-    undivided = [e for e in entries if _part(e) is None]
-    if not held_out or not (training or undivided):
-        return None
-    if not training:  # beside images/ and masks/, a test/ is still a test/
-        in_folders = all(words_in(entry.folders) & HELD_OUT_WORDS for entry in held_out)
-        return (undivided, held_out) if in_folders else None
-    return _top_folder_or_all(training, undivided), _top_folder_or_all(held_out, undivided)
+        finding = f"'{pattern}' matches no image files{where}."
+        raise UnetkitError(Finding("no_match", finding, "Check the path, and put a glob in quotes."))
+    listing.entries = in_order({entry.source: entry for entry in listing.entries}.values())
+    return listing
 
 
 def as_slices(entries: Sequence[ListedFile]) -> list[ListedFile]:
-    """With each series taken apart into its files."""
+    """Return the entries with each DICOM series replaced by its files."""
     slices = []
     for entry in entries:
-        if isinstance(entry.source, Series) and len(entry.source.files) > 1:
+        if len(entry.files) > 1:
             is_whole = entry.stem == entry.folder.name
             folders = (*entry.folders, entry.stem) if is_whole else entry.folders
-            slices += [ListedFile(path, folders, stem(path)) for path in entry.source.files]
+            slices += [ListedFile(path, folders, stem(path)) for path in entry.files]
         else:
             slices.append(entry)
     return slices
 
 
-def case_names(cases: Sequence[Sequence[ListedFile]]) -> list[str]:
-    """What each case's files share of their stems, with their folders where that alone is not unique."""
-    stems = [_shared_stem([entry.stem for entry in case]) for case in cases]
-    if all(stems) and len(set(stems)) == len(stems):
-        return stems
-    folders = [[f for f in case[0].folders if all(f in entry.folders for entry in case)] for case in cases]
-    counts = Counter(folder for case in folders for folder in set(case))
-    stems_differ = len(set(stems)) > 1
-    names = []
-    for case, own_folders, own_stem in zip(cases, folders, stems, strict=True):
-        telling = [f for f in own_folders if counts[f] < len(cases) and f != own_stem]
-        parts = [*telling, own_stem] if stems_differ or not telling else telling
-        names.append("_".join(filter(None, parts)) or case[0].folder.resolve().name)
-    return names
-
-
-def _shared_stem(stems: list[str]) -> str:
-    """The parts that they have in common: case_1 of case_1_t1 and case_1_t2."""
-    if len(stems) == 1:
-        return stems[0]
-    columns = zip(*(re.split(r"(?=[-_. ])", name) for name in stems), strict=False)
-    return "".join(parts[0] for parts in columns if len(set(parts)) == 1).lstrip("-_. ")
-
-
-def _part(entry: ListedFile) -> str | None:
-    """The outermost name decides, so that train/test_tube.png is for training."""
-    for name in (*entry.folders, entry.stem):
-        found = words_in([name])
-        if not (len(found) > 1 and found <= ROLE_WORDS):
-            found -= {"tr", "ts"}  # they count in imagesTs, but not in BraTS
-        if bool(found & TRAINING_WORDS) != bool(found & HELD_OUT_WORDS):
-            return "training" if found & TRAINING_WORDS else "held out"
-    return None
-
-
-def _top_folder_or_all(part: list[ListedFile], undivided: list[ListedFile]) -> list[ListedFile]:
-    """A lone train/ at the top is complete, so what lies beside it is not part of it."""
-    tops = {entry.folders[0] for entry in part if entry.folders}
-    own = [top for top in tops if words_in([top]) & (TRAINING_WORDS | HELD_OUT_WORDS)]
-    if len(own) == 1 and words_in(own) <= TRAINING_WORDS | HELD_OUT_WORDS | {"set", "data"}:
-        inside = [entry for entry in part if entry.folders[:1] == (own[0],)]
-        kinds = {(entry.folders[1:], entry.suffix, len(entry.words)) for entry in inside}
-        if len(kinds) > 1:  # files of one kind are images whose masks lie elsewhere
-            return inside
-    return in_order(part + undivided)
+def in_order(entries: Iterable[ListedFile]) -> list[ListedFile]:
+    """Sort entries by their paths, with 2 before 10."""
+    return sorted(entries, key=lambda entry: entry.sort_key)
 
 
 def _expand(pattern: str, root: Path) -> list[Path]:
@@ -163,43 +275,18 @@ def _expand(pattern: str, root: Path) -> list[Path]:
     return [root / found for found in glob.glob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
 
 
-def _walk(folder: Path, folders: tuple[str, ...], above: frozenset[Path]) -> Iterator[ListedFile]:
-    real = folder.resolve()
-    if real in above:  # a link that leads back up
-        return
-    try:
-        with os.scandir(folder) as listing:
-            children = [
-                (child.name, child.is_dir() and is_folder(Path(child)))
-                for child in listing
-                if not child.name.startswith(".")
-            ]
-    except OSError as error:
-        raise UnetkitError(f"Cannot list {folder}: {error.strerror}. Make it readable.") from error
-    files = [folder / name for name, has_more in children if not has_more]
-    yield from _entries(folder, folders, list(filter(is_image_file, files)))
-    for name, has_more in children:
-        if has_more and name not in _JUNK_FOLDERS and not _is_our_output(folder / name):
-            yield from _walk(folder / name, (*folders, name), above | {real})
+def _is_our_picture(name: str, siblings: dict[str, bool]) -> bool:
+    """Recognise the figure that `evaluate` writes and the contact sheet that `check` writes."""
+    if name == "figure.png":
+        return "report.html" in siblings
+    return name.startswith("contact-sheet") and name_form(name) in (
+        "contact-sheet.png",
+        "contact-sheet-#.png",
+    )
 
 
-def _is_our_output(folder: Path) -> bool:
-    """A run or predictions inside the data folder. Under a name such as masks/, they have become labels."""
-    is_ours = any(os.path.lexists(folder / name) for name in _OUTPUT_MARKS)
-    return is_ours and not words_in([folder.name]) & LABEL_WORDS
-
-
-def _entries(folder: Path, folders: tuple[str, ...], files: list[Path]) -> list[ListedFile]:
-    dicom = {path for path in files if file_format(path) == "dicom"}
-    entries = [ListedFile(path, folders, stem(path)) for path in files if path not in dicom]
-    for series in find_series(folder) if dicom else []:
-        if dicom.issuperset(series.files):
-            is_whole = len(series.files) > 1 and series.name == folder.name
-            entries.append(ListedFile(series, folders[:-1] if is_whole else folders, series.name))
-        else:  # a glob chose some of its slices
-            entries += [ListedFile(path, folders, stem(path)) for path in series.files if path in dicom]
-    return entries
-
-
-def in_order(entries: Iterable[ListedFile]) -> list[ListedFile]:
-    return sorted(entries, key=lambda entry: (natural_order(entry.place), entry.place))
+def _why_unreadable(path: Path) -> str:
+    if path.name.endswith("_seg.npy"):
+        return "cellpose_pickle"
+    is_document = path.suffix.lower() in _DOCUMENTS.split() or (path.name.isupper() and not path.suffix)
+    return NOT_AN_IMAGE if is_document else "unreadable_format"

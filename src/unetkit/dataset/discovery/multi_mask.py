@@ -1,11 +1,12 @@
-"""What it means that a case has several mask files: classes, objects, parts, or rivals to choose between."""
+"""Deciding whether the several mask files of a case are classes, objects, pieces, or competing labels."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from unetkit.dataset.discovery.name_matching import Member
+from unetkit.dataset.discovery.name_keys import Member
 from unetkit.errors import UnetkitError
-from unetkit.labels.kinds import LabelKindName
+from unetkit.findings import Finding, option
+from unetkit.labels.kinds import LABEL_KINDS, LabelKindName
 from unetkit.labels.mask_files import MaskFiles
 from unetkit.util.name_tokens import LABEL_WORDS, OBSERVER_WORDS, ROLE_WORDS, has_digit, words, words_in
 
@@ -14,25 +15,30 @@ _UNNAMED = "foreground"
 
 
 def mask_files(
-    cases: Sequence[Sequence[Member]], kind: LabelKindName | None, remedy: str | None = None
+    cases: Sequence[Sequence[Member]],
+    label_kind: LabelKindName | None,
+    remedy: str | None = None,
+    are_chosen: bool = False,
 ) -> list[MaskFiles]:
-    """Read the meaning from the names of all cases, so that it is the same for each.
+    """Return the labels of each case. The names of all cases decide together, so each means the same.
 
-    `remedy` says how to choose between rivals, for commands that have no --labels.
+    Masks that compete to be the label raise `UnetkitError`. `remedy` says how to choose between them, for
+    commands without a `labels` option. With `are_chosen`, the user has said that all the files are labels.
     """
     several = [case for case in cases if len(case) > 1]
     if not several:
         return [MaskFiles((case[0].entry.source,)) for case in cases]
+    kind = LABEL_KINDS[label_kind] if label_kind else None
     if copies := next((case for case in several if _has_copies(case)), None):
-        raise _rivals_error(copies, remedy)
-    if kind == "instances":
+        raise _ambiguity(copies, remedy)
+    if kind and kind.has_objects:
         return _files(cases, objects=True)
-    if kind is None and (rivals := next((case for case in several if _are_rivals(case)), None)):
-        raise _rivals_error(rivals, remedy)
-    if kind != "overlapping" and _are_numbered(cases):
+    if kind is None and (competing := next((case for case in several if _compete(case)), None)):
+        raise _ambiguity(competing, remedy)
+    if not (kind and kind.has_planes) and _are_numbered(cases):
         return _files(cases, objects=kind is None and 2 * len(several) > len(cases))
-    if kind is None and (apart := next((case for case in several if not _look_like_classes(case)), None)):
-        raise _rivals_error(apart, remedy)
+    if kind is None and (apart := next((c for c in several if not _are_classes(c, are_chosen)), None)):
+        raise _ambiguity(apart, remedy)
     return [
         MaskFiles(tuple(member.entry.source for member in case), tuple(map(_class_name, case)))
         for case in cases
@@ -44,12 +50,12 @@ def _files(cases: Sequence[Sequence[Member]], objects: bool) -> list[MaskFiles]:
 
 
 def _has_copies(case: Sequence[Member]) -> bool:
-    """Such as 1.png beside 1.tif."""
+    """Return whether a mask is there in two formats, such as 1.png and 1.tif."""
     return len({(member.entry.folder, member.entry.stem) for member in case}) < len(case)
 
 
-def _are_rivals(case: Sequence[Member]) -> bool:
-    """Names that differ in nothing but words such as mask and label, or that speak of observers."""
+def _compete(case: Sequence[Member]) -> bool:
+    """Masks compete if their names speak of observers, or differ only in words such as mask and label."""
     tags = [{word for chunk in member.tag for word in words(chunk)} for member in case]
     shared = set.intersection(*tags)
     if any((tag - shared) & OBSERVER_WORDS for tag in tags):
@@ -59,7 +65,7 @@ def _are_rivals(case: Sequence[Member]) -> bool:
 
 
 def _are_numbered(cases: Sequence[Sequence[Member]]) -> bool:
-    """Objects' names mean nothing: they do not recur, or they are numbers that run on as far as needed."""
+    """The names of objects never recur, or they are numbers that go as far as each case needs."""
     if any(len({member.entry.folder for member in case}) > 1 for case in cases):
         return False
     counts = Counter(member.tag for case in cases for member in case)
@@ -75,23 +81,30 @@ def _are_numbered(cases: Sequence[Sequence[Member]]) -> bool:
     )
 
 
-def _look_like_classes(case: Sequence[Member]) -> bool:
-    """Each named, and in one folder of masks or in the case's own folder."""
+def _are_classes(case: Sequence[Member], are_chosen: bool) -> bool:
+    """Classes each have a name, and lie in one folder of masks or in the case's own folder."""
     found = words_in(set.intersection(*(set(member.entry.folders) for member in case)))
     is_own_folder = bool(case[0].key) and found.issuperset(case[0].key[-1:])
     if _UNNAMED in map(_class_name, case):  # mask.nii beside mask_liver.nii
         return False
-    return bool(found & LABEL_WORDS) or is_own_folder or all(m.entry.suffix == "/" for m in case)
+    return (
+        are_chosen or bool(found & LABEL_WORDS) or is_own_folder or all(m.entry.suffix == "/" for m in case)
+    )
 
 
 def _class_name(member: Member) -> str:
     return "_".join(chunk for chunk in member.tag if chunk not in ROLE_WORDS) or _UNNAMED
 
 
-def _rivals_error(case: Sequence[Member], remedy: str | None) -> UnetkitError:
+def _ambiguity(case: Sequence[Member], remedy: str | None) -> UnetkitError:
     first, second = case[:2]
-    remedy = remedy or f"add --labels '{first.pattern}' or --labels '{second.pattern}'"
+    remedy = remedy or f"add {option('labels', first.pattern)} or {option('labels', second.pattern)}"
     return UnetkitError(
-        f"Both {first.entry} and {second.entry} could be the label of one image. To choose one, {remedy}. "
-        "If they are different classes, add --label-kind overlapping; give a field of view to --roi."
+        Finding(
+            "ambiguous_labels",
+            f"Both {first.entry} and {second.entry} could be the label of one image.",
+            f"To choose one, {remedy}. If they are different classes, add "
+            f"{option('label_kind', 'overlapping')}. If one is a field of view, give it to {option('roi')}.",
+            [member.entry for member in case],
+        )
     )

@@ -1,191 +1,133 @@
-"""Matching two lists of files by name.
+"""Pairing a list of images with a list of masks by their names."""
 
-A name is reduced to a key that says which case it is, and a tag that says which of the case's files it is:
-t1/case_7.nii and seg/case_7_liver.nii have the key (case, 7) and the tags (t1) and (seg, liver).
-"""
-
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile, groupby
 from pathlib import Path
 
-from unetkit.dataset.discovery.listing import ListedFile
+from unetkit.dataset.discovery.listing import ListedFile, as_slices
+from unetkit.dataset.discovery.name_keys import Key, KeyReader, Member, names_conflict, share_folder_names
+from unetkit.findings import Finding, option
 from unetkit.io import Series
-from unetkit.util.name_tokens import LABEL_WORDS, ROLE_WORDS, chunks, words, words_in
+from unetkit.util.name_tokens import (
+    LABEL_WORDS,
+    ROLE_WORDS,
+    chunks,
+    has_digit,
+    name_words,
+    unpadded,
+    words_in,
+)
 
-Key = tuple[str, ...]
 _FEW_CHANNELS = 8
-
-
-@dataclass(frozen=True, eq=False)
-class Member:
-    entry: ListedFile
-    key: Key
-    tag: tuple[str, ...] = ()
-    is_extension: bool = False
-    """Its name goes on beyond the key of its case, as a channel's or an object's does."""
-
-    @property
-    def pattern(self) -> str:
-        """A glob for the files that play this one's part in each case."""
-        key, tag = set(self.key), {word for chunk in self.tag for word in words(chunk)}
-
-        def star(part: re.Match[str]) -> str:
-            own = words_in([part[0]])
-            is_tag = own <= tag if len(own) > 1 else own <= set(self.tag)  # the 1 of rater1 is no tag alone
-            return "*" if any({word, word.lstrip("0")} & key for word in own) and not is_tag else part[0]
-
-        name, stem, ending = self.entry.place.rpartition(self.entry.stem)
-        return re.sub(r"\*([_. -]*\*)+", "*", re.sub(r"[^\W_]+", star, name + stem)) + ending
+_MAX_CANDIDATES = 200
 
 
 @dataclass
-class Bundle:
-    """The files of one case."""
+class Pair:
+    """The image files and the mask files of one case."""
 
     images: list[Member] = field(default_factory=list)
     masks: list[Member] = field(default_factory=list)
+    fault: Finding | None = None
+    """Why the images are not the channels of one case."""
 
 
 @dataclass
 class Matching:
-    bundles: list[Bundle] = field(default_factory=list)
+    """Each file is in a pair, in a faulty pair, or in one of the lists of files that found no partner."""
+
+    pairs: list[Pair] = field(default_factory=list)
     lone_images: list[ListedFile] = field(default_factory=list)
     lone_masks: list[ListedFile] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
+    faulty: list[Pair] = field(default_factory=list)
+    extra_masks: list[ListedFile] = field(default_factory=list)
+    """Numbered masks that cases have in a folder of their own, beside the mask that every case has."""
 
     @property
-    def problems(self) -> int:
-        return len(self.lone_images) + len(self.lone_masks) + len(self.faults)
+    def faults(self) -> list[Finding]:
+        return [pair.fault for pair in self.faulty if pair.fault]
+
+    @property
+    def problems(self) -> tuple[int, int]:
+        """An image may lack a mask, but a mask needs an image. So the first number matters more."""
+        return len(self.lone_masks) + sum(len(pair.masks) for pair in self.faulty), len(self.lone_images)
 
 
 def match(images: Sequence[ListedFile], masks: Sequence[ListedFile], by_folder: bool = True) -> Matching:
-    """Try the strictest reading of the names first, and loosen it only while files are left over."""
+    """Pair images with masks. The strictest reading of the names is tried first, then looser ones.
+
+    With `by_folder`, files whose names have nothing in common pair up if they share a folder of their own.
+    """
     if not images or not masks:
         return Matching([], list(images), list(masks))
     if same := _by_equal_stems(images, masks):
         return same
-    best = _best(_by_name(images, masks, *how) for how in [(False, False), (True, False), (True, True)])
-    if best.bundles or best.faults:
-        return best
-    attempts = [_by_stem(images, masks), *([_by_folder(images, masks)] if by_folder else [])]
-    return _best(iter([best, *attempts]))
-
-
-def _by_equal_stems(images: Sequence[ListedFile], masks: Sequence[ListedFile]) -> Matching | None:
-    """Two folders with the very same names need no reading of them, so a-1 and a_1 stay apart."""
-    by_stem = {entry.stem: entry for entry in masks}
-    if len(images) != len(masks) or len(by_stem) < len(masks) or by_stem.keys() != {e.stem for e in images}:
-        return None
-    if any(len({entry.folders for entry in side}) > 1 for side in (images, masks)):
-        return None
-    pairs = ((entry, by_stem[entry.stem], tuple(words_in([entry.stem]))) for entry in images)
-    return Matching([Bundle([Member(image, key)], [Member(mask, key)]) for image, mask, key in pairs])
-
-
-def _best(attempts: Iterator[Matching]) -> Matching:
+    attempts = _attempts(images, masks)
     best = next(attempts)
-    while best.problems and (attempt := next(attempts, None)):
-        if attempt.bundles and attempt.problems < best.problems:
+    while not _is_settled(best) and (attempt := next(attempts, None)):
+        if attempt.pairs and (attempt.problems < best.problems or not (best.pairs or best.faulty)):
             best = attempt
+    if by_folder and not (best.pairs or best.faulty) and (attempt := _by_folder(images, masks)).pairs:
+        best = attempt
+    _pair_shortened_names(best)
     return best
 
 
-class _Side:
-    """The vocabulary of one list: in how many names each chunk and each word occurs."""
-
-    def __init__(self, entries: Sequence[ListedFile]) -> None:
-        self.size = len(entries)
-        self.chunks = Counter(
-            chunk for e in entries for chunk in {c for name in (*e.folders, e.stem) for c in chunks(name)}
-        )
-        self.words = Counter(word for entry in entries for word in entry.words)
-        self.numbered_roles = {_without_roles(c) for c in self.chunks if _without_roles(c) != words(c)}
-
-    def has_only_sometimes(self, word: str) -> bool:
-        return 0 < self.words[word] < self.size
-
-    def tags(self, other: "_Side", are_masks: bool) -> set[str]:
-        """Chunks that the other list lacks and that name a kind of file, not a case."""
-        return {
-            chunk
-            for chunk, count in self.chunks.items()
-            if chunk not in other.chunks
-            and not chunk.isdecimal()
-            and (self._is_most(count, other) or (chunk.isalpha() and (are_masks or other.size == 1)))
-            and not (chunk.isalpha() and chunk in other.words)
-            and (chunk.isalpha() or _without_roles(chunk) not in other.numbered_roles)  # img07 and mask07
-        }
-
-    def prefixes(self, other: "_Side") -> set[str]:
-        """Letters before the number in most names, that the other list lacks: the x of x01 beside y01."""
-        firsts = {words(chunk)[0] for chunk in self.chunks if len(words(chunk)) == 2}
-        return {
-            w for w in firsts if w.isalpha() and w not in other.words and self._is_most(self.words[w], other)
-        }
-
-    def _is_most(self, count: int, other: "_Side") -> bool:
-        return count > max(1, min(self.size, other.size) / 2)
+def match_cases(images: Sequence[ListedFile], masks: Sequence[ListedFile]) -> Matching:
+    """Pair as `match` does, but make a case of each DICOM slice if the slices have a mask each."""
+    found = match(images, masks)
+    slices, flat_masks = as_slices(images), [mask for mask in masks if len(mask.files) == 1]
+    if len(slices) > len(images) and len(flat_masks) > len(images):
+        by_slice = match(slices, masks, by_folder=False)
+        if 2 * len(by_slice.pairs) > len(masks) and len(by_slice.pairs) > len(found.pairs):
+            return by_slice
+    return found
 
 
-def _without_roles(chunk: str) -> tuple[str, ...]:
-    return tuple(word for word in words(chunk) if word not in ROLE_WORDS)
+def _is_settled(found: Matching) -> bool:
+    """Masks that extend the names of a few images may really belong to the images that are left over."""
+    has_extensions = any(member.is_extension for pair in found.pairs for member in pair.masks)
+    return not found.problems[0] and not (found.lone_images and has_extensions)
 
 
-def _by_name(
-    images: Sequence[ListedFile], masks: Sequence[ListedFile], once: bool, unpadded: bool
-) -> Matching:
-    ours, theirs = _Side(images), _Side(masks)
-    # scan_1 and image_1 are two cases if both lists tell them apart.
-    roles = {w for w in ROLE_WORDS if not (ours.has_only_sometimes(w) and theirs.has_only_sometimes(w))}
-    roles |= ours.prefixes(theirs) | theirs.prefixes(ours)
-    image_tags, mask_tags = ours.tags(theirs, are_masks=False), theirs.tags(ours, are_masks=True)
-    return _bundle(
-        [_member(entry, image_tags, roles, once, unpadded) for entry in images],
-        [_member(entry, mask_tags, roles, once, unpadded) for entry in masks],
-    )
+def _attempts(images: Sequence[ListedFile], masks: Sequence[ListedFile]) -> Iterator[Matching]:
+    reader = KeyReader(images, masks)
+    for once, ignores_zeros in ((False, False), (True, False), (True, True)):
+        yield _by_key(*reader.members(once, ignores_zeros))
+    if not share_folder_names(images, masks):
+        yield _by_stem(images, masks)
 
 
-def _member(entry: ListedFile, tags: set[str], roles: set[str], once: bool, unpadded: bool) -> Member:
-    """With `once`, a folder whose name comes again further in is left out; with `unpadded`, 007 is 7."""
-    parts: list[list[str]] = []
-    tag: list[str] = []
-    for name in (*entry.folders, entry.stem):
-        parts.append([])
-        for chunk in chunks(name):
-            if chunk in tags:
-                tag.append(chunk)
-                continue
-            for word in words(chunk):
-                (tag if word in roles else parts[-1]).append(word)
-    if unpadded:
-        parts = [[word.lstrip("0") or "0" if word.isdecimal() else word for word in part] for part in parts]
-    if once:
-        texts = [f" {' '.join(part)} " for part in parts]
-        parts = [part for at, part in enumerate(parts) if not any(texts[at] in t for t in texts[at + 1 :])]
-    return Member(entry, tuple(word for part in parts for word in part), tuple(tag))
+def _by_equal_stems(images: Sequence[ListedFile], masks: Sequence[ListedFile]) -> Matching | None:
+    """If one folder's stems are all in another folder, they need no reading, so a-1 and a_1 stay apart."""
+    if any(len({entry.folders for entry in side}) > 1 for side in (images, masks)):
+        return None
+    by_stem, stems = {entry.stem: entry for entry in masks}, {entry.stem for entry in images}
+    if len(by_stem) < len(masks) or len(stems) < len(images) or not stems.issuperset(by_stem):
+        return None
+    lone = [entry for entry in images if entry.stem not in by_stem]
+    if 2 * len({entry.stem.rpartition("_")[0] for entry in lone}.intersection(by_stem)) > len(masks):
+        return None  # most cases have a second file
+    found = Matching(lone_images=lone)
+    for image in (entry for entry in images if entry.stem in by_stem):
+        key = name_words(image.stem)
+        found.pairs.append(Pair([Member(image, key)], [Member(by_stem[image.stem], key)]))
+    return found
 
 
 def _by_stem(images: Sequence[ListedFile], masks: Sequence[ListedFile]) -> Matching:
-    """For lists that are sorted into unlike folders."""
-    flat = {replace(entry, folders=()): entry for entry in (*images, *masks)}
-    entries = list(flat)
-    found = _by_name(entries[: len(images)], entries[len(images) :], once=False, unpadded=True)
-
-    def restored(members: list[Member]) -> list[Member]:
-        return [replace(member, entry=flat[member.entry]) for member in members]
-
-    return Matching(
-        [Bundle(restored(bundle.images), restored(bundle.masks)) for bundle in found.bundles],
-        [flat[entry] for entry in found.lone_images],
-        [flat[entry] for entry in found.lone_masks],
-        found.faults,
-    )
+    """Pair lists that are sorted into unlike folders, such as batches on one side only."""
+    original = {replace(entry, folders=()): entry for entry in (*images, *masks)}
+    flat = list(original)
+    sides = KeyReader(flat[: len(images)], flat[len(images) :]).members(once=False, ignores_zeros=True)
+    restored = ([replace(member, entry=original[member.entry]) for member in side] for side in sides)
+    return _by_key(*restored)
 
 
 def _by_folder(images: Sequence[ListedFile], masks: Sequence[ListedFile]) -> Matching:
-    """For names that have nothing in common, as in DICOM exports: the innermost folder that holds both."""
+    """Pair names that have nothing in common, as in DICOM exports, by the innermost folder that has both."""
     above = [{f for entry in side for f in (entry.folder, *entry.folder.parents)} for side in (images, masks)]
     shared = above[0] & above[1]
 
@@ -195,36 +137,83 @@ def _by_folder(images: Sequence[ListedFile], masks: Sequence[ListedFile]) -> Mat
     homes = {entry: home(entry) for entry in (*images, *masks)}
     if len(set(homes.values())) == 1 and not any(isinstance(entry.source, Series) for entry in homes):
         return Matching([], list(images), list(masks))  # only the data folder itself holds both
-    return _bundle(
+    return _by_key(
         [Member(entry, (str(homes[entry]),)) for entry in images],
         [Member(entry, (str(homes[entry]),), chunks(entry.stem)) for entry in masks],
     )
 
 
-def _bundle(images: list[Member], masks: list[Member]) -> Matching:
+def _pair_shortened_names(found: Matching) -> None:
+    """Pair a mask that is left over with the only image whose name is the same but for some extra words."""
+    if not (found.lone_masks and found.pairs) or len(found.pairs[0].images) > 1:
+        return
+
+    def own_words(entry: ListedFile) -> Key:
+        return tuple(unpadded(word) for word in name_words(entry.stem) if word not in ROLE_WORDS)
+
+    by_last_number = defaultdict(list)
+    for image in found.lone_images:
+        by_last_number[tuple(filter(str.isdecimal, own_words(image)))[-1:]].append(image)
+    links = []
+    for mask in found.lone_masks:
+        key = own_words(mask)
+        number = tuple(filter(str.isdecimal, key))[-1:]
+        if number and len(candidates := by_last_number[number]) <= _MAX_CANDIDATES:
+            links += [(image, mask, key) for image in candidates if _is_shortened(image, key)]
+    uses = Counter(entry for link in links for entry in link[:2])
+    links = [link for link in links if uses[link[0]] == uses[link[1]] == 1]
+    paired = {entry for link in links for entry in link[:2]}
+    found.pairs += [Pair([Member(image, key)], [Member(mask, key)]) for image, mask, key in links]
+    found.lone_images = [entry for entry in found.lone_images if entry not in paired]
+    found.lone_masks = [entry for entry in found.lone_masks if entry not in paired]
+
+
+def _is_shortened(image: ListedFile, short: Key) -> bool:
+    """Both must begin alike, and an extra number must lie between extra words, as in "covid-19-scan"."""
+    long = list(dropwhile(ROLE_WORDS.__contains__, map(unpadded, name_words(image.stem))))
+    rest, is_extra = list(short), []
+    for word in long:
+        is_extra.append(not rest or word != rest[0])
+        rest = rest if is_extra[-1] else rest[1:]
+    runs = [
+        [word for _, word in run]
+        for extra, run in groupby(zip(is_extra, long, strict=True), lambda e: e[0])
+        if extra
+    ]
+    return (
+        bool(runs) and not rest and not is_extra[0] and all(r[0].isalpha() and r[-1].isalpha() for r in runs)
+    )
+
+
+def _by_key(images: list[Member], masks: list[Member]) -> Matching:
     image_keys, mask_keys = {member.key for member in images}, {member.key for member in masks}
     is_lone_case = mask_keys == {()} and all(set(member.tag) <= ROLE_WORDS for member in masks)
-    is_lone_case &= (
-        not any(member.entry.stem.isdecimal() for member in images) and len(images) <= _FEW_CHANNELS
-    )
-    bundles: dict[Key, Bundle] = defaultdict(Bundle)
+    is_lone_case &= len(images) <= _FEW_CHANNELS and not any(each.entry.stem.isdecimal() for each in images)
+    pairs: dict[Key, Pair] = defaultdict(Pair)
     for member in images:
-        member = _shortened(member, mask_keys, 0 if is_lone_case else 1)
-        bundles[member.key].images.append(member)
+        member = _cut_to_key(member, mask_keys, 0 if is_lone_case else 1)
+        pairs[member.key].images.append(member)
     for member in masks:
-        if member.key not in bundles:
-            member = _shortened(member, image_keys, 1)
-        bundles[member.key].masks.append(member)
-    nameless = Bundle() if is_lone_case else bundles.pop((), Bundle())  # a.png is no image of b_mask.png
-    found = Matching([*bundles.values(), Bundle(images=nameless.images), Bundle(masks=nameless.masks)])
-    _drop_incomplete(found)
+        if member.key not in pairs:
+            member = _cut_to_key(member, image_keys, 1)
+        pairs[member.key].masks.append(member)
+    found = Matching()
+    for key, pair in pairs.items():
+        stems = ([member.entry.stem for member in side] for side in (pair.images, pair.masks))
+        # a.png is not the image of b_mask.png, although both have an empty key.
+        if pair.images and pair.masks and (key or is_lone_case) and not names_conflict(*stems):
+            found.pairs.append(pair)
+        else:
+            found.lone_images += [member.entry for member in pair.images]
+            found.lone_masks += [member.entry for member in pair.masks]
     _drop_odd_images(found)
+    _drop_extra_masks(found)
     _drop_odd_masks(found)
-    _drop_incomplete(found)
     return found
 
 
-def _shortened(member: Member, keys: set[Key], shortest: int) -> Member:
+def _cut_to_key(member: Member, keys: set[Key], shortest: int) -> Member:
+    """Move the end of the key to the tag, if the start is a key of the other list."""
     if member.key in keys:
         return member
     for length in range(len(member.key) - 1, shortest - 1, -1):
@@ -233,49 +222,75 @@ def _shortened(member: Member, keys: set[Key], shortest: int) -> Member:
     return member
 
 
-def _drop_incomplete(found: Matching) -> None:
-    for bundle in found.bundles:
-        if not (bundle.images and bundle.masks):
-            found.lone_images += [member.entry for member in bundle.images]
-            found.lone_masks += [member.entry for member in bundle.masks]
-    found.bundles = [bundle for bundle in found.bundles if bundle.images and bundle.masks]
-
-
 def _drop_odd_images(found: Matching) -> None:
     """Several images are channels only if most cases have the same ones."""
-    counts = Counter(tag for bundle in found.bundles for tag in {member.tag for member in bundle.images})
-    usual = {tag for tag, count in counts.items() if 2 * count > len(found.bundles)}
-    for bundle in found.bundles:
-        plain = [member for member in bundle.images if not member.is_extension]
-        kept = [member for member in bundle.images if member.tag in usual] or plain
-        if len(kept) < len(bundle.images):
-            odd = set(bundle.images).difference(kept)
-            found.lone_images += [member.entry for member in bundle.images if member in odd]
-        bundle.images = kept
-        if kept and (fault := _channel_fault(kept, usual)):
-            found.faults.append(fault)
-            bundle.images, bundle.masks = [], []
+    counts = Counter(tag for pair in found.pairs for tag in {member.tag for member in pair.images})
+    usual = {tag for tag, count in counts.items() if 2 * count > len(found.pairs)}
+    pairs, found.pairs = found.pairs, []
+    for pair in pairs:
+        kept = [each for each in pair.images if each.tag in usual]
+        kept = kept or [each for each in pair.images if not each.is_extension]
+        found.lone_images += [each.entry for each in pair.images if each not in kept]
+        if kept:
+            pair.images, pair.fault = kept, _channel_fault(kept, usual)
+            (found.faulty if pair.fault else found.pairs).append(pair)
+        else:
+            found.lone_masks += [member.entry for member in pair.masks]
 
 
-def _channel_fault(images: list[Member], usual: set[tuple[str, ...]]) -> str | None:
-    tags = {member.tag for member in images}
+def _channel_fault(images: list[Member], usual: set[tuple[str, ...]]) -> Finding | None:
+    tags, files = {member.tag for member in images}, [member.entry for member in images]
     if len(tags) < len(images) or not (len(images) == 1 or tags <= usual):
-        return (
-            f"{images[0].entry} and {images[1].entry} go by one case's name, so its mask could belong to "
-            "either. Remove or rename one, or choose with --images."
+        return Finding(
+            "ambiguous_images",
+            f"{files[0]} and {files[1]} have the name of the same case, so its mask could belong to either.",
+            f"Remove or rename one, or choose with {option('images')}.",
+            files,
         )
     if len(usual) > 1 and tags != usual:
         missing = ", ".join(sorted("_".join(tag) for tag in usual - tags))
-        return f"The case of {images[0].entry} lacks a channel that others have: {missing}. Add the file."
+        finding = f"The case of {files[0]} lacks a channel that others have: {missing}."
+        return Finding(
+            "missing_channel", finding, f"Add the file, or choose with {option('channels')}.", files
+        )
     return None
 
 
-def _drop_odd_masks(found: Matching) -> None:
-    """Where one mask a case is the rule, 7_2.png is no second mask of 7.png, though 7_mask_2.png is."""
-    if 2 * sum(len(bundle.masks) > 1 for bundle in found.bundles) > len(found.bundles):
+def _drop_extra_masks(found: Matching) -> None:
+    """Beside a main mask, numbered masks are extras if they lie below it or only some cases have them."""
+    several = [pair for pair in found.pairs if len(pair.masks) > 1]
+    mains = [main for pair in several if (main := _main_mask(pair))]
+    if not several or len(mains) < len(several):
         return
-    for bundle in found.bundles:
-        plain = [member for member in bundle.masks if not member.is_extension]
+    extras = [
+        (main.entry, each.entry)
+        for p, main in zip(several, mains, strict=True)
+        for each in p.masks
+        if each is not main
+    ]
+    if len(several) < len(found.pairs) or all(main.folder in extra.folder.parents for main, extra in extras):
+        found.extra_masks = [extra for _, extra in extras]
+        for pair, main in zip(several, mains, strict=True):
+            pair.masks = [main]
+
+
+def _main_mask(pair: Pair) -> Member | None:
+    """Return the only mask without a number of its own, if it has a folder of the case to itself."""
+    plain = [member for member in pair.masks if not has_digit("".join(member.tag))]
+    if len(plain) != 1:
+        return None
+    folders = plain[0].entry.folders
+    is_case_folder = words_in(folders).issuperset(plain[0].key[-1:])
+    is_alone = sum(member.entry.folders == folders for member in pair.masks) == 1
+    return plain[0] if is_case_folder and is_alone else None
+
+
+def _drop_odd_masks(found: Matching) -> None:
+    """If most cases have one mask, 7_2.png is not a second mask of 7.png, although 7_mask_2.png is."""
+    if 2 * sum(len(pair.masks) > 1 for pair in found.pairs) > len(found.pairs):
+        return
+    for pair in (pair for pair in found.pairs if len(pair.masks) > 1):
+        plain = [member for member in pair.masks if not member.is_extension]
         if plain and not LABEL_WORDS.intersection(chunks(plain[0].entry.stem)[-1:]):
-            found.lone_masks += [member.entry for member in bundle.masks if member.is_extension]
-            bundle.masks = plain
+            found.lone_masks += [member.entry for member in pair.masks if member.is_extension]
+            pair.masks = plain

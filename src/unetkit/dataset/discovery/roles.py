@@ -1,31 +1,36 @@
-"""Telling images from labels and fields of view: by name where names say, and otherwise by content."""
+"""Telling images from labels, fields of view and by-products, by their format, names and content."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 
-import numpy as np
-
-from unetkit.dataset.discovery.listing import ListedFile
+from unetkit.dataset.discovery.content import are_masks, are_photographs, families
+from unetkit.dataset.discovery.listing import OWN_OUTPUT, ListedFile, Unused
 from unetkit.dataset.discovery.name_matching import match
-from unetkit.errors import UnetkitError
+from unetkit.findings import option
 from unetkit.io import Series
-from unetkit.io.options import AS_STATED, ReadOptions
-from unetkit.io.reading import read_sample
+from unetkit.io.names import is_annotation_file
+from unetkit.io.options import ReadOptions
 from unetkit.util.name_tokens import (
-    DERIVED_WORDS,
+    AUXILIARY_LABEL_WORDS,
+    COMPUTED_WORDS,
     FIELD_OF_VIEW_WORDS,
     IMAGE_WORDS,
     LABEL_WORDS,
-    chunks,
+    PREDICTION_WORDS,
+    ROLE_WORDS,
+    name_words,
     words_in,
 )
 
 _MAX_FAMILIES = 64
-_MIN_FAMILY_SHARE = 1 / 32
-_SAMPLES = 3
-_SAMPLE_VOXELS = 300_000
+_TILE = re.compile(r"fov[-_ ]?\d", re.IGNORECASE)
+_NEUTRAL_WORDS = ROLE_WORDS | {"man", "gold"}
+_BY_PRODUCT_WORDS = ROLE_WORDS | COMPUTED_WORDS | AUXILIARY_LABEL_WORDS
+COMPUTED = ("computed_file", "Overlays, flows and other files that are computed from a case are not inputs.")
 
 
 @dataclass
@@ -33,117 +38,188 @@ class Roles:
     images: list[ListedFile] = field(default_factory=list)
     labels: list[ListedFile] = field(default_factory=list)
     rois: list[ListedFile] = field(default_factory=list)
-    left_out: list[ListedFile] = field(default_factory=list)
-    """Overlays, earlier predictions and second observers."""
 
 
-def sort_by_role(entries: Sequence[ListedFile], reading: ReadOptions = AS_STATED) -> Roles:
+def sort_by_role(
+    entries: Sequence[ListedFile], reading: ReadOptions, unused: Unused, expects_labels: bool = True
+) -> Roles:
+    """Sort files into images, labels and fields of view. The others go to `unused`.
+
+    A word in a name never removes an image by itself: the content or a second file must agree with it.
+    With `expects_labels`, the only files that are named as labels are labels, whatever they look like.
+    """
     shared = frozenset.intersection(*(entry.words for entry in entries)) if entries else frozenset()
-    by_folder = [_folder_role(entry, shared) for entry in entries]
-    has_label_folder = "label" in by_folder
-    by_role = defaultdict(list)
-    for entry, role in zip(entries, by_folder, strict=True):
-        if role is None or (role == "image" and not has_label_folder):  # images/face_mask.png can be an image
-            role = _role(entry.stem, shared) or role
-        elif role == "label" and _role(entry.stem, shared) == "roi":
-            role = "roi"
-        by_role["label" if _is_segmentation(entry) else role].append(entry)
-    labels = {
-        *by_role["label"],
-        *_masks_by_content(by_role[None], by_role["image"], by_role["label"], reading),
-    }
-    others = {*labels, *by_role["roi"], *by_role["derived"]}
-    roles = Roles(
-        images=[entry for entry in entries if entry not in others],
-        labels=[entry for entry in entries if entry in labels],
-        rois=by_role["roi"],
-        left_out=by_role["derived"],
-    )
-    _prefer_manual_folders(roles)
+    role_of = _roles_by_name(entries, shared)
+
+    def with_role(*roles: str | None) -> list[ListedFile]:
+        return [entry for entry, role in role_of.items() if role in roles]
+
+    for entry in _by_products(role_of, shared, reading, unused):
+        del role_of[entry]
+    for role in ("label", "roi"):
+        role_of |= dict.fromkeys(_misnamed(with_role(role), reading, expects_labels and role == "label"))
+    masks = _masks_by_content(with_role(None), with_role("image"), with_role("label"), reading)
+    role_of |= dict.fromkeys(masks, "label")
+    roles = Roles(with_role(None, "image"), with_role("label"), with_role("roi"))
+    _prefer_manual_folders(roles, unused)
+    _prefer_complete_labels(roles, unused)
     return roles
 
 
-def _is_segmentation(entry: ListedFile) -> bool:
+def states_labels(entry: ListedFile) -> bool:
+    """Return whether the file's format says that it holds labels, as a DICOM SEG does."""
+    if isinstance(entry.source, Path):
+        return is_annotation_file(entry.source)
     return isinstance(entry.source, Series) and entry.source.is_segmentation
 
 
-def _folder_role(entry: ListedFile, shared: frozenset[str]) -> str | None:
-    """The innermost folder that tells decides. Words that every file has tell nothing."""
-    for folder in reversed(entry.folders):
-        if role := _role(folder, shared):
-            return role
-        if (words_in([folder]) - shared) & IMAGE_WORDS:
-            return "image"
-    return None
+def _roles_by_name(entries: Sequence[ListedFile], shared: frozenset[str]) -> dict[ListedFile, str | None]:
+    """Words that every file has say nothing. No stem says "image", because masks keep their image's name."""
+
+    def role_of_name(name: str) -> str | None:
+        found = set(name_words(name)) - shared
+        if found & FIELD_OF_VIEW_WORDS and not _TILE.search(name):
+            return "roi"
+        return "label" if found & LABEL_WORDS else None
+
+    @cache
+    def role_of_folders(folders: tuple[str, ...]) -> str | None:
+        for folder in reversed(folders):
+            if role := role_of_name(folder):
+                return role
+            if (words_in([folder]) - shared) & IMAGE_WORDS:
+                return "image"
+        return None
+
+    has_label_folder = any(role_of_folders(entry.folders) == "label" for entry in entries)
+    roles = {}
+    for entry in entries:
+        role, own = role_of_folders(entry.folders), role_of_name(entry.stem)
+        # Beside masks/, images/face_mask.png is an image.
+        if role is None or (role == "image" and not has_label_folder) or (role, own) == ("label", "roi"):
+            role = own or role
+        roles[entry] = "label" if states_labels(entry) else role
+    return roles
 
 
-def _role(name: str, shared: frozenset[str]) -> str | None:
-    """Never "image": masks often keep the name of their image."""
-    found = words_in([name]) - shared
-    if found & DERIVED_WORDS:
-        return "derived"
-    if found & FIELD_OF_VIEW_WORDS and not re.search(r"fov[-_ ]?\d", name.casefold()):  # fov3 is a tile
-        return "roi"
-    return "label" if found & LABEL_WORDS else None
+def _by_products(
+    role_of: dict[ListedFile, str | None], shared: frozenset[str], reading: ReadOptions, unused: Unused
+) -> list[ListedFile]:
+    """Find overlays and the like, which bear the name of another file, and predictions, which are masks."""
+    computed_words, prediction_words = COMPUTED_WORDS - shared, PREDICTION_WORDS - shared
+    named = {e: None for e in role_of if e.words & computed_words or e.words & prediction_words}
+    if not named:
+        return []
+    others = [entry for entry in role_of if entry not in named]
+    cases = {_case_words(entry) for entry in others}
+    homes = {entry.folders for entry in others if entry.folders and not _case_words(entry)}
+    # In pred_1.png and masks/pred_1.png, the word belongs to the name of the case.
+    labelled = {_own_words(entry) for entry in named if role_of[entry] == "label"}
+    labelled &= {_own_words(e) for e in named if role_of[e] != "label" and not _is_in_named_folder(e)}
+    computed, candidates = [], []
+    for entry in (
+        entry for entry in named if _own_words(entry) not in labelled or _is_in_named_folder(entry)
+    ):
+        own = _case_words(entry)
+        if entry.words & computed_words and ((own and own in cases) or (not own and entry.folders in homes)):
+            computed.append(entry)
+        elif entry.words & prediction_words:
+            candidates.append(entry)
+    predictions = [e for family in families(candidates) if are_masks(family, reading) for e in family]
+    if not any(role == "label" for role in map(role_of.get, others)):  # output/ may hold the only masks
+        flat = {e for family in families(computed) if _are_named_outputs(family, reading) for e in family}
+        computed = [entry for entry in computed if entry not in flat]
+    unused.add(*COMPUTED, computed)
+    remedy = f"To use them as labels, name them with {option('labels')}."
+    unused.add("predictions", "These masks are named as predictions.", predictions, remedy)
+    return computed + predictions
 
 
-def _prefer_manual_folders(roles: Roles) -> None:
-    """Beside a folder of manual tracings, a folder of masks holds fields of view, as in retinal data sets."""
-    manual = [entry for entry in roles.labels if "manual" in words_in(entry.folders[-1:])]
-    if not manual:
-        return
-    first = [entry for entry in manual if "1" in words_in(entry.folders[-1:])] or manual
-    rois = [e for e in roles.labels if e.folders and e.folders[-1].casefold() in ("mask", "masks")]
-    others = set(manual).difference(first)
-    roles.left_out += [entry for entry in manual if entry in others]
-    roles.rois += rois
-    others.update(rois)
-    roles.labels = [entry for entry in roles.labels if entry not in others]
+def _are_named_outputs(family: list[ListedFile], reading: ReadOptions) -> bool:
+    return family[0].words & COMPUTED_WORDS <= {"output", "outputs"} and are_masks(family, reading)
+
+
+def _is_in_named_folder(entry: ListedFile) -> bool:
+    return bool(words_in(entry.folders[-1:]) & (COMPUTED_WORDS | PREDICTION_WORDS))
+
+
+def _case_words(entry: ListedFile) -> tuple[str, ...]:
+    return tuple(word for word in name_words(entry.stem) if word not in _BY_PRODUCT_WORDS)
+
+
+def _own_words(entry: ListedFile) -> tuple[str, ...]:
+    return tuple(word for word in name_words(entry.stem) if word not in LABEL_WORDS | IMAGE_WORDS)
+
+
+def _misnamed(masks: list[ListedFile], reading: ReadOptions, needs_some: bool) -> list[ListedFile]:
+    """Find the files that are named as masks but are images, such as the photographs in a folder target/."""
+    found = families([entry for entry in masks if not states_labels(entry)])
+    if not needs_some < len(found) <= _MAX_FAMILIES:
+        return []
+    images = [entry for family in found if are_photographs(family, reading) for entry in family]
+    return [] if needs_some and len(images) == len(masks) else images
 
 
 def _masks_by_content(
     unnamed: list[ListedFile], images: list[ListedFile], labels: list[ListedFile], reading: ReadOptions
 ) -> list[ListedFile]:
-    """Look at a few files of each family of like-named ones, unless the only family must be the images."""
-    counts = Counter(chunk for entry in unnamed for chunk in set(_chunks(entry)))
-    often = max(2, _MIN_FAMILY_SHARE * len(unnamed))
-    families = defaultdict(list)
-    for entry in unnamed:
-        marks = tuple(c for c in _chunks(entry) if c.isalpha() and (counts[c] >= often or len(unnamed) < 9))
-        families[marks, len(entry.folders), len(_chunks(entry)), entry.suffix.lower()].append(entry)
-    if not 2 <= len(families) + bool(images) <= _MAX_FAMILIES:
+    """Read a few files of each family, unless the only family must be the images."""
+    found = families(unnamed)
+    if not 2 <= len(found) + bool(images) <= _MAX_FAMILIES:
         return []
-    if labels and len(match(images + unnamed, labels).bundles) == len(images) + len(unnamed):
-        return []  # each has a mask of its own
-    return [entry for family in families.values() if _is_family_of_masks(family, reading) for entry in family]
+    masks = [entry for family in found if are_masks(family, reading) for entry in family]
+    if masks and labels and len(match(images + unnamed, labels).pairs) == len(images) + len(unnamed):
+        return []  # flat images that each have a mask
+    return masks
 
 
-def _chunks(entry: ListedFile) -> list[str]:
-    return [chunk for name in (*entry.folders, entry.stem) for chunk in chunks(name)]
+def _prefer_manual_folders(roles: Roles, unused: Unused) -> None:
+    """Beside a folder of manual tracings, a folder mask/ holds fields of view, as in retinal data sets."""
+    manual = [
+        entry
+        for entry in roles.labels
+        if "manual" in entry.words and "manual" in words_in(entry.folders[-1:])
+    ]
+    if not manual:
+        return
+    first = {entry for entry in manual if "1" in words_in(entry.folders[-1:])} or set(manual)
+    rois = [e for e in roles.labels if e.folders and e.folders[-1].casefold() in ("mask", "masks")]
+    later = [entry for entry in manual if entry not in first]
+    remedy = f"To use them, name them with {option('labels')}."
+    unused.add("other_labels", "The labels of the first observer are used.", later, remedy)
+    roles.rois += rois
+    others = {*later, *rois}
+    roles.labels = [entry for entry in roles.labels if entry not in others]
 
 
-def _is_family_of_masks(family: list[ListedFile], reading: ReadOptions) -> bool:
-    """The first sample that is readable and not blank decides. Blank ones alone are empty masks."""
-    is_blank = False
-    for entry in family[:: max(1, len(family) // _SAMPLES)][: _SAMPLES + 1]:
-        try:
-            image = read_sample(entry.source, reading)
-        except UnetkitError:  # the survey will report it
-            continue
-        values = image.array[..., image.channels // 2] if "c" in image.axes else image.array
-        is_blank = bool(values.min() == values.max())
-        if not is_blank:
-            return _looks_like_mask(values)
-    return is_blank and not values.any()
+def _prefer_complete_labels(roles: Roles, unused: Unused) -> None:
+    """Leave out markers, outlines and machine-made masks if the same images also have plain labels."""
+    suspects = [e for e in roles.labels if e.is_own_output or not AUXILIARY_LABEL_WORDS.isdisjoint(e.words)]
+    if not suspects:
+        return
+    case_words = frozenset().union(*(entry.words for entry in roles.images))
+    kinds = defaultdict(list)
+    for entry in roles.labels:
+        own = {word for word in entry.words - case_words if word.isalpha()}
+        own -= {"st"} if "st" not in entry.chunks else set()  # 1st
+        if entry.is_own_output or own & AUXILIARY_LABEL_WORDS:
+            kinds["output" if entry.is_own_output else "auxiliary"].append(entry)
+        else:  # beside a class such as cell/, border/ is a class too
+            kinds["plain" if own <= _NEUTRAL_WORDS else "named"].append(entry)
+    for kind, better in (("auxiliary", kinds["plain"]), ("output", kinds["plain"] + kinds["named"])):
+        if better and kinds[kind] and _label_the_same_images(roles.images, better, kinds[kind]):
+            reason = "These are markers, outlines or a program's masks, and the images have other labels."
+            remedy = f"To use them as labels, name them with {option('labels')}."
+            unused.add(OWN_OUTPUT if kind == "output" else "other_labels", reason, kinds[kind], remedy)
+            dropped = set(kinds[kind])
+            roles.labels = [entry for entry in roles.labels if entry not in dropped]
 
 
-def _looks_like_mask(values: np.ndarray) -> bool:
-    """Masks are flat regions: a handful of values, or few changes of value and most of those at the rim."""
-    lines = values.reshape(-1, values.shape[-1], order="A")
-    lines = lines[:: max(1, lines.size // _SAMPLE_VOXELS)]
-    distinct, counts = np.unique(lines, return_counts=True)
-    if len(distinct) <= 8:
-        return True
-    background = lines == distinct[counts.argmax()]
-    changes = (lines[:, 1:] != lines[:, :-1]) & ~background[:, 1:] & ~background[:, :-1]
-    return bool(changes.sum() < 0.15 * (~background).sum())
+def _label_the_same_images(
+    images: list[ListedFile], first: list[ListedFile], second: list[ListedFile]
+) -> bool:
+    ours, theirs = (
+        {member.entry for pair in match(images, masks).pairs for member in pair.images}
+        for masks in (first, second)
+    )
+    return bool(ours) and (not theirs or not ours.isdisjoint(theirs))

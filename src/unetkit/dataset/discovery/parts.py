@@ -1,0 +1,146 @@
+"""The user's own training, validation and test parts, as folders, file names and lists state them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from unetkit.dataset.cases import Part
+from unetkit.dataset.discovery.listing import ListedFile
+from unetkit.io import stem
+from unetkit.util.name_tokens import (
+    HELD_OUT_WORDS,
+    ROLE_WORDS,
+    TEST_WORDS,
+    TRAINING_WORDS,
+    VALIDATION_WORDS,
+    name_words,
+    words_in,
+)
+
+PARTS: tuple[Part | None, ...] = ("train", None, "validation", "test")
+_WORDS: dict[Part, frozenset[str]] = {
+    "train": TRAINING_WORDS,
+    "validation": VALIDATION_WORDS,
+    "test": TEST_WORDS,
+}
+_PART_WORDS = TRAINING_WORDS | HELD_OUT_WORDS
+_ABBREVIATIONS = frozenset({"tr", "va", "ts"})
+_FILLERS = frozenset({"set", "sets", "data", "split"})
+# These have other meanings too, so they count only as a whole name.
+_WHOLE_NAMES: dict[str, Part] = {
+    "trainval": "train",
+    **dict.fromkeys(("dev", "tune", "tuning", "validate"), "validation"),
+    **dict.fromkeys(("holdout", "heldout", "eval", "evaluation", "external"), "test"),
+}
+_UNLABELLED = frozenset({"unlabelled", "unlabeled", "unannotated"})
+
+
+def part_of_value(text: str) -> Part | None:
+    """Return the part that a manifest's cell names, such as "Val" or "hold-out", or None if it names none."""
+    return _part_of_whole_name(text) or _part_of_words(words_in([text]))
+
+
+def part_of_names(folders: Iterable[str], file_stem: str = "") -> Part | None:
+    """Return the part that a path states. The outermost name decides, so train/test_tube.png is training."""
+    for folder in folders:
+        if part := _part_of_whole_name(folder) or _part_of_name(folder):
+            return part
+    return _part_of_name(file_stem)
+
+
+def says_unlabelled(entry: ListedFile) -> bool:
+    """Return whether the file's path says that it has no labels."""
+    return not _UNLABELLED.isdisjoint(entry.words)
+
+
+def stated_parts(entries: Sequence[ListedFile], root: Path | None) -> dict[ListedFile, Part]:
+    """Return the part of each file that states one. The result is empty unless the data comes divided."""
+    by_stem = not (root and _is_one_part(root))
+    found = {e: part for e in entries if (part := part_of_names(e.folders, e.stem if by_stem else ""))}
+    parts = set(found.values())
+    if not parts - {"train"} or (len(parts) == 1 and len(found) == len(entries)):
+        return {}
+    if "train" not in parts and not all(part_of_names(entry.folders) for entry in found):
+        return {}  # test_tube.png among other pictures
+    return found
+
+
+def outside_parts(entries: Sequence[ListedFile], parts: dict[ListedFile, Part]) -> list[ListedFile]:
+    """Return the files that lie beside a train/ folder which is complete without them."""
+    tops = {entry.folders[0] for entry, part in parts.items() if part == "train" and entry.folders}
+    own = [top for top in tops if part_of_names([top])]
+    if len(own) != 1 or not words_in(own) <= _PART_WORDS | _FILLERS:
+        return []
+    inside = [entry for entry in parts if entry.folders[:1] == (own[0],)]
+    if len({(entry.folders[1:], entry.suffix, len(name_words(entry.stem))) for entry in inside}) == 1:
+        return []  # files of one kind are images whose masks lie elsewhere
+    at_top = {part_of_names(entry.folders[:1]) for entry in parts} | {None}
+    return [
+        entry
+        for entry in entries
+        if parts.get(entry) in at_top and not (part_of_names(entry.folders[:1]) or says_unlabelled(entry))
+    ]
+
+
+def listed_parts(
+    text_files: Sequence[Path], cases: Sequence[ListedFile]
+) -> tuple[list[Part | None], list[Path]]:
+    """Read lists such as train.txt and test.txt, whose lines name cases or their folders.
+
+    Return the part of each case, and the lists that were used. Nothing is used unless some list holds cases
+    out and no case is in two parts, because several sets of lists are folds and not one split.
+    """
+    lists = {path: part for path in text_files if (part := _part_of_name(path.stem))}
+    by_name = defaultdict(set)
+    for at, case in enumerate(cases if lists else ()):
+        for name in (*case.folders, case.stem):
+            by_name[name].add(at)
+    found: dict[int, Part] = {}
+    used = []
+    for path, part in lists.items():
+        listed = {at for name in _names_in(path) for at in by_name.get(name, ())}
+        if any(found.setdefault(at, part) != part for at in listed):
+            return [None] * len(cases), []
+        used += [path] if listed else []
+    if not set(found.values()) - {"train"}:
+        return [None] * len(cases), []
+    return [found.get(at, "train") for at in range(len(cases))], used
+
+
+def _names_in(path: Path) -> list[str]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").replace("\\", "/").splitlines()
+    except OSError:  # it stays among the files that are left out
+        return []
+    return [stem(name) for line in lines if line.strip() for name in (line.strip(), line.split()[0])]
+
+
+def _is_one_part(root: Path) -> bool:
+    """Inside test/, with train/ beside it, a name such as train_7.png no longer states a part."""
+    for folder in (root.absolute(), root.absolute().parent):
+        if words_in([folder.name]) <= _PART_WORDS and (part := part_of_names([folder.name])):
+            others = {part_of_names([each.name]) for each in folder.parent.glob("*/")}
+            return bool(others - {part, None})
+    return False
+
+
+@lru_cache(maxsize=2**12)
+def _part_of_whole_name(name: str) -> Part | None:
+    return _WHOLE_NAMES.get("".join(word for word in name_words(name) if word not in _FILLERS))
+
+
+def _part_of_name(name: str) -> Part | None:
+    if _PART_WORDS.isdisjoint(name_words(name)):
+        return None
+    found = words_in([name])
+    if not (len(found) > 1 and found <= ROLE_WORDS):
+        found -= _ABBREVIATIONS  # they count in imagesTs, but not in BraTS
+    return _part_of_words(found)
+
+
+def _part_of_words(found: frozenset[str]) -> Part | None:
+    parts = [part for part, own in _WORDS.items() if found & own]
+    if parts == ["validation", "test"]:
+        return "test"
+    return parts[0] if len(parts) == 1 else None
