@@ -34,8 +34,10 @@ def value(dataset: Dataset, keyword: str, default: Any = None) -> Any:
     tag = _tag(keyword)
     if tag not in dataset.keys():  # noqa: SIM118 (`in dataset` parses the tag again)
         return default
+    if keyword.endswith("Sequence"):
+        return dataset[tag].value or default
     element = dataset.get_item(tag, keep_deferred=True)
-    if isinstance(element.value, bytes) and not keyword.endswith("Sequence"):
+    if isinstance(element.value, bytes):
         key = (keyword, element.VR, dataset.original_encoding[1], element.value)
         if (found := _parsed.get(key)) is None:
             if len(_parsed) >= _MOST_CACHED_VALUES:
@@ -80,16 +82,19 @@ class FrameAttributes:
     A classic file keeps them at the top level.
     """
 
-    def __init__(self, dataset: Dataset, *groups: Dataset | None) -> None:
-        self.dataset = dataset
-        self.groups = [group for group in groups if group is not None]
+    def __init__(self, dataset: Dataset, own: Dataset | None = None, shared: Dataset | None = None) -> None:
+        self.dataset, self.own, self.shared = dataset, own, shared
 
     def group(self, keyword: str) -> Dataset:
         """Return the functional group's item, or else the whole data set."""
-        for group in self.groups:
-            if (item := first_item(group, keyword)) is not None:
+        for groups in (self.own, self.shared):
+            if groups is not None and (item := first_item(groups, keyword)) is not None:
                 return item
         return self.dataset
+
+    def has_own(self, *keywords: str) -> bool:
+        """Return whether the frame has any of these functional groups for itself."""
+        return self.own is not None and not self.own.keys().isdisjoint(map(_tag, keywords))
 
 
 def _immutable(element: pydicom.DataElement) -> Any:

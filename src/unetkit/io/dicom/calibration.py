@@ -7,9 +7,12 @@ from pydicom import Dataset
 
 from unetkit.io.dicom.attributes import FrameAttributes, Numbers, number, numbers, value
 
+CALIBRATION_GROUPS = ("PixelMeasuresSequence", "FramePixelDataPropertiesSequence", "ProjectionPixelCalibrationSequence")
+"""These functional groups decide the pixel size."""
 _TISSUE_2D, _M_MODE, _SPECTRAL = 1, 2, 3  # Region Spatial Format
 _CENTIMETRES = 3  # Physical Units
 _MAGNIFICATION_VIEW = ("399163009", "R-102D6")  # the SNOMED CT code, and the older SNOMED RT code
+_CROSS_SECTIONAL = ("CT", "MR", "PT", "SEG")
 _FAR_FROM_DETECTOR = ("XA", "RF")
 
 
@@ -23,10 +26,12 @@ class Calibration(NamedTuple):
 def calibration(frame: FrameAttributes) -> Calibration:
     """Return the pixel size of one frame."""
     dataset = frame.dataset
+    stated = _spacing(frame.group("PixelMeasuresSequence"), "PixelSpacing")
+    if value(dataset, "Modality") in _CROSS_SECTIONAL:
+        return Calibration(stated)
     regions = value(dataset, "SequenceOfUltrasoundRegions", ())
     if any(value(region, "RegionSpatialFormat") in (_TISSUE_2D, _M_MODE, _SPECTRAL) for region in regions):
         return Calibration(_ultrasound_spacing(dataset, regions))
-    stated = _spacing(frame.group("PixelMeasuresSequence"), "PixelSpacing")
     detector = _spacing(frame.group("FramePixelDataPropertiesSequence"), "ImagerPixelSpacing")
     # A Pixel Spacing that was not corrected for magnification repeats the detector's (10.7.1.1).
     if not detector or (stated and not _are_close(stated, detector)):

@@ -8,7 +8,7 @@ from pydicom import Dataset
 from pydicom.uid import NuclearMedicineImageStorage
 
 from unetkit.io.dicom.attributes import FrameAttributes, Numbers, first_item, number, numbers, value, values
-from unetkit.io.dicom.calibration import calibration
+from unetkit.io.dicom.calibration import CALIBRATION_GROUPS, calibration
 
 _TIME_KEYWORDS = ("FrameTime", "FrameTimeVector", "CineRate", "TimeSliceVector", "TimeSlotVector")
 _MOVING_MODALITIES = ("US", "XA", "RF", "ES", "XC")
@@ -45,10 +45,13 @@ class Frame:
 
 def describe_frames(dataset: Dataset, attributes: list[FrameAttributes]) -> tuple[Frame, ...]:
     """Return the frames of a file in stored order, given the attributes of each."""
-    if value(dataset, "PerFrameFunctionalGroupsSequence"):
-        return tuple(_enhanced_frame(each, index) for index, each in enumerate(attributes))
-    first = _frame(attributes[0], 0)
-    frames = [first, *(replace(first, index=index) for index in range(1, len(attributes)))]
+    first = _frame(attributes[0], 0, None)
+    frames = [first, *(_frame(each, index, first) for index, each in enumerate(attributes[1:], start=1))]
+    if attributes[0].own is not None:
+        # Parsing the further groups takes long, and frames that each have their own position need none.
+        if first.segment or (first.orientation and len({frame.position for frame in frames}) == len(frames)):
+            return tuple(frames)
+        return tuple(map(_with_order_and_time, frames, attributes))
     if _is_nuclear_medicine(dataset):
         frames = _nuclear_medicine_frames(dataset, frames)
     if len(frames) == 1:
@@ -72,21 +75,30 @@ def stated_slice_gap(frame: FrameAttributes) -> float | None:
     return abs(number(measures, "SpacingBetweenSlices") or number(measures, "SliceThickness") or 0) or None
 
 
-def _frame(frame: FrameAttributes, index: int) -> Frame:
-    rescale = frame.group("PixelValueTransformationSequence")
-    if value(rescale, "ModalityLUTSequence"):  # the table takes the place of slope and intercept (C.11.1)
-        rescale = Dataset()
-    spacing, is_at_detector = calibration(frame)
-    return Frame(
-        index=index,
-        position=numbers(frame.group("PlanePositionSequence"), "ImagePositionPatient", 3),
-        orientation=_orientation(frame.group("PlaneOrientationSequence")),
-        spacing_yx=spacing,
-        is_spacing_at_detector=is_at_detector,
-        slope=float(value(rescale, "RescaleSlope") or value(rescale, "DoseGridScaling") or 1),
-        intercept=float(value(rescale, "RescaleIntercept", 0)),
-        segment=value(frame.group("SegmentIdentificationSequence"), "ReferencedSegmentNumber"),
-    )
+def _frame(frame: FrameAttributes, index: int, first: Frame | None) -> Frame:
+    """Describe a frame. What it does not state for itself is the same as in the file's `first` frame."""
+    if first and not frame.has_own(*CALIBRATION_GROUPS):
+        spacing, is_at_detector = first.spacing_yx, first.is_spacing_at_detector
+    else:
+        spacing, is_at_detector = calibration(frame)
+    if first and not frame.has_own("PixelValueTransformationSequence"):
+        slope, intercept = first.slope, first.intercept
+    else:
+        slope, intercept = _rescale(frame.group("PixelValueTransformationSequence"))
+    if first and not frame.has_own("PlaneOrientationSequence"):
+        orientation = first.orientation
+    else:
+        orientation = _orientation(frame.group("PlaneOrientationSequence"))
+    position = numbers(frame.group("PlanePositionSequence"), "ImagePositionPatient", 3)
+    segment = value(frame.group("SegmentIdentificationSequence"), "ReferencedSegmentNumber")
+    return Frame(index, position, orientation, spacing, is_at_detector, slope, intercept, segment)
+
+
+def _rescale(dataset: Dataset) -> tuple[float, float]:
+    if value(dataset, "ModalityLUTSequence"):  # the table takes the place of slope and intercept (C.11.1)
+        return 1.0, 0.0
+    slope = value(dataset, "RescaleSlope") or value(dataset, "DoseGridScaling") or 1
+    return float(slope), float(value(dataset, "RescaleIntercept", 0))
 
 
 def _orientation(dataset: Dataset) -> Numbers | None:
@@ -97,7 +109,7 @@ def _orientation(dataset: Dataset) -> Numbers | None:
     return directions if abs(b * f - c * e) + abs(c * d - a * f) + abs(a * e - b * d) > 1e-3 else None
 
 
-def _enhanced_frame(frame: FrameAttributes, index: int) -> Frame:
+def _with_order_and_time(described: Frame, frame: FrameAttributes) -> Frame:
     key = tuple(numbers(frame.group(group), keyword) or () for group, keyword in _ORDERING_ATTRIBUTES)
     time_ms = number(frame.group("CardiacSynchronizationSequence"), "NominalCardiacTriggerDelayTime")
     if (
@@ -108,8 +120,8 @@ def _enhanced_frame(frame: FrameAttributes, index: int) -> Frame:
     # A cine MR often has one temporal position, and tells its phases apart by the trigger delay alone.
     time_point = (time_index or 0) + (time_ms or 0)
     if value(frame.dataset, "Modality") in ("XA", "RF"):
-        time_point = index
-    return replace(_frame(frame, index), sort_key=key, time_point=time_point, time_ms=time_ms)
+        time_point = described.index
+    return replace(described, sort_key=key, time_point=time_point, time_ms=time_ms)
 
 
 def _is_nuclear_medicine(dataset: Dataset) -> bool:

@@ -132,7 +132,7 @@ def _dicom_file(path: Path, dataset: Dataset, plain_pixels: tuple[int, np.dtype]
         is_screenshot=sop_class == SecondaryCaptureImageStorage,
         is_dose=sop_class == RTDoseStorage,
         is_segmentation=is_segmentation,
-        is_enhanced=bool(attributes[0].groups),
+        is_enhanced=attributes[0].own is not None or attributes[0].shared is not None,
         has_modality_lut=bool(value(rescale, "ModalityLUTSequence")),
         padding=_padding(dataset),
         variant=tuple(str(value(dataset, keyword, "")) for keyword in VARIANT_KEYWORDS),
@@ -146,7 +146,7 @@ def _frame_attributes(path: Path, dataset: Dataset, count: int) -> list[FrameAtt
     limits.check_complete(path, count)
     shared = first_item(dataset, "SharedFunctionalGroupsSequence")
     if not (per_frame := value(dataset, "PerFrameFunctionalGroupsSequence")):
-        return [FrameAttributes(dataset, shared)] * count
+        return [FrameAttributes(dataset, shared=shared)] * count
     if len(per_frame) != count:
         raise limits.damaged(path, f"it describes {len(per_frame)} of its {count} frames")
     return [FrameAttributes(dataset, own, shared) for own in per_frame]

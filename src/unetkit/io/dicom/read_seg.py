@@ -106,7 +106,7 @@ def _own_grid(header: DicomFile, dataset: Dataset, references: SegReferences, is
 def _with_omitted_slices(header: DicomFile, dataset: Dataset, origins: np.ndarray) -> np.ndarray:
     """Fill the holes between frames, if each is a whole number of slices."""
     depths = (origins - origins[0]) @ geometry.plane_steps(header.frames[0])[:, 0]
-    shared = FrameAttributes(dataset, first_item(dataset, "SharedFunctionalGroupsSequence"))
+    shared = FrameAttributes(dataset, shared=first_item(dataset, "SharedFunctionalGroupsSequence"))
     stated = number(shared.group("PixelMeasuresSequence"), "SpacingBetweenSlices")
     for gap_mm in filter(None, (abs(stated or 0), np.diff(depths).min())):
         count = max(round(depths[-1] / gap_mm), 1)
