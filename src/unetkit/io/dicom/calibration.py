@@ -7,7 +7,11 @@ from pydicom import Dataset
 
 from unetkit.io.dicom.attributes import FrameAttributes, Numbers, number, numbers, value
 
-CALIBRATION_GROUPS = ("PixelMeasuresSequence", "FramePixelDataPropertiesSequence", "ProjectionPixelCalibrationSequence")
+CALIBRATION_GROUPS = (
+    "PixelMeasuresSequence",
+    "FramePixelDataPropertiesSequence",
+    "ProjectionPixelCalibrationSequence",
+)
 """These functional groups decide the pixel size."""
 _TISSUE_2D, _M_MODE, _SPECTRAL = 1, 2, 3  # Region Spatial Format
 _CENTIMETRES = 3  # Physical Units

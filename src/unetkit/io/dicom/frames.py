@@ -49,7 +49,8 @@ def describe_frames(dataset: Dataset, attributes: list[FrameAttributes]) -> tupl
     frames = [first, *(_frame(each, index, first) for index, each in enumerate(attributes[1:], start=1))]
     if attributes[0].own is not None:
         # Parsing the further groups takes long, and frames that each have their own position need none.
-        if first.segment or (first.orientation and len({frame.position for frame in frames}) == len(frames)):
+        places = {tuple(round(mm, 2) for mm in frame.position or ()) for frame in frames}
+        if first.segment or (first.orientation and len(places) == len(frames)):
             return tuple(frames)
         return tuple(map(_with_order_and_time, frames, attributes))
     if _is_nuclear_medicine(dataset):

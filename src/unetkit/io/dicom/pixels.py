@@ -113,11 +113,14 @@ def _fill_padding(pixels: np.ndarray, padding: tuple[float, float], header: Dico
     else:
         real = pixels[~is_padding]
         fill = (real.max() if header.photometric == "MONOCHROME1" else real.min()).item()
-    if low == high and abs(fill - low) <= 1 and pixels.dtype.kind in "iu":
-        return  # the padding is background already
-    if pixels.dtype.kind in "iu":
-        fill = min(max(round(fill), np.iinfo(pixels.dtype).min), np.iinfo(pixels.dtype).max)
-    np.copyto(pixels, fill, where=is_padding)
+    if pixels.dtype.kind == "f":
+        pixels[is_padding] = fill
+        return
+    fill = min(max(round(fill), np.iinfo(pixels.dtype).min), np.iinfo(pixels.dtype).max)
+    if low < high:
+        pixels[is_padding] = fill
+    elif abs(fill - low) > 1:  # otherwise the padding is background already
+        pixels ^= is_padding * pixels.dtype.type(int(low) ^ fill)  # twice as fast as assigning
 
 
 def _through_modality_lut(stored: np.ndarray, header: DicomFile) -> tuple[np.ndarray, int]:

@@ -3,7 +3,6 @@
 It uses standard text attributes, because anonymisers and archives remove private ones.
 """
 
-import colorsys
 import re
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -13,13 +12,13 @@ import numpy as np
 from pydicom import Dataset
 
 from unetkit.geometry.image import StatedLabels
+from unetkit.io.colours import segment_colour
 
 MAKER = "unetkit"
 INSTANCES = "instances"
 """The label kind whose segments are single objects, not classes."""
 _CONTENT = re.compile(r"Label kind: (\w+), background: (\w+)")
 _SEGMENT = re.compile(r"Label value (\d+): (.*)", re.DOTALL)
-_GOLDEN_RATIO = 0.618034  # hues that are this far apart never come close to each other
 
 
 class Segment(NamedTuple):
@@ -122,6 +121,6 @@ def _display_colours(values: list[int], are_colours: bool) -> list[list[int]]:
     if are_colours:
         rgb = (np.array(values)[:, None] >> [16, 8, 0] & 255) / 255
     else:
-        rgb = np.array([colorsys.hsv_to_rgb(value * _GOLDEN_RATIO % 1, 0.7, 0.95) for value in values])
+        rgb = np.array([segment_colour(value) for value in values])
     lab = (rgb2lab(rgb) + np.array([0, 128, 128])) / [100, 255, 255]
     return np.rint(lab.clip(0, 1) * 0xFFFF).astype(int).tolist()
