@@ -12,6 +12,7 @@ from unetkit.dataset.cases import CaseFiles
 from unetkit.dataset.discovery.channels import choose_channels
 from unetkit.dataset.discovery.for_evaluation import LoneMask, MaskPair, find_masks, pair_masks
 from unetkit.dataset.patient_groups import group_cases
+from unetkit.dataset.record.lookup import cases_or_path
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.geometry.alignment import align
@@ -136,18 +137,19 @@ def open_evaluation_set(
     axes: str | None = None,
 ) -> EvaluationSet:
     """Find, pair and read the masks that `evaluate` scores. The arguments are those of `evaluate`."""
-    predictions, reading = Path(predictions), ReadOptions(axes)
+    cases, record = cases_or_path(Path(truth))
+    predictions, reading = Path(predictions), ReadOptions(axes or (record.axes if record else None))
     probabilities = (predictions.parent if predictions.is_file() else predictions) / "probabilities"
     pairs = pair_masks(
         predictions,
-        Path(truth),
+        cases,
         roi=None if roi is None else Path(roi),
         images=None if images is None else Path(images),
         probabilities=probabilities if probabilities.is_dir() else None,
         label_kind=options.label_kind,
         reading=reading,
     )
-    return load_evaluation_set(pairs, options, group, reading)
+    return load_evaluation_set(pairs, options, group, reading, record.labels if record else None)
 
 
 def open_measurement_set(
@@ -165,12 +167,14 @@ def open_measurement_set(
             Finding("no_masks", "There is nothing to measure.", "Give a mask, or a folder of them.")
         )
     chosen = [name.strip() for name in (channels.split(",") if isinstance(channels, str) else channels)]
-    reading = ReadOptions(axes)
-    found = find_masks(paths, None if images is None else Path(images), reading)
+    cases, records = zip(*map(cases_or_path, paths), strict=True)
+    record = next(filter(None, records), None)
+    reading = ReadOptions(axes or (record.axes if record else None))
+    found = find_masks(cases, None if images is None else Path(images), reading)
     if chosen and not any(mask.images for mask in found):
         finding = f"{option('channels')} chooses the channels of images, but these masks have none."
         raise UnetkitError(Finding("no_images", finding, f"Give the images with {option('images')}."))
-    return load_measurement_set(found, options, reading, None, chosen)
+    return load_measurement_set(found, options, reading, record.labels if record else None, chosen)
 
 
 def load_evaluation_set(
@@ -194,7 +198,9 @@ def load_evaluation_set(
     )
     names = [pair.name for pair in pairs]
     files = [CaseFiles(pair.name, (), pair.truth, patient=pair.group, folders=pair.folders) for pair in pairs]
-    groups = group_cases(files, [case.grid.patient_id for case in cases], names, group)
+    groups = group_cases(
+        files, [case.grid.patient_id for case in cases], names, group, from_record=bool(stored)
+    )
     for note in truth.notes:
         notes.tell(note)
     by_name = dict(zip(names, cases, strict=True))

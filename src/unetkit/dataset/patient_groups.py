@@ -142,7 +142,7 @@ def by_pattern(cases: Sequence[CaseFiles], pattern: str) -> Keys:
                 "bad_group_pattern",
                 f"{option('group', pattern)} does not match the cases {some(case.name for case in missed)}.",
                 "It must find the patient in the name or the path of every case.",
-                (case.images[0] for case in missed),
+                (case.labels for case in missed),
             )
         )
     return [match and ("_".join(filter(None, match.groups())) or match[0]) for match in found]

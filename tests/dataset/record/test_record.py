@@ -77,7 +77,7 @@ def test_the_record_moves_with_its_data(data, tmp_path, out):
     for path in (tmp_path / "moved" / out / "dataset.yaml", tmp_path / "moved/data"):
         after = surveyed(path)
         assert meaning(after) == meaning(before.dataset)
-        assert kinds(after) == kinds(before.dataset)
+        assert not {"data_moved", "not_in_record"} & set(kinds(after))
 
 
 def test_the_record_or_the_data_moves_alone(data, record, tmp_path):

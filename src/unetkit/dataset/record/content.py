@@ -3,9 +3,12 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from unetkit.dataset.cases import CaseFiles, Status
-from unetkit.labels.record import LabelRecord
+
+if TYPE_CHECKING:
+    from unetkit.labels.record import LabelRecord
 
 RECORD_FILE = "dataset.yaml"
 FORMAT_KEY, FORMAT = "unetkit_dataset", 1
@@ -19,7 +22,7 @@ class DatasetRecord:
     """The folder that the stored paths start from."""
     cases: tuple[CaseFiles, ...]
     """The labelled and unlabelled cases of all parts."""
-    labels: LabelRecord | None = None
+    labels: "LabelRecord | None" = None
     """What the values in the masks mean. It is None if a stored record leaves that open."""
     channel_names: tuple[str, ...] = ()
     modality: str | None = None

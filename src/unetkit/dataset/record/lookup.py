@@ -5,9 +5,7 @@ from pathlib import Path
 
 from unetkit.dataset.cases import FoundCases, LeftOut
 from unetkit.dataset.record.content import FORMAT_KEY, RECORD_FILE, DatasetRecord
-from unetkit.dataset.record.reading import read_record
 from unetkit.dataset.record.unlisted import unlisted
-from unetkit.dataset.record.writing import is_unedited
 from unetkit.findings import Finding
 from unetkit.notes import tell
 from unetkit.util.text import some
@@ -19,15 +17,16 @@ def stored_record(path: Path) -> DatasetRecord | None:
     That is a YAML file, or the dataset.yaml in a folder if the user has edited it. A record that was not
     edited adds nothing to its folder, which may have gained cases since.
     """
-    if path.suffix.lower() in (".yaml", ".yml") and not path.is_dir():
+    is_yaml, inside = path.suffix.lower() in (".yaml", ".yml") and not path.is_dir(), path / RECORD_FILE
+    if not is_yaml and not (os.access(inside, os.R_OK) and inside.is_file()):
+        return None
+    from unetkit.dataset.record.reading import read_record
+    from unetkit.dataset.record.writing import is_unedited
+
+    if is_yaml:
         return read_record(path)
-    inside = path / RECORD_FILE
     # Other programs also keep a dataset.yaml with their data.
-    if (
-        not os.access(inside, os.R_OK)
-        or not inside.is_file()
-        or FORMAT_KEY.encode() not in inside.read_bytes()
-    ):
+    if FORMAT_KEY.encode() not in inside.read_bytes():
         return None
     if is_unedited(inside) or (path / "model.safetensors").exists():
         return None

@@ -7,6 +7,7 @@ from pathlib import Path
 from unetkit import notes
 from unetkit.config.plan import check_level
 from unetkit.dataset.discovery.for_prediction import Input, find_inputs
+from unetkit.dataset.record.lookup import cases_or_path
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.inference.batch.job import files_of
@@ -61,7 +62,7 @@ class BatchRequest:
         cards = [model.card for model in self.models]
         card = reference(cards)
         inputs = find_inputs(
-            [self.for_workers(path) for path in self.paths],
+            [cases_or_path(self.for_workers(path))[0] for path in self.paths],
             card.files_per_case,
             self.options.reading,
             self.for_workers(self.roi) if self.roi else any(each.field_of_view for each in cards),
