@@ -1,5 +1,6 @@
 """The `predict` command."""
 
+import gc
 import os
 from pathlib import Path
 from typing import Annotated
@@ -85,7 +86,13 @@ def predict(
     # Starting NumPy's threads and searching every package for pydantic plugins take a tenth of a short run.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
-    from unetkit.api.predict import predict
+    # What is imported stays for good, so the garbage collector need not search it again and again.
+    gc.disable()
+    try:
+        from unetkit.api.predict import predict
+    finally:
+        gc.freeze()
+        gc.enable()
 
     done = predict(
         model,
