@@ -96,6 +96,17 @@ def test_each_model_of_an_ensemble_gets_its_own_order(model):
         model.predict(image(*NAMES), ensemble=named_model("DAPI", "GFP", "DIC"))
 
 
+def test_channel_files_are_matched_by_both_functions(tmp_path):
+    model = with_card(named_model("GFP", "DAPI"), files_per_case=2)
+    paths = [tmp_path / "in" / f"well1_{name}.png" for name in ("dapi", "gfp")]
+    for path, name in zip(paths, ("DAPI", "GFP"), strict=True):
+        samples.save(path, STACK[name])
+    expected = model.predict(image("GFP", "DAPI"))
+    np.testing.assert_array_equal(model.predict(paths), expected)
+    (written,) = unetkit.predict(model, tmp_path / "in", tmp_path / "out").masks.values()
+    np.testing.assert_array_equal(unetkit.read(written), expected)
+
+
 @pytest.mark.parametrize(
     ("trained", "given", "differs"),
     [("CT", "MR", True), ("MRI", "MR", False), ("CR", "DX", False), ("CT", None, False), (None, "MR", False)],

@@ -44,7 +44,7 @@ class CaseImage:
         """Return the image of a case that was found among files, or raise the case's fault."""
         if found.fault:
             raise UnetkitError(found.fault)
-        return cls(found.sources, found.roi, reading, len(found.sources) > 1)
+        return cls(found.sources, found.roi, reading, len(found.sources) > 1 or bool(found.channel_names))
 
     @cached_property
     def header(self) -> Image:
