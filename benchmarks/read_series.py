@@ -22,7 +22,7 @@ SIDE = 512
 
 
 def write_series(folder: Path, count: int, stored: Callable[[int], np.ndarray] | None = None) -> None:
-    """Uncompressed, with shuffled names and a header about as long as a scanner's."""
+    """Write uncompressed slices with shuffled names and a header about as long as a scanner's."""
     from pydicom import Dataset, uid
 
     random = np.random.default_rng(0)
@@ -48,7 +48,7 @@ def with_unetkit(folder: Path) -> np.ndarray:
 
 
 def with_simpleitk(folder: Path):
-    """The image itself, so that it is not charged for a copy into NumPy."""
+    """Return the image itself, so that it is not charged for a copy into NumPy."""
     import SimpleITK as sitk
 
     reader = sitk.ImageSeriesReader()
@@ -69,7 +69,7 @@ def peak_megabytes() -> float:
 
 
 def measure(name: str, folder: Path) -> tuple[float, float, int]:
-    """Seconds, the rise in peak memory, and a checksum of the voxels."""
+    """Return the seconds, the rise in peak memory, and a checksum of the voxels."""
     read, modules = READERS[name]
     for module in modules:
         import_module(module)

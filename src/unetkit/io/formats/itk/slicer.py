@@ -1,6 +1,5 @@
 """The header fields by which 3D Slicer describes the segments of a `.seg.nrrd` file."""
 
-import colorsys
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,8 +10,7 @@ import numpy as np
 from unetkit.geometry.alignment import uncropped
 from unetkit.geometry.image import Header, Image, StatedLabels, is_usable_affine, placeholder
 from unetkit.io import limits
-
-_GOLDEN_RATIO = 0.618034  # Hues that are this far apart stay distinct for many segments.
+from unetkit.io.colours import segment_colour
 
 
 @dataclass(frozen=True)
@@ -123,7 +121,7 @@ def segment_entries(mask: Image, size_xyz: tuple[int, ...], list_all_values: boo
     extent = " ".join(f"0 {size - 1}" for size in (*size_xyz, 1)[:3])
     entries: dict[str, str] = {}
     for number, segment in enumerate(segments):
-        colour = colorsys.hsv_to_rgb(number * _GOLDEN_RATIO % 1, 0.6, 0.9)
+        colour = segment_colour(number + 1)
         entries |= {
             f"Segment{number}_ID": f"Segment_{number + 1}",
             f"Segment{number}_Name": _one_line(segment.name),
