@@ -26,6 +26,7 @@ from unetkit.labels.scheme import LabelScheme
 from unetkit.progress import track
 from unetkit.runtime.interface import Runtime
 from unetkit.runtime.select import open_runtimes
+from unetkit.training.fine_tuning import evidence_of
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +126,8 @@ def optimize(
             "This model is int8 already, and a second loss would add to the first. Give the original."
         )
     source = as_source(data)
-    found = load_dataset(source.model_copy(update={"axes": source.axes or model.card.preprocessing.axes}))
+    source = source.model_copy(update={"axes": source.axes or model.card.preprocessing.axes})
+    found = load_dataset(source, model=evidence_of(model.card))
     raise_faults(found.faults)
     _check_classes(model.card.labels, found.scheme)
     bench = _Bench(model, found)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from math import ceil, prod
 
 import numpy as np
@@ -94,10 +95,15 @@ def annotation_of(case: ReadCase, decoder: MaskDecoder) -> Annotation:
 
 def without_pixels(image: Image) -> Image:
     """Return the image's geometry alone. A format's own header can refer to the pixels, so it is dropped."""
-    header = image.source and Header(
-        **{each.name: getattr(image.source, each.name) for each in fields(Header)}
-    )
-    return replace(image, array=placeholder(image.array.shape, np.uint8), source=header)
+    header = image.source
+    if header and type(header) is not Header:
+        header = Header(**{each.name: getattr(header, each.name) for each in fields(Header)})
+    return replace(image, array=_placeholder(image.array.shape), source=header)
+
+
+@lru_cache(maxsize=64)
+def _placeholder(shape: tuple[int, ...]) -> np.ndarray:
+    return placeholder(shape, np.uint8)
 
 
 def image_digest(image: Image) -> str:

@@ -68,6 +68,8 @@ def exif_turn(orientation: int) -> tuple[bool, tuple[int, ...]]:
 
 def as_viewed(array: np.ndarray, orientation: int, plane: tuple[int, int] = (0, 1)) -> np.ndarray:
     """Apply an EXIF or TIFF Orientation to the two axes `plane`, which are the rows and the columns."""
+    if orientation == 1 and array.flags.c_contiguous:
+        return array
     is_swapped, flipped = exif_turn(orientation)
     array = array.swapaxes(*plane) if is_swapped else array
     is_placeholder = not any(array.strides)

@@ -41,8 +41,8 @@ def has_dicom_magic(path: Path) -> bool:
 
 
 def first_bytes(path: Path, count: int) -> bytes:
-    with path.open("rb") as file:
-        return file.read(count)
+    with path.open("rb", buffering=0) as file:
+        return file.read(count) or b""
 
 
 def is_folder(path: Path) -> bool:

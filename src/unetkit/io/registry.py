@@ -6,6 +6,7 @@ Functions are named as "module:function" and imported on first use, so this modu
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -151,6 +152,7 @@ BY_SUFFIX = {suffix: each for each in FILE_FORMATS for suffix in each.suffixes}
 WRITERS = {each.writer.name: each.writer for each in FILE_FORMATS if each.writer}
 
 
+@cache
 def load(function: str) -> Callable[..., Any]:
     """Import and return a function that the table names, such as "nifti:read_nifti"."""
     return resolve_name(f"unetkit.io.formats.{function}")

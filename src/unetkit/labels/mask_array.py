@@ -178,6 +178,8 @@ def _whole_runs(values: np.ndarray, source: Source) -> tuple[RunLengths, bool]:
     if values.dtype.kind == "f" and not np.isfinite(values.sum(dtype=np.float64)):
         values = np.nan_to_num(values, nan=UNLABELLED, posinf=UNLABELLED, neginf=UNLABELLED)
     runs = RunLengths.of(values)
+    if values.dtype in (np.uint8, np.uint16) and runs.values.dtype == np.int64:
+        return runs, False
     if np.abs(runs.values.astype(np.float64)).max() >= 2**32:
         found = f"{source} holds the value {runs.values[-1]}."
         raise UnetkitError(Finding("label_too_large", found, f"Use labels below {2**32:,}.", [source]))

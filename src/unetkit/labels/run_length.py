@@ -27,8 +27,8 @@ class RunLengths:
     def of(cls, array: np.ndarray) -> Self:
         order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
         flat = np.ascontiguousarray(array.transpose(order)).reshape(-1)
-        starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
-        lengths = np.diff(starts, append=flat.size)
+        bounds = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [flat.size]])
+        starts, lengths = bounds[:-1], bounds[1:] - bounds[:-1]
         values, slots = _distinct(flat[starts])
         is_solid, is_between = _surroundings(flat, starts, lengths, row=array.shape[order[-1]])
         return cls(
