@@ -53,7 +53,7 @@ _NUMBER = re.compile(r"\d+")
 _RUN = re.compile(r"\d+|\D+")
 _PART = re.compile(r"[^\W_]+")
 _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
-_TEXT_AND_NUMBER = re.compile(r"(\D*)(\d{0,18})")
+_SORTED_NUMBER = re.compile(r"\d{1,18}")
 
 
 @lru_cache(maxsize=2**17)
@@ -74,7 +74,7 @@ def words(chunk: str) -> tuple[str, ...]:
 
 def words_in(names: Iterable[str]) -> frozenset[str]:
     """Return all words of the names: ["imagesTr", "a1"] gives images, tr, a and 1."""
-    return frozenset(word for name in names for word in name_words(name))
+    return frozenset().union(*map(name_words, names))
 
 
 @lru_cache(maxsize=2**17)
@@ -98,9 +98,9 @@ def has_digit(text: str) -> bool:
     return not text.isalpha() and any(map(str.isdecimal, text))
 
 
-def natural_order(name: str) -> list[tuple[str, int]]:
+def natural_order(name: str) -> str:
     """Return a sort key that puts 2 before 10."""
-    return [(text, int(digits or -1)) for text, digits in _TEXT_AND_NUMBER.findall(name.casefold())]
+    return _SORTED_NUMBER.sub(lambda number: f"\0{int(number[0]):018}", name.casefold())
 
 
 def _is_random(text: str) -> bool:

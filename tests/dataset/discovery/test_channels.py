@@ -11,10 +11,10 @@ from scipy import ndimage
 from unetkit import notes
 from unetkit.dataset.discovery.channel_files import group_by_names
 from unetkit.dataset.discovery.channels import channel_order
+from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.dataset.discovery.for_evaluation import find_masks
 from unetkit.dataset.discovery.for_prediction import find_inputs
 from unetkit.dataset.discovery.for_training import find_cases
-from unetkit.dataset.discovery.listing import ListedFile
 from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError
 

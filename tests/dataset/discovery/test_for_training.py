@@ -19,9 +19,9 @@ from data_files import (
 from hypothesis import given
 from hypothesis import strategies as st
 
+from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.dataset.discovery.for_training import find_cases
-from unetkit.dataset.discovery.listing import ListedFile
-from unetkit.dataset.discovery.name_matching import match
+from unetkit.dataset.discovery.pairing.name_matching import match
 from unetkit.dataset.source import DataSource
 from unetkit.findings import for_command
 from unetkit.labels.scheme import IGNORE

@@ -1,1 +1,1 @@
-"""Finding the images and masks in a folder or a manifest, and pairing them."""
+"""Finding the cases in a folder or a manifest. Every command reads data through this one discovery."""

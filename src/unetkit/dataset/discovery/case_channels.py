@@ -6,12 +6,12 @@ from itertools import pairwise
 from unetkit.dataset.cases import Part
 from unetkit.dataset.discovery.channel_files import Channels, group_by_names, stated_channels
 from unetkit.dataset.discovery.channels import UNNAMED, choose_channels, is_known_channel, name_channels
-from unetkit.dataset.discovery.content import computed_from_labels
+from unetkit.dataset.discovery.files.content import computed_from_labels
+from unetkit.dataset.discovery.files.listing import ListedFile, in_order
 from unetkit.dataset.discovery.layout import Layout, ListedCase
-from unetkit.dataset.discovery.listing import ListedFile, in_order
-from unetkit.dataset.discovery.name_keys import Member
-from unetkit.dataset.discovery.name_matching import Matching, Pair
-from unetkit.dataset.discovery.roles import COMPUTED
+from unetkit.dataset.discovery.pairing.name_keys import Member
+from unetkit.dataset.discovery.pairing.name_matching import Matching, Pair
+from unetkit.dataset.discovery.pairing.roles import COMPUTED
 from unetkit.findings import Finding, option
 from unetkit.io.options import ReadOptions
 

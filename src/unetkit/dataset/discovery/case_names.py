@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from unetkit.dataset.cases import Part
-from unetkit.dataset.discovery.listing import ListedFile
-from unetkit.dataset.discovery.parts import PARTS
+from unetkit.dataset.discovery.files.listing import ListedFile
+from unetkit.dataset.discovery.files.parts import PARTS
 
 _FIRST_CHANNEL = "_0000"
 

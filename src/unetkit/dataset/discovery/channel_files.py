@@ -11,7 +11,7 @@ from unetkit.dataset.discovery.channels import (
     plain_name,
     split_off_channel,
 )
-from unetkit.dataset.discovery.listing import ListedFile
+from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.labels.dataset_json import dataset_json_near
 from unetkit.util.name_tokens import ROLE_WORDS, chunks, has_digit, name_words
 

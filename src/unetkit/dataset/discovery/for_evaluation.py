@@ -8,12 +8,12 @@ from pathlib import Path
 from unetkit import notes
 from unetkit.dataset.cases import CaseFiles, FoundCases, Part
 from unetkit.dataset.discovery.case_names import case_names
+from unetkit.dataset.discovery.files.listing import ListedFile, list_path
 from unetkit.dataset.discovery.layout import match_rois, roi_fault
-from unetkit.dataset.discovery.listing import ListedFile, list_path
 from unetkit.dataset.discovery.manifest import is_manifest, read_manifest
 from unetkit.dataset.discovery.mask_folder import MaskFolder, images_of, read_mask_folder
-from unetkit.dataset.discovery.multi_mask import mask_files
-from unetkit.dataset.discovery.name_matching import Pair
+from unetkit.dataset.discovery.pairing.multi_mask import mask_files
+from unetkit.dataset.discovery.pairing.name_matching import Pair
 from unetkit.dataset.discovery.scored_part import Truths, pair_with_part
 from unetkit.errors import raise_faults
 from unetkit.findings import Finding

@@ -16,11 +16,18 @@ from unetkit.dataset.discovery.channel_files import (
     stated_channels,
 )
 from unetkit.dataset.discovery.channels import UNNAMED, channel_order, name_channels
-from unetkit.dataset.discovery.content import are_masks, are_photographs
+from unetkit.dataset.discovery.files.content import are_masks, are_photographs
+from unetkit.dataset.discovery.files.listing import (
+    NOT_AN_IMAGE,
+    ListedFile,
+    Listing,
+    Unused,
+    in_order,
+    list_path,
+)
 from unetkit.dataset.discovery.layout import Layout, ListedCase, read_layout, roi_fault
-from unetkit.dataset.discovery.listing import NOT_AN_IMAGE, ListedFile, Listing, Unused, in_order, list_path
 from unetkit.dataset.discovery.manifest import is_manifest, read_manifest
-from unetkit.dataset.discovery.roles import Roles, states_labels
+from unetkit.dataset.discovery.pairing.roles import Roles
 from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding, option
@@ -132,7 +139,7 @@ def _is_surely_mask(entry: ListedFile, reading: ReadOptions) -> bool:
     """A mask without an image needs both a name and a content that say so."""
     if words_in(entry.folders) & LABEL_WORDS:
         return not are_photographs([entry], reading)
-    return states_labels(entry) or (bool(entry.words & LABEL_WORDS) and are_masks([entry], reading))
+    return entry.states_labels or (bool(entry.words & LABEL_WORDS) and are_masks([entry], reading))
 
 
 def _grouped(

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from unetkit.dataset.cases import NO_LABELS, FoundCases
 from unetkit.dataset.discovery.case_channels import CaseChannels
+from unetkit.dataset.discovery.files.listing import NOT_AN_IMAGE
+from unetkit.dataset.discovery.files.parts import PARTS
 from unetkit.dataset.discovery.layout import Layout, ListedCase, read_layout
-from unetkit.dataset.discovery.listing import NOT_AN_IMAGE
 from unetkit.dataset.discovery.manifest import is_manifest, read_manifest
-from unetkit.dataset.discovery.multi_mask import mask_files
-from unetkit.dataset.discovery.parts import PARTS
+from unetkit.dataset.discovery.pairing.multi_mask import mask_files
 from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding, option

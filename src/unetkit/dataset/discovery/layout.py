@@ -7,13 +7,19 @@ from pathlib import Path
 
 from unetkit.dataset.cases import CaseFiles, Part
 from unetkit.dataset.discovery.case_names import case_names
-from unetkit.dataset.discovery.content import dimensions
-from unetkit.dataset.discovery.copies import without_copies
-from unetkit.dataset.discovery.listing import ListedFile, Listing, in_order, list_path, list_pattern
-from unetkit.dataset.discovery.name_keys import Member
-from unetkit.dataset.discovery.name_matching import Matching, Pair, match, match_cases
-from unetkit.dataset.discovery.parts import PARTS, listed_parts, outside_parts, says_unlabelled, stated_parts
-from unetkit.dataset.discovery.roles import Roles, sort_by_role
+from unetkit.dataset.discovery.files.content import dimensions
+from unetkit.dataset.discovery.files.copies import without_copies
+from unetkit.dataset.discovery.files.listing import ListedFile, Listing, in_order, list_path, list_pattern
+from unetkit.dataset.discovery.files.parts import (
+    PARTS,
+    listed_parts,
+    outside_parts,
+    says_unlabelled,
+    stated_parts,
+)
+from unetkit.dataset.discovery.pairing.name_keys import Member
+from unetkit.dataset.discovery.pairing.name_matching import Matching, Pair, match, match_cases
+from unetkit.dataset.discovery.pairing.roles import Roles, sort_by_role
 from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
@@ -25,7 +31,7 @@ from unetkit.util.text import some
 _MAX_NAME_FORMS = 64
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class ListedCase:
     """The listed files of one case. What its masks mean is not yet decided."""
 

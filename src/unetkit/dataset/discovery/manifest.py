@@ -9,7 +9,7 @@ from pathlib import Path
 from unetkit.dataset.cases import CaseFiles, FoundCases, LeftOut, Part
 from unetkit.dataset.discovery.case_names import case_names
 from unetkit.dataset.discovery.channels import choose_channels, plain_name
-from unetkit.dataset.discovery.listing import ListedFile, list_path
+from unetkit.dataset.discovery.files.listing import ListedFile, list_path
 from unetkit.dataset.discovery.manifest_table import Table, cell_path, exists, is_empty, read_table
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from unetkit.dataset.cases import Part
 from unetkit.dataset.discovery.channels import UNNAMED, is_known_channel
-from unetkit.dataset.discovery.parts import part_of_value
+from unetkit.dataset.discovery.files.parts import part_of_value
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
 from unetkit.io import is_image_file

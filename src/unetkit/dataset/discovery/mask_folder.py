@@ -7,13 +7,13 @@ from pathlib import Path
 from unetkit import notes
 from unetkit.dataset.cases import NO_LABELS, FoundCases, Part
 from unetkit.dataset.discovery.case_channels import CaseChannels
-from unetkit.dataset.discovery.content import are_masks, are_photographs, families
+from unetkit.dataset.discovery.files.content import are_masks, are_photographs, families
+from unetkit.dataset.discovery.files.listing import OWN_REPORT, ListedFile, Listing, Unused, list_path
+from unetkit.dataset.discovery.files.parts import stated_parts
 from unetkit.dataset.discovery.layout import Layout, ListedCase, read_layout
-from unetkit.dataset.discovery.listing import OWN_REPORT, ListedFile, Listing, Unused, list_path
-from unetkit.dataset.discovery.multi_mask import mask_files
-from unetkit.dataset.discovery.name_matching import match_cases
-from unetkit.dataset.discovery.parts import stated_parts
-from unetkit.dataset.discovery.roles import COMPUTED, Roles, sort_by_role
+from unetkit.dataset.discovery.pairing.multi_mask import mask_files
+from unetkit.dataset.discovery.pairing.name_matching import match_cases
+from unetkit.dataset.discovery.pairing.roles import COMPUTED, Roles, sort_by_role
 from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding, option

@@ -7,10 +7,10 @@ from itertools import takewhile
 from unetkit import notes
 from unetkit.dataset.cases import Part
 from unetkit.dataset.discovery.channels import is_known_channel
-from unetkit.dataset.discovery.listing import ListedFile
-from unetkit.dataset.discovery.name_keys import Member
-from unetkit.dataset.discovery.name_matching import Matching, Pair, match
-from unetkit.dataset.discovery.parts import PARTS
+from unetkit.dataset.discovery.files.listing import ListedFile
+from unetkit.dataset.discovery.files.parts import PARTS
+from unetkit.dataset.discovery.pairing.name_keys import Member
+from unetkit.dataset.discovery.pairing.name_matching import Matching, Pair, match
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding
 from unetkit.util.name_tokens import ROLE_WORDS, name_words

@@ -4,8 +4,8 @@ import filecmp
 from collections import defaultdict
 from collections.abc import Sequence
 
-from unetkit.dataset.discovery.listing import ListedFile, Unused
-from unetkit.dataset.discovery.parts import part_of_names
+from unetkit.dataset.discovery.files.listing import ListedFile, Unused
+from unetkit.dataset.discovery.files.parts import part_of_names
 from unetkit.util.name_tokens import LABEL_WORDS, words_in
 
 _MIN_FILES = 4
@@ -23,8 +23,8 @@ def without_copies(entries: Sequence[ListedFile], unused: Unused) -> list[Listed
             contents[entry.folders[:depth]].append(entry)
     alike = defaultdict(list)
     for folder in sorted(contents, key=lambda each: (len(each), len("".join(each)))):
-        names = tuple((entry.folders[len(folder) :], entry.stem) for entry in contents[folder])
-        alike[names, part_of_names(folder)].append(folder)
+        start = len("/".join(folder))
+        alike[tuple(entry.place[start:] for entry in contents[folder])].append(folder)
     copies: set[ListedFile] = set()
     for folders in (folders for folders in alike.values() if len(folders) <= _MAX_COPIES):
         for at, folder in enumerate(folders):
@@ -39,6 +39,8 @@ def without_copies(entries: Sequence[ListedFile], unused: Unused) -> list[Listed
 
 def _is_copy(folder: Folder, ours: list[ListedFile], original: Folder, theirs: list[ListedFile]) -> bool:
     """Equal masks of two classes are no copy. A copy holds images and masks, or repeats a name deeper in."""
+    if part_of_names(folder) != part_of_names(original):
+        return False
     is_nested = folder[-1] == original[-1] and len(folder) > len(original) and len(ours) > 1
     label_words = LABEL_WORDS - words_in(set(folder[:-1]) & set(original[:-1]))
     has_both = any(len({label_words.isdisjoint(e.words) for e in side}) == 2 for side in (ours, theirs))

@@ -5,14 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
-from unetkit.dataset.discovery.content import are_masks, are_photographs, families
-from unetkit.dataset.discovery.listing import OWN_OUTPUT, ListedFile, Unused
-from unetkit.dataset.discovery.name_matching import match
+from unetkit.dataset.discovery.files.content import are_masks, are_photographs, families
+from unetkit.dataset.discovery.files.listing import OWN_OUTPUT, ListedFile, Unused
+from unetkit.dataset.discovery.pairing.name_matching import match
 from unetkit.findings import option
-from unetkit.io import Series
-from unetkit.io.names import is_annotation_file
 from unetkit.io.options import ReadOptions
 from unetkit.util.name_tokens import (
     AUXILIARY_LABEL_WORDS,
@@ -66,21 +63,14 @@ def sort_by_role(
     return roles
 
 
-def states_labels(entry: ListedFile) -> bool:
-    """Return whether the file's format says that it holds labels, as a DICOM SEG does."""
-    if isinstance(entry.source, Path):
-        return is_annotation_file(entry.source)
-    return isinstance(entry.source, Series) and entry.source.is_segmentation
-
-
 def _roles_by_name(entries: Sequence[ListedFile], shared: frozenset[str]) -> dict[ListedFile, str | None]:
     """Words that every file has say nothing. No stem says "image", because masks keep their image's name."""
+    roi_words, label_words = FIELD_OF_VIEW_WORDS - shared, LABEL_WORDS - shared
 
     def role_of_name(name: str) -> str | None:
-        found = set(name_words(name)) - shared
-        if found & FIELD_OF_VIEW_WORDS and not _TILE.search(name):
+        if not roi_words.isdisjoint(name_words(name)) and not _TILE.search(name):
             return "roi"
-        return "label" if found & LABEL_WORDS else None
+        return None if label_words.isdisjoint(name_words(name)) else "label"
 
     @cache
     def role_of_folders(folders: tuple[str, ...]) -> str | None:
@@ -98,7 +88,7 @@ def _roles_by_name(entries: Sequence[ListedFile], shared: frozenset[str]) -> dic
         # Beside masks/, images/face_mask.png is an image.
         if role is None or (role == "image" and not has_label_folder) or (role, own) == ("label", "roi"):
             role = own or role
-        roles[entry] = "label" if states_labels(entry) else role
+        roles[entry] = "label" if entry.states_labels else role
     return roles
 
 
@@ -107,7 +97,8 @@ def _by_products(
 ) -> list[ListedFile]:
     """Find overlays and the like, which bear the name of another file, and predictions, which are masks."""
     computed_words, prediction_words = COMPUTED_WORDS - shared, PREDICTION_WORDS - shared
-    named = {e: None for e in role_of if e.words & computed_words or e.words & prediction_words}
+    either = computed_words | prediction_words
+    named = {e: None for e in role_of if not either.isdisjoint(e.words)}
     if not named:
         return []
     others = [entry for entry in role_of if entry not in named]
@@ -153,7 +144,9 @@ def _own_words(entry: ListedFile) -> tuple[str, ...]:
 
 def _misnamed(masks: list[ListedFile], reading: ReadOptions, needs_some: bool) -> list[ListedFile]:
     """Find the files that are named as masks but are images, such as the photographs in a folder target/."""
-    found = families([entry for entry in masks if not states_labels(entry)])
+    if needs_some and len({(entry.folders, entry.suffix, len(entry.chunks)) for entry in masks}) == 1:
+        return []
+    found = families([entry for entry in masks if not entry.states_labels])
     if not needs_some < len(found) <= _MAX_FAMILIES:
         return []
     images = [entry for family in found if are_photographs(family, reading) for entry in family]
@@ -164,6 +157,8 @@ def _masks_by_content(
     unnamed: list[ListedFile], images: list[ListedFile], labels: list[ListedFile], reading: ReadOptions
 ) -> list[ListedFile]:
     """Read a few files of each family, unless the only family must be the images."""
+    if not unnamed:
+        return []
     found = families(unnamed)
     if not 2 <= len(found) + bool(images) <= _MAX_FAMILIES:
         return []

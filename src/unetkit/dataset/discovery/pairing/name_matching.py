@@ -6,8 +6,14 @@ from dataclasses import dataclass, field, replace
 from itertools import dropwhile, groupby
 from pathlib import Path
 
-from unetkit.dataset.discovery.listing import ListedFile, as_slices
-from unetkit.dataset.discovery.name_keys import Key, KeyReader, Member, names_conflict, share_folder_names
+from unetkit.dataset.discovery.files.listing import ListedFile, as_slices
+from unetkit.dataset.discovery.pairing.name_keys import (
+    Key,
+    KeyReader,
+    Member,
+    names_conflict,
+    share_folder_names,
+)
 from unetkit.findings import Finding, option
 from unetkit.io import Series
 from unetkit.util.name_tokens import (
@@ -24,7 +30,7 @@ _FEW_CHANNELS = 8
 _MAX_CANDIDATES = 200
 
 
-@dataclass
+@dataclass(slots=True)
 class Pair:
     """The image files and the mask files of one case."""
 
@@ -239,6 +245,8 @@ def _drop_odd_images(found: Matching) -> None:
 
 
 def _channel_fault(images: list[Member], usual: set[tuple[str, ...]]) -> Finding | None:
+    if len(images) == 1 and len(usual) <= 1:
+        return None
     tags, files = {member.tag for member in images}, [member.entry for member in images]
     if len(tags) < len(images) or not (len(images) == 1 or tags <= usual):
         return Finding(

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unetkit.dataset.discovery.listing import ListedFile
-from unetkit.dataset.discovery.name_matching import match
+from unetkit.dataset.discovery.files.listing import ListedFile
+from unetkit.dataset.discovery.pairing.name_matching import match
 
 SCHEMES = [
     (["images/{}"], "masks/{}"),

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
-from unetkit.dataset.discovery.listing import ListedFile
+from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.util.name_tokens import (
     OBSERVER_WORDS,
     ROLE_WORDS,
@@ -27,6 +27,7 @@ from unetkit.util.name_tokens import (
 )
 
 Key = tuple[str, ...]
+_NO_TAG: Key = ()
 _SERIAL_NUMBER = re.compile(r"0\d\d+")
 # Two names conflict if they choose different alternatives from one of these.
 _ALTERNATIVES: list[list[Set[str]]] = [
@@ -38,7 +39,7 @@ _ALTERNATIVES: list[list[Set[str]]] = [
 ]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Member:
     """A file, with its name read as a key and a tag."""
 
@@ -94,12 +95,15 @@ class KeyReader:
 
         members = []
         for entry in entries:
-            pieces = [split(name) for name in (*entry.folders, entry.stem)]
-            keys = [key for key, _ in pieces]
+            keys, tag = [], _NO_TAG
+            for name in (*entry.folders, entry.stem):
+                own_key, own_tag = split(name)
+                keys.append(own_key)
+                tag += own_tag
             if once:
                 texts = [f" {' '.join(key)} " for key in keys]
                 keys = [k for at, k in enumerate(keys) if not any(texts[at] in t for t in texts[at + 1 :])]
-            members.append(Member(entry, sum(keys, ()), sum((tag for _, tag in pieces), ())))
+            members.append(Member(entry, sum(keys, ()), tag))
         return members
 
 
@@ -146,8 +150,8 @@ class _Vocabulary:
 
     def __init__(self, entries: Sequence[ListedFile]) -> None:
         self.size = len(entries)
-        self.chunks = Counter(chunk for entry in entries for chunk in set(entry.chunks))
-        self.words = Counter(word for entry in entries for word in entry.words)
+        self.chunks = Counter(chain.from_iterable(set(entry.chunks) for entry in entries))
+        self.words = Counter(chain.from_iterable(entry.words for entry in entries))
         self.numbered_roles = {_without_roles(c) for c in self.chunks if not ROLE_WORDS.isdisjoint(words(c))}
 
     def has_sometimes(self, word: str) -> bool:

@@ -5,16 +5,16 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 
 from unetkit import notes
 from unetkit.dataset.cases import LeftOut
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
-from unetkit.io import Series, Source, is_image_file, stem
-from unetkit.io.dicom.series import find_series
-from unetkit.io.names import FORMATS, file_format, is_folder, label_images, suffix
+from unetkit.io import Series, Source, find_series, is_image_file, stem
+from unetkit.io.names import FORMATS, file_format, is_annotation_file, is_folder, label_images, suffix
+from unetkit.io.registry import BY_SUFFIX
 from unetkit.util.name_tokens import (
     LABEL_WORDS,
     PREDICTION_WORDS,
@@ -53,7 +53,7 @@ _OUTPUT_SIGNS = frozenset({".unetkit", "model.safetensors"})
 _OUTPUT_EXTRAS = ("previews", "probabilities")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class ListedFile:
     """A readable file or a DICOM series, with the names that lead to it."""
 
@@ -63,42 +63,36 @@ class ListedFile:
     stem: str
     is_own_output: bool = False
     """It lies in a folder that unetkit wrote."""
+    states_labels: bool = False
+    """Its format says that it holds labels, as that of a DICOM SEG does."""
+    words: frozenset[str] = field(init=False)
+    chunks: tuple[str, ...] = field(init=False)
+    suffix: str = field(init=False)
+    """The file's suffix, or "/" for a series."""
+    place: str = field(init=False)
+    """The path within the listed folder."""
+    sort_key: str = field(init=False)
 
-    @cached_property
-    def words(self) -> frozenset[str]:
-        return words_in((*self.folders, self.stem))
-
-    @cached_property
-    def chunks(self) -> tuple[str, ...]:
-        return tuple(chunk for name in (*self.folders, self.stem) for chunk in chunks(name))
+    def __post_init__(self) -> None:
+        names = (*self.folders, self.stem)
+        self.words, self.chunks = words_in(names), sum(map(chunks, names), ())
+        self.suffix = "/" if isinstance(self.source, Series) else self.source.name[len(self.stem) :]
+        self.place = "/".join(names) + self.suffix
+        if isinstance(self.source, Series) and len(self.source.files) == 1:
+            self.place = "/".join((*self.folders, self.source.path.name))
+        self.sort_key = f"{natural_order(self.place)}\0\0{self.place}"
 
     @property
     def folder(self) -> Path:
         return self.source.folder if isinstance(self.source, Series) else self.source.parent
 
-    @cached_property
-    def suffix(self) -> str:
-        """The file's suffix, or "/" for a series."""
-        return "/" if isinstance(self.source, Series) else self.source.name[len(self.stem) :]
-
-    @property
-    def is_picture(self) -> bool:
-        return FORMATS.get(self.suffix.lower()) == "picture"
-
-    @cached_property
-    def place(self) -> str:
-        """The path within the listed folder."""
-        if isinstance(self.source, Series) and len(self.source.files) == 1:
-            return "/".join((*self.folders, self.source.path.name))
-        return "/".join((*self.folders, self.stem)) + self.suffix
-
     @property
     def files(self) -> tuple[Path, ...]:
         return self.source.files if isinstance(self.source, Series) else (self.source,)
 
-    @cached_property
-    def sort_key(self) -> tuple[list[tuple[str, int]], str]:
-        return natural_order(self.place), self.place
+    @property
+    def is_picture(self) -> bool:
+        return FORMATS.get(self.suffix.lower()) == "picture"
 
     def __str__(self) -> str:
         return str(self.source)
@@ -146,13 +140,16 @@ class Listing:
     def _leave_out(self, kind: str, path: Path) -> None:
         self.unused.add(kind, _REASONS[kind][0], [path], _REASONS[kind][1])
 
-    def walk(self, folder: Path, folders: tuple[str, ...], above: frozenset[Path], is_ours: bool) -> None:
-        real = folder.resolve()
-        if real in above:  # a link that leads back up
-            return
+    def walk(self, folder: Path, folders: tuple[str, ...], above: frozenset[object], is_ours: bool) -> None:
         try:
+            status = folder.stat()
+            real = (status.st_dev, status.st_ino) if status.st_ino else folder.resolve()
+            if real in above:  # a link that leads back up
+                return
             with os.scandir(folder) as listing:
-                children = {child.name: child.is_dir() and is_folder(Path(child)) for child in listing}
+                children = {
+                    child.name: child.is_dir() and is_folder(folder / child.name) for child in listing
+                }
         except OSError as error:
             finding = f"Cannot list {folder}: {error.strerror}."
             raise UnetkitError(
@@ -178,18 +175,21 @@ class Listing:
     def add_files(self, folder: Path, folders: tuple[str, ...], files: list[Path], is_ours: bool) -> None:
         dicom, others, has_headers = set(), [], False
         for path in files:
-            ending = suffix(path)
-            kind = FORMATS[ending] if ending else is_image_file(path) and file_format(path)
+            ending, kind, is_annotation = _named_format(path.name.partition(".")[2])
+            kind = kind or (file_format(path) if is_image_file(path) else None)
             has_headers |= ending in _HEADERS
             if kind == "dicom":
                 dicom.add(path)
             elif not kind:
                 others.append(path)
             else:
-                self.entries.append(ListedFile(path, folders, stem(path), is_ours))
+                name = path.name[: len(path.name) - len(ending)]
+                self.entries.append(ListedFile(path, folders, name, is_ours, is_annotation))
             if kind == "zarr":
                 inside = (*folders, stem(path), "labels")
-                self.entries += [ListedFile(each, inside, each.name) for each in label_images(path)]
+                self.entries += [
+                    ListedFile(each, inside, each.name, False, True) for each in label_images(path)
+                ]
         for path in others:
             if not (path.name in _DESCRIPTIONS or (has_headers and path.name.endswith(_PIXEL_FILES))):
                 self._leave_out(OWN_REPORT if is_ours else _why_unreadable(path), path)
@@ -203,7 +203,13 @@ class Listing:
             if dicom.issuperset(series.files):
                 is_whole = len(series.files) > 1 and series.name == folder.name
                 self.entries.append(
-                    ListedFile(series, folders[:-1] if is_whole else folders, series.name, is_ours)
+                    ListedFile(
+                        series,
+                        folders[:-1] if is_whole else folders,
+                        series.name,
+                        is_ours,
+                        series.is_segmentation,
+                    )
                 )
             else:  # a glob chose some of its slices
                 self.entries += [
@@ -267,6 +273,15 @@ def as_slices(entries: Sequence[ListedFile]) -> list[ListedFile]:
 def in_order(entries: Iterable[ListedFile]) -> list[ListedFile]:
     """Sort entries by their paths, with 2 before 10."""
     return sorted(entries, key=lambda entry: entry.sort_key)
+
+
+@lru_cache(maxsize=256)
+def _named_format(after_dot: str) -> tuple[str, str | None, bool]:
+    """Return the suffix that a name ends in, its format if we read it, and whether that holds only labels."""
+    example = Path(f"file.{after_dot}")
+    if not (ending := suffix(example)):
+        return "", None, False
+    return ending, FORMATS[ending] if BY_SUFFIX[ending].reader else None, is_annotation_file(example)
 
 
 def _expand(pattern: str, root: Path) -> list[Path]:

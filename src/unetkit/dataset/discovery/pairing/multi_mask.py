@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from unetkit.dataset.discovery.name_keys import Member
+from unetkit.dataset.discovery.pairing.name_keys import Member
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.labels.kinds import LABEL_KINDS, LabelKindName

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from unetkit.dataset.discovery.listing import ListedFile
+from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.errors import UnetkitError
 from unetkit.geometry.image import Image
 from unetkit.io import read_header_only

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from unetkit.dataset.cases import Part
-from unetkit.dataset.discovery.listing import ListedFile
+from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.io import stem
 from unetkit.util.name_tokens import (
     HELD_OUT_WORDS,
@@ -41,12 +41,12 @@ def part_of_value(text: str) -> Part | None:
     return _part_of_whole_name(text) or _part_of_words(words_in([text]))
 
 
-def part_of_names(folders: Iterable[str], file_stem: str = "") -> Part | None:
-    """Return the part that a path states. The outermost name decides, so train/test_tube.png is training."""
+def part_of_names(folders: Iterable[str]) -> Part | None:
+    """Return the part that nested folders state. The outermost name decides, so train/test/ is training."""
     for folder in folders:
         if part := _part_of_whole_name(folder) or _part_of_name(folder):
             return part
-    return _part_of_name(file_stem)
+    return None
 
 
 def says_unlabelled(entry: ListedFile) -> bool:
@@ -57,7 +57,10 @@ def says_unlabelled(entry: ListedFile) -> bool:
 def stated_parts(entries: Sequence[ListedFile], root: Path | None) -> dict[ListedFile, Part]:
     """Return the part of each file that states one. The result is empty unless the data comes divided."""
     by_stem = not (root and _is_one_part(root))
-    found = {e: part for e in entries if (part := part_of_names(e.folders, e.stem if by_stem else ""))}
+    in_folder = {folders: part_of_names(folders) for folders in {entry.folders for entry in entries}}
+    found = {
+        e: part for e in entries if (part := in_folder[e.folders] or (by_stem and _part_of_name(e.stem)))
+    }
     parts = set(found.values())
     if not parts - {"train"} or (len(parts) == 1 and len(found) == len(entries)):
         return {}

@@ -1,0 +1,1 @@
+"""Telling images from masks, and pairing them by their names."""
