@@ -102,7 +102,8 @@ def test_channel_files_are_matched_by_both_functions(tmp_path):
     for path, name in zip(paths, ("DAPI", "GFP"), strict=True):
         samples.save(path, STACK[name])
     expected = model.predict(image("GFP", "DAPI"))
-    np.testing.assert_array_equal(model.predict(paths), expected)
+    for source in (paths, tmp_path / "in"):
+        np.testing.assert_array_equal(model.predict(source), expected)
     (written,) = unetkit.predict(model, tmp_path / "in", tmp_path / "out").masks.values()
     np.testing.assert_array_equal(unetkit.read(written), expected)
 

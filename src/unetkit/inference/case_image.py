@@ -85,7 +85,8 @@ def as_case(
         return CaseImage(_wrapped(np.asarray(source), card.preprocessing), view, options.reading)
     paths = [Path(each) for each in listed]
     is_folder_of_views = isinstance(view, Path) and is_folder(view) and not io.find_series(view)
-    if len(paths) == 1 and not is_folder_of_views:
+    is_folder_of_channels = card.files_per_case > 1 and is_folder(paths[0])
+    if len(paths) == 1 and not (is_folder_of_views or is_folder_of_channels):
         return CaseImage((paths[0],), view, options.reading)
     # Several files are put in the model's order, and a field of view is picked, as `unetkit.predict` does it.
     from unetkit.dataset.discovery.for_prediction import find_inputs

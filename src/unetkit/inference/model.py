@@ -69,8 +69,8 @@ class Model:
     ) -> Image:
         """Return the mask of one image, on the image's own grid and in the training masks' own values.
 
-        `source` is a file, a folder with one DICOM series, a list of the files that hold one image's
-        channels, an `Image`, or for a picture model an (H, W) or (H, W, C) array. `roi` is the field of view
+        `source` is a file, a folder with one DICOM series, a list or folder of one image's channel
+        files, an `Image`, or for a picture model an (H, W) or (H, W, C) array. `roi` is the field of view
         as a file, a folder of such files, an `Image` or an array, and the mask is empty outside it. The other
         arguments are those of `unetkit.predict`, which gives the same mask and the same notes.
 
