@@ -83,7 +83,7 @@ def why_objects(histogram: ValueHistogram, background: int | None) -> str | None
     elif is_counted and (is_wide or (varies and len(sets) > 2)) and (varies or not shapes.keep_their_places):
         return "each mask counts single pieces from 1, and a number tells neither size nor place"
     else:
-        are_anywhere = len(sets) > 2 and not shapes.keep_their_places
+        are_anywhere = len(sets) > 2 and are_alike and not shapes.keep_their_places
         is_unclear = (
             count > _MANY_LABELS or are_anywhere or (are_alike and (is_wide or count >= _SEVERAL_LABELS))
         )
@@ -105,27 +105,30 @@ def unclear_kind(histogram: ValueHistogram, background: int | None) -> UnetkitEr
 
 def _shapes(files: Sequence[FileValues], background: int | None) -> _Shapes:
     files = [file for file in files if len(file.distinct - {background}) > 1] or files
-    sizes, relative_sizes, offsets = (defaultdict[int, list[np.ndarray]](list) for _ in range(3))
+    sizes, relative_sizes = defaultdict(list), defaultdict(list)
+    offsets = defaultdict(list)  # from each mask's first label, in units of the two labels' width
     is_one_piece: list[bool] = []
     for file in files[:: ceil(len(files) / _SAMPLE_FILES)]:
         codes, counts, centres, largest = _pieces(file, background)
         is_one_piece += (largest >= 0.8 * counts).tolist()
-        for code, voxels, centre in zip(codes.tolist(), counts, centres, strict=True):
-            sizes[code].append(voxels)
-            relative_sizes[code].append(np.log(voxels / np.median(counts)))
-            if code != codes[0]:
-                offsets[code * 2**32 + int(codes[0])].append(
-                    (centre - centres[0]) / np.sqrt(voxels * counts[0]) ** (1 / len(centre))
-                )
+        for at, code in enumerate(codes.tolist()):
+            sizes[code].append(counts[at])
+            relative_sizes[code].append(np.log(counts[at] / np.median(counts)))
+            width = np.sqrt(float(counts[at]) * counts[0]) ** (1 / centres.shape[1])
+            offsets[code, codes[0]] += [(centres[at] - centres[0]) / width] * (at > 0)
     usual = [float(np.median(each)) for each in sizes.values()] or [1.0]
     recurring = [each for each in relative_sizes.values() if len(each) > 2]
     total = np.var(np.concatenate([*recurring, [0]]))
     within = np.mean([np.var(each, ddof=1) for each in recurring] or [np.inf])
-    scatter = [np.linalg.norm(np.std(each, axis=0, ddof=1)) for each in offsets.values() if len(each) > 2]
+    scatter = [
+        np.linalg.norm(np.std(each, axis=0, ddof=1)) / max(np.linalg.norm(np.mean(each, axis=0)) / 3, 1.0)
+        for each in offsets.values()
+        if len(each) > 2
+    ]
     return _Shapes(
         are_single_pieces=sum(is_one_piece) >= 0.7 * len(is_one_piece),
         size_ratio=max(usual) / min(usual),
-        keep_their_sizes=bool(total > 0.01 and within < 0.3 * total),
+        keep_their_sizes=bool(total > 0.01 and within < 0.4 * total),
         keep_their_places=bool(scatter and np.median(scatter) < 0.75),
     )
 
