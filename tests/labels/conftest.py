@@ -13,7 +13,9 @@ def read_masks(tmp_path_factory):
     def read(arrays, suffix=".png"):
         folder = tmp_path_factory.mktemp("masks")
         suffixes = [suffix] * len(arrays) if isinstance(suffix, str) else suffix
-        paths = [save(folder / f"{n}{end}", a) for n, (a, end) in enumerate(zip(arrays, suffixes, strict=True))]
+        paths = [
+            save(folder / f"{n}{end}", a) for n, (a, end) in enumerate(zip(arrays, suffixes, strict=True))
+        ]
         return [read_raw_mask(MaskFiles((path,)), None, AS_STATED)[0] for path in paths]
 
     return read

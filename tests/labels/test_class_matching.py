@@ -1,13 +1,14 @@
 """Classes meet by name, in `evaluate` and between schemes, and `measure` keeps what masks say."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import tifffile
-from data_files import blob, save
+from data_files import blob, noise, save
 
-from unetkit import evaluate, measure
+from unetkit import DataSource, check, evaluate, measure
 from unetkit.errors import UnetkitError
 from unetkit.io import Image, StatedLabels, write_mask, write_probabilities
 from unetkit.labels.class_matching import match_classes
@@ -21,7 +22,10 @@ def predict(root, labels, names, background=0):
     """Write a mask that states its classes, as `predict` does."""
     image = Image(labels, "xyz", np.eye(4))
     (root / "out").mkdir(exist_ok=True)
-    write_mask(root / "out/1.nii.gz", image, StatedLabels("classes", tuple(names.items()), background, True))
+    write_mask(
+        root / "out/1.nii.gz",
+        replace(image, stated_labels=StatedLabels("classes", tuple(names.items()), background, True)),
+    )
     return image
 
 
@@ -92,8 +96,9 @@ def test_regions_are_scored_from_plain_label_maps(tmp_path):
     assert dice(tmp_path) == {"whole": 1, "core": 1, "enhancing": 0}
 
 
-def test_every_value_is_scored_for_a_model_without_a_background(tmp_path):
-    predict(tmp_path, ORGANS, {value: str(value) for value in range(4)}, background=255)
+@pytest.mark.parametrize("fill", [255, None])
+def test_every_value_is_scored_for_a_model_without_a_background(tmp_path, fill):
+    predict(tmp_path, ORGANS, {value: str(value) for value in range(4)}, background=fill)
     truth(tmp_path, ORGANS)
     assert dice(tmp_path) == dice(tmp_path, background="none") == dict.fromkeys("0123", 1)
     assert [row["class"] for row in measure(tmp_path / "out").classes] == list("0123")
@@ -115,15 +120,35 @@ def test_probabilities_follow_their_classes_and_add_up_in_a_merge(tmp_path):
     assert {name: each["roc_auc"] for name, each in scores.classes.items()} == {"bc": 1, "a": 1}
 
 
-@pytest.mark.parametrize(("names", "annotated"), [(("lesion", "mass"), [1, 1]), (("cup", "cup rim"), [1, 0])])
-def test_merged_files_are_other_names_or_parts(tmp_path, names, annotated):
-    are_parts = "cup" in names
-    for case, own in enumerate([names, names[:1]] if are_parts else [names[:1], names[1:]]):
-        save(tmp_path / f"out/{case}.png", blob())
-        for name in own:
-            save(tmp_path / f"truth/{name}/{case}.png", blob(at=2 + 9 * own.index(name)))
-    scores = evaluate(tmp_path / "out", tmp_path / "truth", merge={"foreground": [n.replace(" ", "_") for n in names]}, label_kind="overlapping")
-    assert [case.dice is not None for case in scores.cases] == annotated
+def test_a_record_says_what_the_truth_means(tmp_path):
+    predict(tmp_path, ORGANS, {1: "a", 2: "b", 3: "c"})
+    truth(tmp_path, ORGANS, {"a": 1, "b": 2, "c": 3})
+    (tmp_path / "data/images").mkdir()
+    write_mask(tmp_path / "data/images/1.nii.gz", Image(noise(0, SHAPE), "xyz", np.eye(4)))
+    assert not check(DataSource(path=tmp_path / "data", classes="c,a"), out=tmp_path / "sheet").faults
+    record = tmp_path / "sheet/dataset.yaml"
+    record.write_text(record.read_text().replace("{c: 3", "{cyst: [3, c]"))
+    assert {k: v["dice"] for k, v in evaluate(tmp_path / "out", record).classes.items()} == {
+        "cyst": 1,
+        "a": 1,
+    }
+    assert [(row["class"], row["count"]) for row in measure(record).classes] == [("cyst", 1), ("a", 1)]
+
+
+def test_a_binary_model_is_cut_into_objects_against_numbered_truth(tmp_path):
+    predict(tmp_path, (ORGANS > 0).astype(np.uint8), {1: "foreground"})
+    truth(tmp_path, ORGANS)
+    assert evaluate(tmp_path / "out", tmp_path / "data/labels", label_kind="instances").mean["object_f1"] == 1
+
+
+def test_numbered_predictions_are_not_scored_against_named_classes(tmp_path):
+    (tmp_path / "out").mkdir()
+    write_mask(
+        tmp_path / "out/1.nii.gz", Image(ORGANS, "xyz", np.eye(4), stated_labels=StatedLabels("instances"))
+    )
+    truth(tmp_path, ORGANS, {"a": 1, "b": 2, "c": 3})
+    with pytest.raises(UnetkitError, match="numbered objects"):
+        dice(tmp_path)
 
 
 def test_measure_keeps_the_labels_of_objects(tmp_path):
@@ -135,7 +160,12 @@ def test_measure_keeps_the_labels_of_objects(tmp_path):
 
 def test_measure_counts_touching_objects_in_the_file_of_a_class(tmp_path):
     cells = np.kron(np.arange(6, dtype=np.uint16)[None], np.ones((24, 5), np.uint16))
-    tifffile.imwrite(tmp_path / "a.tif", np.stack([cells, cells > 4]).astype(np.uint16), imagej=True, metadata={"axes": "CYX"})
+    tifffile.imwrite(
+        tmp_path / "a.tif",
+        np.stack([cells, cells > 4]).astype(np.uint16),
+        imagej=True,
+        metadata={"axes": "CYX"},
+    )
     assert [row["count"] for row in measure(tmp_path / "a.tif").classes] == [5, 1]
 
 
@@ -146,4 +176,7 @@ def test_measure_names_every_channel_file(tmp_path):
             save(tmp_path / f"images/p{case}_{name}.nii.gz", np.full(SHAPE, level, np.int16))
     row = measure(tmp_path / "masks", images=tmp_path / "images").classes[0]
     assert (row["mean_intensity_t2"], row["mean_intensity_adc"]) == (10, 700)
-    assert measure(tmp_path / "masks", images=tmp_path / "images", channels="T2").classes[0]["mean_intensity"] == 10
+    assert (
+        measure(tmp_path / "masks", images=tmp_path / "images", channels="T2").classes[0]["mean_intensity"]
+        == 10
+    )

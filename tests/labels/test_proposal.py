@@ -1,19 +1,25 @@
 """The order of evidence, the guesses, and what an edit of one mask may change."""
 
+from dataclasses import replace
+
 import numpy as np
 import PIL.Image
 import pytest
-from data_files import blob
+from data_files import blob, save
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from unetkit.errors import UnetkitError
+from unetkit.io import StatedLabels
+from unetkit.io.options import AS_STATED
 from unetkit.labels.annotation import IGNORE
 from unetkit.labels.dataset_json import DatasetJson
 from unetkit.labels.decode import MaskDecoder
+from unetkit.labels.mask_files import MaskFiles
 from unetkit.labels.options import LabelOptions
 from unetkit.labels.proposal import interpret_masks
+from unetkit.labels.raw_mask import read_raw_mask
 from unetkit.labels.record import LabelRecord
 from unetkit.labels.scheme import LabelScheme
 
@@ -113,7 +119,10 @@ def test_a_label_in_two_merges_makes_the_classes_overlap(read_masks):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"merge": each} for each in (["liver"], ["x=7"], ["x=1,tumor"], ["x=0,1"], ["tumour=1"], ["x=1", "x=2"])),
+        *(
+            {"merge": each}
+            for each in (["liver"], ["x=7"], ["x=1,tumor"], ["x=0,1"], ["tumour=1"], ["x=1", "x=2"])
+        ),
         {"classes": "liver,kidney"},
         {"ignore": "kidney"},
         {"ignore": 1.5},
@@ -179,7 +188,10 @@ def slices(places, side):
 
 
 def ringed(side):
-    return np.pad(np.pad(np.pad(np.full((side, side), 255, np.uint8), 1, constant_values=150), 1, constant_values=70), 20 - side // 2)
+    return np.pad(
+        np.pad(np.pad(np.full((side, side), 255, np.uint8), 1, constant_values=150), 1, constant_values=70),
+        20 - side // 2,
+    )
 
 
 @pytest.mark.parametrize(
@@ -188,7 +200,11 @@ def ringed(side):
         ([spine(count) for count in range(3, 9)], "classes_or_instances", {"label_kind"}),
         ([cells(1 + n % 4, n, np.uint8) for n in range(8)], "classes_or_instances", {"label_kind"}),
         ([np.array([4, 0, 1, 2], np.uint8)[THREE]], "unclear_background", {"background", "ignore"}),
-        ([np.repeat(np.arange(1, 4, dtype=np.uint8), 300).reshape(30, 30)], "unclear_background", {"background"}),
+        (
+            [np.repeat(np.arange(1, 4, dtype=np.uint8), 300).reshape(30, 30)],
+            "unclear_background",
+            {"background"},
+        ),
         ([WHITE, WHITE + blob((32, 32), 1, 24, 4)], "unclear_white", {"label_kind", "merge", "ignore"}),
         ([slices({3: 9, 15: 9}, 3)], "sparse_or_complete", {"sparse", "label_kind"}),
         ([ringed(side) for side in (8, 12, 20)], "thin_classes_or_edges", {"label_kind", "classes"}),
@@ -219,11 +235,51 @@ def test_noise_is_judged_in_each_file_alone(read_masks):
         np.testing.assert_array_equal(decoder.decode(mask).classes, expected > 127)
 
 
+@pytest.mark.parametrize("is_inverted", [False, True])
+def test_thin_lines_that_never_reach_their_value_are_kept(read_masks, is_inverted):
+    lines = np.zeros((96, 96), np.uint8)
+    lines[np.arange(10, 80), np.arange(10, 80) // 2 + 9] = 255
+    faint = np.array(PIL.Image.fromarray(lines).resize((50, 50), PIL.Image.Resampling.BILINEAR))
+    masks = read_masks([255 - each if is_inverted else each for each in (WHITE, faint)])
+    decoded = interpreted(masks).decode(masks[1]).classes
+    np.testing.assert_array_equal(
+        decoded[faint * 2.0 != faint.max()], (faint > faint.max() / 2)[faint * 2.0 != faint.max()]
+    )
+
+
+def test_one_predicted_mask_does_not_decide_the_kind_of_the_others(read_masks):
+    objects, binary = read_masks(SETS["objects"]), read_masks([(cells(5, 0) > 0).astype(np.uint8)])[0]
+    predicted = replace(binary, stated=StatedLabels("classes", ((1, "foreground"),), 0, True))
+    assert interpreted([predicted, *objects]).decode(predicted).instances.max() == 5
+    numbered = replace(objects[0], stated=StatedLabels("instances", (), 0, True))
+    assert refusal([numbered, *read_masks(SETS["classes"])]).kind == "classes_or_instances"
+
+
+def test_files_of_a_class_called_zero(tmp_path):
+    files = MaskFiles(tuple(save(tmp_path / f"{at}.png", blob(at=at)) for at in (2, 11)), ("0", "1"))
+    assert interpreted([read_raw_mask(files, None, AS_STATED)[0]]).scheme.names == ("0", "1")
+
+
 def test_tiny_objects_are_not_noise(read_masks):
     labels = np.zeros((64, 64), np.uint16)
-    labels[2::8, 2::8] = labels[2::8, 3::8] = np.where(np.arange(1, 65) % 9, np.arange(1, 65), 0).reshape(8, 8)
+    labels[2::8, 2::8] = labels[2::8, 3::8] = np.where(np.arange(1, 65) % 9, np.arange(1, 65), 0).reshape(
+        8, 8
+    )
     masks = read_masks([labels])
     np.testing.assert_array_equal(interpreted(masks).decode(masks[0], own_numbers=True).instances, labels)
+
+
+@pytest.mark.parametrize(
+    ("cases", "annotated"),
+    [([("lesion",), ("Mass",)], [True, True]), ([("lesion", "mass"), ("lesion",)], [True, False])],
+    ids=["other names", "parts"],
+)
+def test_merged_files_are_other_names_for_one_class_or_its_parts(tmp_path, cases, annotated):
+    paths = [save(tmp_path / f"{at}.png", blob(at=at)) for at in (2, 11)]
+    files = [MaskFiles(tuple(paths[: len(names)]), names) for names in cases]
+    masks = [read_raw_mask(each, None, AS_STATED)[0] for each in files]
+    decoder = interpreted(masks, merge="tumour=lesion,mass")
+    assert [bool((decoder.decode(mask).classes == 0).any()) for mask in masks] == annotated
 
 
 SETS = {

@@ -23,7 +23,7 @@ def evaluate(
         Path | None,
         typer.Option(help="Score only inside these masks, such as fields of view.", metavar="DIR"),
     ] = None,
-    merge: result_options.Merge = None,
+    merge: options.Merge = None,
     images: Annotated[
         Path | None, typer.Option(help="Show these images under the overlays.", metavar="DIR")
     ] = None,
@@ -51,6 +51,8 @@ def evaluate(
     axes: options.Axes = None,
     label_kind: options.LabelKind = None,
     ignore: options.Ignore = None,
+    background: options.Background = None,
+    classes: options.Classes = None,
     sparse: options.Sparse = False,
 ) -> None:
     """Score predicted masks against the truth, with 95% intervals."""
@@ -73,6 +75,8 @@ def evaluate(
         axes=axes,
         label_kind=label_kind.value if label_kind else None,
         ignore=ignore,
+        background=background,
+        classes=classes or (),
         sparse=sparse,
     )
     if json:

@@ -17,7 +17,7 @@ def measure(
     images: Annotated[
         Path | None, typer.Option(help="Measure mean intensities in these images.", metavar="DIR")
     ] = None,
-    merge: result_options.Merge = None,
+    merge: options.Merge = None,
     min_size: Annotated[int, typer.Option(help="Leave out objects of fewer pixels.", min=0, metavar="N")] = 0,
     spacing: result_options.Spacing = None,
     json: result_options.Json = False,
@@ -29,6 +29,9 @@ def measure(
     axes: options.Axes = None,
     label_kind: options.LabelKind = None,
     ignore: options.Ignore = None,
+    background: options.Background = None,
+    classes: options.Classes = None,
+    channels: options.Channels = None,
 ) -> None:
     """Count the objects in masks, and measure their sizes, diameters, centroids and intensities."""
     from unetkit.api import measure as api
@@ -46,6 +49,9 @@ def measure(
         axes=axes,
         label_kind=label_kind.value if label_kind else None,
         ignore=ignore,
+        background=background,
+        classes=classes or (),
+        channels=channels or (),
     )
     if json:
         typer.echo(to_json(result.to_dict()))

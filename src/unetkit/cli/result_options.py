@@ -7,10 +7,6 @@ import typer
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 
-Merge = Annotated[
-    list[str] | None,
-    typer.Option(help="Treat several labels as one class, as in liver=1,2. Repeatable.", metavar="NAME=A,B"),
-]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results in --out.")]
 Spacing = Annotated[

@@ -12,6 +12,7 @@ from unetkit.dataset.cases import CaseFiles
 from unetkit.dataset.discovery.channels import choose_channels
 from unetkit.dataset.discovery.for_evaluation import LoneMask, MaskPair, find_masks, pair_masks
 from unetkit.dataset.patient_groups import group_cases
+from unetkit.dataset.record.content import DatasetRecord
 from unetkit.dataset.record.lookup import cases_or_path
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
@@ -21,7 +22,7 @@ from unetkit.io import Series, Source, read_channels, read_header_only
 from unetkit.io.names import file_format
 from unetkit.io.options import AS_STATED, ReadOptions
 from unetkit.io.reading import read_image, read_labels
-from unetkit.labels.annotation import Annotation
+from unetkit.labels.annotation import IGNORE, Annotation
 from unetkit.labels.dataset_json import dataset_json_near
 from unetkit.labels.decode import MaskDecoder
 from unetkit.labels.options import NO_OPTIONS, LabelOptions
@@ -40,6 +41,8 @@ class _ReadPair:
     truth: RawMask
     roi: RunLengths | None
     grid: Image
+    not_drawn: tuple[str, ...] = ()
+    """The classes that a record says were not drawn in this case."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +65,13 @@ class EvaluationSet:
     def load(self, pair: MaskPair) -> tuple[Annotation, Annotation, Image]:
         """Return the prediction, the truth, and their grid. Only the truth holds IGNORE."""
         case = self._read[pair.name]
-        return self._predicted.decode(case.predicted), self._truth.annotate(case.truth, case.roi), case.grid
+        predicted, truth = self._predicted.decode(case.predicted), self._truth.annotate(case.truth, case.roi)
+        for at in (at for at, name in enumerate(self.scheme.names) if name in case.not_drawn):
+            if self.scheme.label_kind.has_planes:
+                truth.classes[..., at] = IGNORE
+            else:  # only this class goes unscored, so that the errors of the others still count
+                truth.classes[(predicted.classes == at + 1) & (truth.classes == 0)] = IGNORE
+        return predicted, truth, case.grid
 
     def image(self, pair: MaskPair) -> Image | None:
         """Read the image of a case, if it has one."""
@@ -80,7 +89,7 @@ class EvaluationSet:
                 Finding("bad_probabilities", finding, "Predict this case again.", [pair.probabilities])
             )
         channels = image.array.reshape(*case.grid.spatial_shape, image.channels)
-        probabilities = self._predicted.probabilities(case.predicted, channels)
+        probabilities = self._predicted.probabilities(case.predicted, channels, image.channel_names or ())
         if probabilities is None:
             finding = (
                 f"{pair.name} has no AUC, because it is unknown which classes its {image.channels} "
@@ -137,8 +146,8 @@ def open_evaluation_set(
     axes: str | None = None,
 ) -> EvaluationSet:
     """Find, pair and read the masks that `evaluate` scores. The arguments are those of `evaluate`."""
-    cases, record = cases_or_path(Path(truth))
-    predictions, reading = Path(predictions), ReadOptions(axes or (record.axes if record else None))
+    predictions, (cases, record) = Path(predictions), cases_or_path(Path(truth))
+    reading = ReadOptions(axes or (record.axes if record else None))
     probabilities = (predictions.parent if predictions.is_file() else predictions) / "probabilities"
     pairs = pair_masks(
         predictions,
@@ -149,7 +158,7 @@ def open_evaluation_set(
         label_kind=options.label_kind,
         reading=reading,
     )
-    return load_evaluation_set(pairs, options, group, reading, record.labels if record else None)
+    return load_evaluation_set(pairs, options, group, reading, record)
 
 
 def open_measurement_set(
@@ -167,10 +176,13 @@ def open_measurement_set(
             Finding("no_masks", "There is nothing to measure.", "Give a mask, or a folder of them.")
         )
     chosen = [name.strip() for name in (channels.split(",") if isinstance(channels, str) else channels)]
-    cases, records = zip(*map(cases_or_path, paths), strict=True)
+    sources, records = zip(*map(cases_or_path, paths), strict=True)
     record = next(filter(None, records), None)
+    if record and any(each and each.labels != record.labels for each in records):
+        finding = "The records give their masks different meanings."
+        raise UnetkitError(Finding("several_records", finding, "Measure each on its own.", paths))
     reading = ReadOptions(axes or (record.axes if record else None))
-    found = find_masks(cases, None if images is None else Path(images), reading)
+    found = find_masks(sources, None if images is None else Path(images), reading)
     if chosen and not any(mask.images for mask in found):
         finding = f"{option('channels')} chooses the channels of images, but these masks have none."
         raise UnetkitError(Finding("no_images", finding, f"Give the images with {option('images')}."))
@@ -182,12 +194,13 @@ def load_evaluation_set(
     options: LabelOptions = NO_OPTIONS,
     group: str | None = None,
     reading: ReadOptions = AS_STATED,
-    stored: LabelRecord | None = None,
+    record: DatasetRecord | None = None,
 ) -> EvaluationSet:
-    """Read every pair once, and raise all faults together. `stored` says what the true masks mean.
+    """Read every pair once, and raise all faults together. A `record` says what the true masks mean.
 
     Example: `predicted, truth, grid = load_evaluation_set(pairs).load(pairs[0])`.
     """
+    stored = record.labels if record else None
     cases = for_each(lambda pair: _read_pair(pair, options, stored, reading), pairs, "Reading masks")
     predicted, truth = interpret_predictions(
         [case.predicted for case in cases],
@@ -199,11 +212,15 @@ def load_evaluation_set(
     names = [pair.name for pair in pairs]
     files = [CaseFiles(pair.name, (), pair.truth, patient=pair.group, folders=pair.folders) for pair in pairs]
     groups = group_cases(
-        files, [case.grid.patient_id for case in cases], names, group, from_record=bool(stored)
+        files, [case.grid.patient_id for case in cases], names, group, from_record=bool(record)
     )
     for note in truth.notes:
         notes.tell(note)
-    by_name = dict(zip(names, cases, strict=True))
+    not_drawn = {case.labels: case.not_drawn for case in record.cases if case.not_drawn} if record else {}
+    by_name = {
+        pair.name: replace(case, not_drawn=not_drawn.get(pair.truth, ()))
+        for pair, case in zip(pairs, cases, strict=True)
+    }
     return EvaluationSet(
         pairs, dict(zip(names, groups.names, strict=True)), predicted, truth, by_name, reading
     )

@@ -74,6 +74,9 @@ def join_classes(truth: RecordDraft, predicted: RecordDraft) -> ClassMatch:
         if targets:
             joined |= {names[at]: (*joined[names[at]], *labels) for at in targets}
             continue
+        if truth.keys(labels if is_placeholder(name) else [name]) & truth.keys(truth.left_out):
+            predicted.left_out += labels
+            continue
         new = str(labels[0]) if name == UNNAMED and names and labels else name
         new += " (predicted)" * bool(truth.named(new))
         # It takes its value with it if that is free, so that the options can name it by that.

@@ -103,17 +103,22 @@ class MaskDecoder:
         classes = runs.expand(row)
         if not self._kind.has_objects:
             return Annotation(classes)
-        codes = np.where(row == 1, codes + 1, 0)
-        distinct, numbers = np.unique(np.append(codes, 0), return_inverse=True)
-        if len(distinct) == 2 and not mask.stated_kind:  # a mask of two values does not number its objects
+        return Annotation(classes, self._objects(mask, classes, np.where(row == 1, codes, -1), own_numbers))
+
+    def _objects(
+        self, mask: RawMask, classes: np.ndarray, codes: np.ndarray, own_numbers: bool
+    ) -> np.ndarray:
+        """Return each voxel's object. `codes` holds each distinct value's code, or -1 if it is no object."""
+        distinct, numbers = np.unique(np.append(codes, -1), return_inverse=True)
+        states_objects = mask.stated_kind and mask.stated_kind.has_objects
+        if len(distinct) == 2 and not states_objects:  # a mask of two values does not number its objects
             parts = connected_objects(classes == 1)
-            if parts.max() > 1 or distinct[1] - 1 in WHITES:
-                return Annotation(classes, parts)
-        if own_numbers and self._scale != "colours" and 1 not in distinct:
-            numbers = np.append(codes - (row == 1), 0)
-        return Annotation(
-            classes, runs.expand(numbers[:-1].astype(np.uint16 if numbers.max() < 2**16 else np.uint32))
+            if parts.max() > 1 or distinct[1] in WHITES:
+                return parts
+        numbers = (
+            codes.clip(0) if own_numbers and self._scale != "colours" and 0 not in distinct else numbers[:-1]
         )
+        return mask.arrays[0].runs.expand(numbers.astype(np.uint16 if numbers.max() < 2**16 else np.uint32))
 
     def numbers_in_planes(self, mask: RawMask) -> dict[str, np.ndarray]:
         """Return the object numbers of each class whose one file or channel numbers its objects."""

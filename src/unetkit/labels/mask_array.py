@@ -83,7 +83,13 @@ class MaskArray:
         levels, slots = np.unique(self.edges.levels, return_inverse=True)
         table, is_colour = np.array(sorted(known), np.int64), scale == "colours"
         codes = [
-            snapped(code, table, self.edges.tolerance, level == self.edges.faint, is_colour)
+            snapped(
+                code,
+                table,
+                self.edges.tolerance,
+                (level == self.edges.faint) * (1 if level == levels[-1] else -1),
+                is_colour,
+            )
             for level, code in zip(levels.tolist(), self._on_scale(levels, scale).tolist(), strict=True)
         ]
         return np.array(codes)[slots]

@@ -30,10 +30,10 @@ _PLACEHOLDER = re.compile(rf"{UNNAMED}|#[0-9a-f]{{6}}|(segment|label|class|chann
 def as_label(value: object) -> Label:
     """Return a label in its one spelling. For example, "2" and 2.0 give 2, and "#FF0000" gives "#ff0000"."""
     if isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer():
-        return int(float(value))
+        value = str(int(float(value)))
     if not isinstance(value, str) or not (text := value.strip()):
         raise ValueError(f"{value!r} is not a whole number, a colour such as '#ff0000', or a name")
-    if re.fullmatch(r"-?\d{1,15}(\.0*)?", text):
+    if re.fullmatch(r"-?\d{1,10}(\.0*)?", text) and abs(float(text)) < 2**32:
         return int(float(text))
     return text.lower() if _COLOUR.fullmatch(text) else text
 

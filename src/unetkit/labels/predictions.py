@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.labels.annotation import MAX_CLASSES, Annotation
 from unetkit.labels.class_matching import join_classes
@@ -12,7 +13,7 @@ from unetkit.labels.dataset_json import DatasetJson
 from unetkit.labels.decode import MaskDecoder
 from unetkit.labels.kinds import INSTANCES, OVERLAPPING
 from unetkit.labels.mask_array import scale_of
-from unetkit.labels.options import NO_BACKGROUND, LabelOptions, is_value
+from unetkit.labels.options import NO_BACKGROUND, LabelOptions, as_label, is_value
 from unetkit.labels.proposal import checked_decoder, draft_record, guess_annotated_slices, select_classes
 from unetkit.labels.raw_mask import RawMask
 from unetkit.labels.record import LabelRecord, Scale, label_of
@@ -35,7 +36,9 @@ class PredictionDecoder:
         """Return a prediction's classes. Where it says nothing, it predicts the background."""
         return self._decoder.decode(mask, unlabelled=0)
 
-    def probabilities(self, mask: RawMask, channels: np.ndarray) -> np.ndarray | None:
+    def probabilities(
+        self, mask: RawMask, channels: np.ndarray, channel_names: Sequence[str] = ()
+    ) -> np.ndarray | None:
         """Return one probability channel for each scored class, or None if the channels cannot be told.
 
         The probabilities of merged classes add up. Of classes that overlap, the highest stands for them all.
@@ -44,6 +47,7 @@ class PredictionDecoder:
         if len(record.classes) < 2 and channels.shape[-1] == 1 and not record.left_out:
             return channels
         stated = mask.planes or [names.get(v, label_of(v, record.scale)) for v, _ in mask.stated.names]
+        stated = stated or [as_label(name) for name in channel_names if name.strip()]
         owners = [self._decoder.classes_of(label) for label in stated] or self._channels
         if len(owners) != channels.shape[-1]:
             return None
@@ -71,6 +75,13 @@ def interpret_predictions(
     truth = draft_record(truths, options, description, stored=stored, model=model, scale=scale)
     if stored:
         MaskDecoder(truth.finished()).check(truths)  # before the predictions add any value to it
+    if model and model.label_kind.has_objects and len(truth.classes) > 1 and not options.label_kind:
+        finding = (
+            f"{predictions[0].name} holds numbered objects, but the true masks hold the classes "
+            f"{some(truth.classes)}."
+        )
+        remedy = f"If the true masks also number objects, add {option('label_kind', INSTANCES.name)}."
+        raise UnetkitError(Finding("mixed_label_kinds", finding, remedy, [predictions[0].name]))
     predicted = _draft_predictions(predictions, truth, options)
     if predicted.kind.has_objects and not truth.kind.has_objects:
         as_objects = options.model_copy(update={"label_kind": INSTANCES.name})
@@ -95,12 +106,16 @@ def _stated_model(predictions: Sequence[RawMask], scale: Scale) -> LabelScheme |
         return None
     if kind.has_objects:
         return LabelScheme(kind=kind.name)
-    background = stated.background or 0
-    names = {value: name for value, name in stated.names if value != background}
+    names = {value: name for value, name in stated.names if value != stated.background}
     if not (kind.stores_class_values and 0 < len(names) <= MAX_CLASSES):
         return None
-    is_colour = scale == "colours"
-    return LabelScheme(names=(*names.values(),), values=(*names,), background=background, colours=is_colour)
+    return LabelScheme(
+        names=tuple(names.values()),
+        values=tuple(names),
+        background=max(names) + 1 if stated.background is None else stated.background,
+        colours=scale == "colours",
+        has_background=stated.background is not None,
+    )
 
 
 def _classes_with_white(predictions: Sequence[RawMask], scale: Scale) -> LabelScheme | None:
@@ -123,6 +138,8 @@ def _draft_predictions(
     background = truth.background if is_value(truth.background) else NO_BACKGROUND
     if stated:
         background = label_of(min(stated), truth.scale)
+    elif any(mask.states_no_background for mask in maps):
+        background = NO_BACKGROUND
     elif 0 in codes and 0 not in true_codes and not truth.keys([background]) & codes:
         background = 0
     # A prediction of 0 and 255 is a plain mask, also where 255 is not annotated in the truth.

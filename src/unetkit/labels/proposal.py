@@ -94,7 +94,7 @@ def draft_record(
     )
     if kind:
         draft.evidence["label_kind"] = "It was given as an option."
-    elif kind := _stated_kind(masks):
+    elif kind := _stated_kind(masks, stacks):
         draft.evidence["label_kind"] = "The mask files state it."
     if not (options.label_kind or options.classes or options.merge or at_face_value):
         check_overlap(masks)
@@ -199,7 +199,8 @@ def _stored_with_options(stored: LabelRecord, options: LabelOptions) -> RecordDr
     return draft
 
 
-def _stated_kind(masks: Sequence[RawMask]) -> LabelKind | None:
+def _stated_kind(masks: Sequence[RawMask], stacks: Sequence[RawMask]) -> LabelKind | None:
+    """Return the kind that the files state. A few label maps that state one do not speak for the others."""
     examples = {mask.stated_kind: mask.name for mask in masks if mask.stated_kind}
     if len({kind.has_objects for kind in examples}) > 1:
         finding = (
@@ -208,6 +209,8 @@ def _stated_kind(masks: Sequence[RawMask]) -> LabelKind | None:
         )
         remedy = f"Keep them apart, or choose one reading with {option('label_kind')}."
         raise UnetkitError(Finding("mixed_label_kinds", finding, remedy, examples.values()))
+    if not stacks and not all(mask.stated_kind for mask in masks):
+        return None
     return max(examples, key=lambda kind: kind.has_planes, default=None)
 
 

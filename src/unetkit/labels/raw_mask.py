@@ -64,6 +64,14 @@ class RawMask:
         return LABEL_KINDS.get(self.stated.kind or "")
 
     @property
+    def states_no_background(self) -> bool:
+        """Whether the file says that all of its values are classes."""
+        kind = self.stated_kind
+        return bool(
+            kind and kind.stores_class_values and self.stated.names and self.stated.background is None
+        )
+
+    @property
     def value_names(self) -> dict[int, str]:
         """The names that a label map gives its values. Placeholders such as "Segment_1" are not names."""
         return {
@@ -131,7 +139,7 @@ def _planes(
         mask = read_labels(source, grid, reading) if at else first
         is_one_plane = mask.channels == 1 or (is_rgb(mask) and (bool(files.classes) or not wants_planes))
         if is_one_plane and not mask.channel_names:
-            yield as_label(files.classes[at]) if files.classes else "", MaskArray.of(mask, source)
+            yield _plane_label(files.classes[at]) if files.classes else "", MaskArray.of(mask, source)
             continue
         names = mask.channel_names or [name for _, name in (mask.stated_labels or _NOTHING_STATED).names]
         if len(names) != mask.channels:
@@ -140,7 +148,13 @@ def _planes(
             if files.classes and mask.channels == 1 and (not name.strip() or is_placeholder(name)):
                 name = files.classes[at]
             plane = mask.with_array(mask.array[..., channel] if "c" in mask.axes else mask.array)
-            yield as_label(name.strip() or f"channel {channel + 1}"), MaskArray.of(plane, source)
+            yield _plane_label(name.strip() or f"channel {channel + 1}"), MaskArray.of(plane, source)
+
+
+def _plane_label(name: str) -> Label:
+    """A plane that is named by a number stands for that value. Only 0 does not, since it is the background."""
+    label = as_label(name)
+    return f"class {name}" if isinstance(label, int) and label <= 0 else label
 
 
 def _as_stack(name: str, planes: Iterator[tuple[Label, MaskArray]], ignore: list[int]) -> RawMask:

@@ -141,12 +141,12 @@ class LabelRecord(Settings):
         taken = {code for codes in own for code in codes}
         # Without a background, this value fills what lies outside the field of view.
         spare = (*self.codes((self.background, *self.ignore, *self.left_out, 0, 255)), *range(256))
-        background = next(code for code in spare if code not in taken)
+        background = next(code for code in spare if code not in taken) if taken else 0
         free = (code for code in count(1) if code not in taken and code != background)
         return LabelScheme(
             kind=self.label_kind,
             names=names,
-            values=tuple(codes[0] if codes else next(free) for codes in own) if taken or background else (),
+            values=tuple(codes[0] if codes else next(free) for codes in own) if taken else (),
             background=background,
             colours=self.scale == "colours" and bool(taken),
             has_background=bool(self.background_labels or self.left_out),

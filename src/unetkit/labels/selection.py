@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from pydantic import ValidationError
+
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.labels.annotation import MAX_CLASSES
@@ -67,7 +69,15 @@ class RecordDraft:
             self.label_kind = OVERLAPPING.name
             self.evidence["label_kind"] = "Some labels belong to several classes."
         entries = {name: getattr(self, name) for name in LabelRecord.model_fields if name != "palettes"}
-        return LabelRecord(**entries, palettes="greys" if self.scale == "greys" else "indices")
+        try:
+            return LabelRecord(**entries, palettes="greys" if self.scale == "greys" else "indices")
+        except ValidationError as error:
+            finding = (
+                f"The labels contradict each other: {error.errors()[0]['msg'].removeprefix('Value error, ')}."
+            )
+            raise UnetkitError(
+                Finding("conflicting_labels", finding, "Check the options about labels.")
+            ) from None
 
     def note(self, entry: str, kind: str, finding: str, remedy: str = "") -> None:
         """Keep a guess as the evidence for an entry of the record, and as a note for the user."""
@@ -177,6 +187,11 @@ class RecordDraft:
         dropped = {name: labels for name, labels in self.classes.items() if name not in kept}
         self.left_out += tuple(
             each for own in dropped.values() for each in own if not self.keys([each]) <= taken
+        )
+        # The names stay in the record, so that masks that state them are understood.
+        known = taken | self.keys(self.left_out)
+        self.left_out += tuple(
+            name for name in dropped if not (is_placeholder(name) or name_key(name) in known)
         )
         self.classes = kept
         if dropped:

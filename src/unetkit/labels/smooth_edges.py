@@ -77,9 +77,10 @@ def find_smooth_edges(runs: RunLengths, is_colour: bool, is_lossy: bool) -> Smoo
     return SmoothEdges(nearest, JPEG_NOISE if is_noisy else _RINGING, faint, is_certain)
 
 
-def snapped(level: int, known: np.ndarray, tolerance: int, is_faint: bool, is_colour: bool) -> int:
+def snapped(level: int, known: np.ndarray, tolerance: int, beyond: int, is_colour: bool) -> int:
     """Return the known code that a level stands for, or else the level itself.
 
+    `beyond` is 1 for a faint level that was drawn brighter, -1 for one that was drawn darker, and else 0.
     For example, the level 126 of a JPEG file stands for a known 128, and a faint 200 for a known 255.
     """
     if level < 0:
@@ -87,10 +88,12 @@ def snapped(level: int, known: np.ndarray, tolerance: int, is_faint: bool, is_co
     distances = np.abs(points_of(known, is_colour) - points_of(np.array([level]), is_colour)).max(axis=1)
     if len(known) and distances.min() <= tolerance:
         return int(known[distances.argmin()])
-    if is_faint and is_colour:
-        colours = known[known > 0]
-        return int(colours[distances[known > 0].argmin()]) if len(colours) else level
-    if is_faint:
+    if beyond and is_colour:
+        is_other = known != (0 if beyond > 0 else 0xFFFFFF)
+        return int(known[is_other][distances[is_other].argmin()]) if is_other.any() else level
+    if beyond < 0:
+        return int(known[known < level].max(initial=0))
+    if beyond > 0:
         return int(known[known > level].min(initial=255 if level <= 255 else 65535))
     return level
 

@@ -1,5 +1,6 @@
 """The values of a data set's label maps, counted on one scale, and what they show about the background."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -86,6 +87,10 @@ class ValueHistogram:
             else FileValues.of(file.mask, np.where(np.isin(file.codes, list(dropped)), -1, file.codes))
             for file in self.files
         ]  # fmt: skip
+        return self.only(files)
+
+    def only(self, files: list[FileValues]) -> Self:
+        """Return the histogram of some of the files."""
         return self._of_files(self.scale, files)
 
     def text(self, code: int) -> str:
@@ -103,27 +108,29 @@ class ValueHistogram:
     def has_void(self) -> bool:
         """Return whether 255 marks what is not annotated beside the classes 0, 1, 2 and so on.
 
-        That is Pascal VOC's convention. But a 255 that is the only label of most of its files is a class.
+        That is Pascal VOC's convention. But 255 is a class if most of its files hold no small label.
         """
-        *small, top = self.codes or [0]
-        if self.scale == "colours" or top != 255 or len(small) < 2 or small[-1] >= min(2 * len(small), 128):
+        series = max((code for at, code in enumerate(self.codes) if code < min(2 * at + 2, 128)), default=0)
+        if self.scale == "colours" or 255 not in self.codes or not series or self.codes[0] == series:
             return False
         labels = [file.distinct - {0} for file in self.files]
-        alone = [file.mask.name for file, own in zip(self.files, labels, strict=True) if own == {255}]
-        together = sum(255 in own for own in labels) - len(alone)
-        if together > 3 * len(alone) or (together and not alone):
+        holders = {file.mask.name: file.distinct - {0, 255} for file in self.files if 255 in file.distinct}
+        against = [name for name, others in holders.items() if not others or max(others) > series]
+        together = len(holders) - len(against)
+        if together > 3 * len(against):
             return True
-        if len(alone) >= 2 * together and frozenset({1}) not in labels:
+        if len(against) >= 2 * together and not {frozenset({1}), frozenset({255})} <= set(labels):
             return False
         finding = (
-            f"Masks such as {alone[0]} hold only the label 255, and others hold {some(small[1:])}. So 255 "
-            "could be a class of its own, the same class as 1, or a mark for what is not annotated."
+            f"Some masks hold 255 beside small labels, and others, such as {against[0]}, do not. So 255 "
+            "could "
+            "be a class of its own, the same class as 1, or a mark for what is not annotated."
         )
         remedy = (
             f"Add {option('label_kind', 'classes')}, {option('merge', 'foreground=1,255')} or "
             f"{option('ignore', 255)}, in that order."
         )
-        raise UnetkitError(Finding("unclear_white", finding, remedy, alone))
+        raise UnetkitError(Finding("unclear_white", finding, remedy, against))
 
     def surround(self) -> int | None:
         """Return the code that surrounds the lowest code in nearly every mask, if it is white."""
@@ -199,7 +206,8 @@ class ValueHistogram:
         if len(codes) < 3:
             return {}
         counts, is_label = self.totals("counts"), codes != background
-        files = np.array([sum(code in file.distinct for file in self.files) for code in self.codes])
+        holders = Counter(code for file in self.files for code in file.distinct)
+        files = np.array([holders[code] for code in self.codes])
         foreground = counts[is_label].sum()
         is_stray = is_label & (self.totals("solid") == 0) & (codes != np.arange(len(codes)))
         is_stray &= (counts <= np.maximum(_MAX_STRAY_FRACTION * foreground, 2 * files)) & ~np.isin(

@@ -6,7 +6,7 @@ from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.labels.dataset_json import NO_DESCRIPTION, DatasetJson, is_background
 from unetkit.labels.evidence.histogram import FileValues, ValueHistogram
-from unetkit.labels.evidence.numbering import counts_up, unclear_kind, why_objects
+from unetkit.labels.evidence.numbering import could_be_objects, counts_up, unclear_kind, why_objects
 from unetkit.labels.kinds import CLASSES, INSTANCES, LabelKind
 from unetkit.labels.mask_array import WHITES
 from unetkit.labels.options import (
@@ -166,6 +166,9 @@ class LabelMapReading:
         if stated:
             evidence["background"] = "The files state it."
             return min(code for code in stated if code is not None)
+        if any(mask.states_no_background for mask in self.maps):
+            evidence["background"] = "The files state that every value is a class."
+            return None
         if self.model and self.model_names:
             evidence["background"] = "The model's masks had this background."
             if not self.model.has_background or self.model.background in self.ignore:
@@ -225,6 +228,7 @@ class LabelMapReading:
     def _kind(self, histogram: ValueHistogram, background: int | None) -> LabelKind:
         labels, draft = set(histogram.codes) - {background}, self.draft
         named = (self.stated | self.described) - {background}
+        numbered = [mask.name for mask in self.maps if mask.stated_kind and mask.stated_kind.has_objects]
         # A dataset.json of one class, beside masks with many more numbers, names the kind of object.
         if named and (len(named) > 1 or len(labels - named) < 4):
             draft.evidence["label_kind"] = "The files name the classes."
@@ -232,15 +236,16 @@ class LabelMapReading:
         if self.model_names and labels <= set(self.model_names):
             draft.evidence["label_kind"] = "The model has these classes."
             return CLASSES
-        if self.model and self.model.label_kind.has_objects:
-            is_clear = (
-                len(labels) < 2 or counts_up(histogram, background) or why_objects(histogram, background)
-            )
-            if not is_clear:
-                raise unclear_kind(histogram, background)
-            reason: str | None = "the model finds objects"
+        chosen = self.options.classes
+        if self.options.merge or len(chosen) > 1 or any(map(is_value, chosen)):
+            reason = None
+        elif numbered or (self.model and self.model.label_kind.has_objects):
+            unstated = histogram.only([file for file in histogram.files if not file.mask.stated_kind])
+            if not could_be_objects(unstated, background):
+                raise unclear_kind(unstated, background)
+            reason = f"{numbered[0]} states it" if numbered else "the model finds objects"
         else:
-            reason = None if self.options.merge else why_objects(histogram, background)
+            reason = why_objects(histogram, background)
         if reason is None:
             draft.evidence["label_kind"] = "Nothing shows that the values number objects."
             return CLASSES
@@ -263,7 +268,7 @@ class LabelMapReading:
     def _classes(self, background: int | None) -> dict[str, tuple[Label, ...]]:
         """Return a class for each value that its own file does not name. `named_classes` adds the others."""
         reserved = {background, *self.ignore}
-        codes = set().union(*map(_unnamed_codes, self.histogram.files)) - reserved
+        codes = set().union(*(_unnamed_codes(file, background) for file in self.histogram.files)) - reserved
         names = {value: name for value, name in self.description.class_names.items() if value not in reserved}
         classes: dict[str, tuple[Label, ...]] = {}
         if self.description.regions and not self.asks_for_classes:
@@ -288,9 +293,10 @@ class LabelMapReading:
             names = self._names_from_model(codes)
         values = sorted(codes | set(names))
         is_lone = len(values) == 1 and not classes and not any(mask.value_names for mask in self.maps)
+        spellings = {name_key(name): name for name in classes}
         for value in values:
             name = names.get(value, UNNAMED if is_lone else self.histogram.text(value))
-            same = next((each for each in classes if name_key(each) == name_key(name)), name)
+            same = spellings.setdefault(name_key(name), name)
             classes[same] = (*classes.get(same, ()), self._label(value))
         self.draft.evidence.setdefault("classes", "Each value in the masks is a class.")
         return classes
@@ -319,7 +325,7 @@ class LabelMapReading:
         return names
 
 
-def _unnamed_codes(file: FileValues) -> frozenset[int]:
+def _unnamed_codes(file: FileValues, background: int | None) -> frozenset[int]:
     stated = file.mask.stated
     codes = file.distinct | {value for value, _ in stated.names if file.mask.stated_kind}
-    return codes - {stated.background, *file.mask.value_names}
+    return codes - {None if background is None else stated.background, *file.mask.value_names}

@@ -1,5 +1,6 @@
 """Classes that masks name themselves: by a file for each class, by segments, or by names for their values."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -41,58 +42,67 @@ def check_overlap(masks: Sequence[RawMask]) -> None:
 
 def add_named_classes(draft: RecordDraft, masks: Sequence[RawMask], options: LabelOptions) -> None:
     """Add the classes that files name themselves, and join them with those that are known by value."""
-    spellings, values, orders = defaultdict[str, Counter[Label]](Counter), defaultdict(set), set()
-    for mask in masks:
-        stated = {name: value for value, name in mask.stated.names}
-        labels = mask.planes or [
-            name for value, name in mask.value_names.items() if value != mask.stated.background
-        ]
-        orders.add(tuple(name_key(str(label)) for label in labels))
-        for label in labels:
-            spellings[name_key(str(label))][label] += 1
-            has_value = not mask.planes or (mask.stated_kind and mask.stated_kind.stores_class_values)
-            values[name_key(str(label))].add(stated.get(str(label)) if has_value else None)
-    keys = list(spellings) if len(orders - {()}) == 1 else sorted(spellings, key=natural_order)
-    names = {key: min(spellings[key], key=lambda each: (-spellings[key][each], str(each))) for key in keys}
-    shared = Counter(value for own in values.values() for value in own)
-    agree = all(len(own) == 1 for own in values.values()) and all(
-        n == 1 for v, n in shared.items() if v is not None
-    )
+    named = _named_labels(masks)
     unnamed = [name for name in draft.classes if is_placeholder(name)]
+    planes = {name_key(str(label)) for mask in masks for label in mask.planes}
     one_hot = _one_hot_background(draft, [mask for mask in masks if mask.planes], options)
-    for key, label in names.items():
-        if label == one_hot or (is_background(key) and options.background is None):
+    for label, value in named.items():
+        key, values = name_key(str(label)), () if value is None else (label_of(value, draft.scale),)
+        is_on_background = bool(draft.keys(values) & draft.keys([draft.background])) and key not in planes
+        if label == one_hot or is_on_background or (is_background(key) and options.background is None):
             draft.left_out += (label,)
             continue
-        value = next(iter(values[key])) if agree else None
-        own = (
-            ()
-            if value is None or draft.keys([value]) & draft.keys(draft.ignore)
-            else (label_of(value, draft.scale),)
-        )
-        if draft.keys(own) & draft.keys([draft.background]):
-            continue
-        holder = next(
-            (name for name, held in draft.classes.items() if draft.keys([*own, label]) & draft.keys(held)),
-            None,
-        )
+        if draft.keys(values) & draft.keys([draft.background, *draft.ignore]):
+            values = ()
+        keys = draft.keys([*values, label])
+        holder = next((name for name, held in draft.classes.items() if keys & draft.keys(held)), None)
         old = draft.named(label) or (holder if holder in unnamed else None)
-        if old is None and len(names) == len(draft.classes) == 1 and (unnamed or is_placeholder(key)):
+        if old is None and len(named) == len(draft.classes) == 1 and (unnamed or is_placeholder(key)):
             old = next(iter(draft.classes))
-        name = str(label) if old is None or (old in unnamed and not is_placeholder(key)) else old
-        if old is None and key.startswith("channel ") and is_placeholder(key):
-            name = str(len(draft.classes) + 1)
-        held = draft.classes.get(old or "", () if holder else own)
-        draft.classes = {name if each == old else each: labels for each, labels in draft.classes.items()}
-        draft.classes[name] = tuple(dict.fromkeys((*held, label)))
-        if old in unnamed and name != old:
-            draft.note(
-                "classes",
-                "matched_by_value",
-                "Some masks name their classes. The others are matched by value.",
-            )
-    if names:
+        if old is None:
+            draft.classes[_class_name(label, len(draft.classes) + 1)] = (*(() if holder else values), label)
+            continue
+        draft.classes[old] = tuple(dict.fromkeys((*draft.classes[old], label)))
+        if old in unnamed and not is_placeholder(key):
+            draft.classes = {str(label) if name == old else name: own for name, own in draft.classes.items()}
+            finding = "Some masks name their classes. The others are matched with them by value."
+            draft.note("classes", "matched_by_value", finding)
+    if named:
         draft.evidence.setdefault("classes", "The mask files, or their segments, name them.")
+
+
+def _named_labels(masks: Sequence[RawMask]) -> dict[Label, int | None]:
+    """Return each name in its commonest spelling, with its value if all files give every name the same one."""
+    spellings, values, orders = defaultdict[str, Counter[Label]](Counter), defaultdict(set), set()
+    for mask in masks:
+        written = [value for value, _ in mask.stated.names]
+        has_values = (
+            mask.stated_kind and mask.stated_kind.stores_class_values and len(written) == len(mask.planes)
+        )
+        pairs: list[tuple[Label, int | None]] = [
+            *((label, written[at] if has_values else None) for at, label in enumerate(mask.planes)),
+            *((name, value) for value, name in mask.value_names.items() if not mask.planes),
+        ]
+        orders.add(tuple(name_key(str(label)) for label, _ in pairs))
+        for label, value in pairs:
+            spellings[name_key(str(label))][label] += 1
+            values[name_key(str(label))].add(value)
+    keys = list(spellings) if len(orders - {()}) == 1 else sorted(spellings, key=natural_order)
+    taken = [value for own in values.values() for value in own if value is not None]
+    agree = all(len(own) == 1 for own in values.values()) and len(set(taken)) == len(taken)
+    return {
+        min(spellings[key], key=lambda each: (-spellings[key][each], str(each))): values[key].pop()
+        if agree
+        else None
+        for key in keys
+    }
+
+
+def _class_name(label: Label, place: int) -> str:
+    """A channel without a name is called by its place among the classes."""
+    if re.fullmatch(r"channel \d+", str(label)):
+        return str(place)
+    return "0" if label == "class 0" else str(label)
 
 
 def check_forms_agree(draft: RecordDraft, masks: Sequence[RawMask]) -> None:

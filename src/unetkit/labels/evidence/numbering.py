@@ -92,6 +92,16 @@ def why_objects(histogram: ValueHistogram, background: int | None) -> str | None
     return None
 
 
+def could_be_objects(histogram: ValueHistogram, background: int | None) -> bool:
+    """Return whether nothing speaks against numbered objects, for masks that are expected to hold them."""
+    files = [file for file in histogram.files if len(file.distinct - {background}) > 1]
+    if not files:
+        return True
+    shapes, is_few = _shapes(files, background), len(histogram.codes) <= _FEW_LABELS + 1
+    are_classes = is_few and (shapes.keep_their_sizes or (shapes.keep_their_places and shapes.size_ratio > 2))
+    return shapes.are_single_pieces and not are_classes
+
+
 def unclear_kind(histogram: ValueHistogram, background: int | None) -> UnetkitError:
     """Return the error that asks whether the labels are classes or objects."""
     example = max(histogram.files, key=lambda file: len(file.distinct)).mask.name
