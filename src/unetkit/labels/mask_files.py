@@ -13,7 +13,7 @@ class MaskFiles:
     classes: tuple[str, ...] = ()
     """The class in each file, where there is one file per class."""
     objects: bool = False
-    """There is one file per object. Several files that are neither are the parts of one mask."""
+    """Whether there is one file for each object. Files that are neither classes nor objects are joined."""
 
     def __str__(self) -> str:
         more = len(self.sources) - 1

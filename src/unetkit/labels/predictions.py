@@ -152,7 +152,8 @@ def _draft_predictions(
         label_kind=options.label_kind or (None if may_number_objects else truth.label_kind),
         ignore=() if is_plain or stated else tuple(ignore),
         background=background,
-        classes=tuple(label_of(code, truth.scale) for code in true_codes),  # so 1 and 255 may be two classes
+        # Among several true classes, 1 and 255 are two classes and not two spellings of one.
+        classes=tuple(label_of(code, truth.scale) for code in true_codes if len(true_codes) > 1),
     )
     return draft_record(predictions, own, scale=truth.scale, at_face_value=True)
 

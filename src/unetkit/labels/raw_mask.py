@@ -152,7 +152,7 @@ def _planes(
 
 
 def _plane_label(name: str) -> Label:
-    """A plane that is named by a number stands for that value. Only 0 does not, since it is the background."""
+    """A plane that is named by a number stands for that value. But 0 is the background's value."""
     label = as_label(name)
     return f"class {name}" if isinstance(label, int) and label <= 0 else label
 

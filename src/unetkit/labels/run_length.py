@@ -1,4 +1,4 @@
-"""Masks as runs of equal values: small enough to keep, quick to count and quick to relabel."""
+"""Masks as runs of equal values, which are small to keep and quick to count and to relabel."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,16 +8,18 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class RunLengths:
+    """An array in run-length form. For example, 0, 0, 7, 7, 7 is a run of two 0s and a run of three 7s."""
+
     shape: tuple[int, ...]
     order: tuple[int, ...]
     """The axes from slowest to fastest in memory, so that no step has to shuffle voxels."""
     values: np.ndarray
     """The distinct values, ascending."""
     slots: np.ndarray
-    """For each run, its value's index."""
+    """For each run, the index of its value in `values`."""
     lengths: np.ndarray
     counts: np.ndarray
-    """For each value, its voxels."""
+    """For each value, the number of its voxels."""
     solid: np.ndarray
     """For each value, its voxels in runs that are part of a 2×2 block. Stray and edge values have few."""
     between: np.ndarray
@@ -25,6 +27,7 @@ class RunLengths:
 
     @classmethod
     def of(cls, array: np.ndarray) -> Self:
+        """Return the runs of an array."""
         order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
         flat = np.ascontiguousarray(array.transpose(order)).reshape(-1)
         bounds = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [flat.size]])
@@ -47,7 +50,7 @@ class RunLengths:
         return self.slots.nbytes + self.lengths.nbytes + 4 * self.counts.nbytes
 
     def expand(self, replacements: np.ndarray) -> np.ndarray:
-        """The array, with `replacements[i]` in place of `values[i]`."""
+        """Return the array, with `replacements[i]` in place of `values[i]`."""
         flat = np.repeat(replacements[self.slots], self.lengths)
         return flat.reshape([self.shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
 
@@ -62,7 +65,7 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _surroundings(
     flat: np.ndarray, starts: np.ndarray, lengths: np.ndarray, row: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each run is solid and whether it lies on a slope, judged at its middle."""
+    """Return whether each run is solid and whether it lies on a slope, judged at its middle."""
     middles, own = starts + lengths // 2, flat[starts]
 
     def at(places: np.ndarray) -> np.ndarray:

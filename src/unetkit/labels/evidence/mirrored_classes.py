@@ -19,7 +19,7 @@ _APART_SPREADS = 2.2
 
 
 def class_moments(classes: np.ndarray, count: int, spatial_dims: int) -> np.ndarray:
-    """For each class its size, centre and spread, as (count, 1 + 2 * spatial_dims); NaN if it is absent."""
+    """Return a row for each class with its size, its centre and its spread, or with NaN if it is absent."""
     step = ceil((classes.size / _SAMPLE_VOXELS) ** (1 / spatial_dims))
     sample = classes[(slice(None, None, step),) * spatial_dims]
     spots = np.nonzero((sample != 0) & (sample != IGNORE))
@@ -37,35 +37,38 @@ def class_moments(classes: np.ndarray, count: int, spatial_dims: int) -> np.ndar
 def find_mirrored_classes(
     names: Sequence[str], moments: np.ndarray, oriented: bool
 ) -> dict[tuple[str, str], int]:
-    """Each pair of twins with its canonical axis. `moments` holds `class_moments` for some cases."""
+    """Return each pair of mirrored classes with the canonical axis along which they lie side by side.
+
+    `moments` holds the `class_moments` of some cases. An example result is {("left lung", "right lung"): 2}.
+    """
     dims = moments.shape[-1] // 2
-    twins = {}
+    pairs = {}
     for first, second in combinations(range(len(names)), 2):
         both = moments[:, [first, second]]
         both = both[~np.isnan(both[:, :, 0]).any(axis=1)]
-        if _are_named_twins(names[first], names[second]):
+        if _differ_only_in_side(names[first], names[second]):
             axis: int | None = _named_axis(both, dims)
         else:
             axis = _mirror_axis(both, dims, oriented) if len(both) else None
         if axis is not None:
-            twins[names[first], names[second]] = axis
-    return twins
+            pairs[names[first], names[second]] = axis
+    return pairs
 
 
-def _are_named_twins(first: str, second: str) -> bool:
+def _differ_only_in_side(first: str, second: str) -> bool:
     sides = [{_SIDES[word] for word in chunks(name) if word in _SIDES} for name in (first, second)]
     rests = [[word for word in chunks(name) if word not in _SIDES] for name in (first, second)]
     return rests[0] == rests[1] and sides in ([{"l"}, {"r"}], [{"r"}, {"l"}])
 
 
 def _separations(both: np.ndarray, dims: int) -> np.ndarray:
-    """How far the second lies from the first along each axis, in sums of their spreads."""
+    """Return how far the second class lies from the first along each axis, in sums of their spreads."""
     centres, spreads = both[:, :, 1 : dims + 1], both[:, :, dims + 1 :]
     return (centres[:, 1] - centres[:, 0]) / spreads.sum(axis=1)
 
 
 def _named_axis(both: np.ndarray, dims: int) -> int:
-    """Headers can be wrong, so the labels say where left and right lie. Failing that, it is x."""
+    """Headers can be wrong, so the labels say where left and right lie. Without labels, the axis is x."""
     if not len(both):
         return dims - 1
     separation = np.abs(np.median(_separations(both, dims), axis=0))
@@ -73,7 +76,7 @@ def _named_axis(both: np.ndarray, dims: int) -> int:
 
 
 def _mirror_axis(both: np.ndarray, dims: int, oriented: bool) -> int | None:
-    """Twins are alike in size and shape, side by side, and in the same order in nearly every case."""
+    """Mirrored classes are alike in size and shape, and lie side by side in one order in most cases."""
     ratios = np.exp(np.median(np.abs(np.log(both[:, 0] / np.maximum(both[:, 1], 1e-9) + 1e-9)), axis=0))
     if ratios[0] > _MAX_SIZE_RATIO or ratios[dims + 1 :].max() > _MAX_SPREAD_RATIO:
         return None

@@ -72,7 +72,7 @@ def add_named_classes(draft: RecordDraft, masks: Sequence[RawMask], options: Lab
 
 
 def _named_labels(masks: Sequence[RawMask]) -> dict[Label, int | None]:
-    """Return each name in its commonest spelling, with its value if all files give every name the same one."""
+    """Return each name in its commonest spelling, with its value if all files agree on the values."""
     spellings, values, orders = defaultdict[str, Counter[Label]](Counter), defaultdict(set), set()
     for mask in masks:
         written = [value for value, _ in mask.stated.names]

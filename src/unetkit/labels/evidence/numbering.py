@@ -116,7 +116,8 @@ def unclear_kind(histogram: ValueHistogram, background: int | None) -> UnetkitEr
 def _shapes(files: Sequence[FileValues], background: int | None) -> _Shapes:
     files = [file for file in files if len(file.distinct - {background}) > 1] or files
     sizes, relative_sizes = defaultdict(list), defaultdict(list)
-    offsets = defaultdict(list)  # from each mask's first label, in units of the two labels' width
+    # An offset runs from the first label of its mask, in units of the width of the two labels.
+    offsets: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)
     is_one_piece: list[bool] = []
     for file in files[:: ceil(len(files) / _SAMPLE_FILES)]:
         codes, counts, centres, largest = _pieces(file, background)
