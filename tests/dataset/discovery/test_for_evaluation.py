@@ -84,8 +84,8 @@ def test_a_manifest_as_truth_gives_its_groups(tmp_path):
     lay_out(tmp_path, ["x/{}.png"], ["y/m{}.png", "out/{}.png"], ("1", "2"))
     (tmp_path / "cases.csv").write_text("image,label,patient\nx/1.png,y/m1.png,A\nx/2.png,y/m2.png,A")
     assert load_evaluation_set(pair_masks(tmp_path / "out", tmp_path / "cases.csv")).groups == {
-        "1": "a",
-        "2": "a",
+        "1": "1",
+        "2": "1",
     }
 
 

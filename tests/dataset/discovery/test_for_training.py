@@ -278,14 +278,19 @@ def test_a_missing_folder(tmp_path):
         ("Set_Training_{side}/{id}.png", "Set_Test_{side}/{id}.png"),
         ("{side}/train_{id}.png", "{side}/testA_{id}.png"),
         ("{side}/{id}.png", "test/{side}/{id}.png"),
+        ("{side}/a{id}.png", "{side}/test_{id}.png"),
+        ("train/{side}/{id}.png", "holdout/{side}/{id}.png"),
     ],
 )
-def test_only_the_training_part_is_used(tmp_path, training, held_out):
+def test_parts_are_kept_apart(tmp_path, training, held_out):
     for pattern, ids in ((training, ("1", "2")), (held_out, ("2", "3", "4"))):
         lay_out(tmp_path, *([pattern.format(side=side, id="{}")] for side in ("images", "labels")), ids)
-    found = surveyed(tmp_path)
+    found = find_cases(DataSource(path=tmp_path))
     expected = [tmp_path / training.format(side="images", id=case) for case in (1, 2)]
-    assert [found.files(case).images[0] for case in found.cases] == expected
+    assert [case.images[0] for case in found.labelled("train", None)] == expected
+    expected = [tmp_path / held_out.format(side="images", id=case) for case in (2, 3, 4)]
+    part = "validation" if "val" in held_out else "test"
+    assert (found.faults, [case.images[0] for case in found.labelled(part)]) == ([], expected)
     assert "only the training part" in found.notes[0]
 
 
@@ -404,3 +409,29 @@ def test_a_figure_and_our_own_outputs_in_the_data_folder(tmp_path):
         ("own_output", (str(tmp_path / "out"),)),
         ("loose_picture", (str(tmp_path / "figure.png"),)),
     }
+
+
+@pytest.mark.parametrize("part", ["train", "test"])
+@pytest.mark.parametrize("side", ["images", "labels"])
+def test_an_option_may_name_one_part(tmp_path, part, side):
+    for each in ("train", "test"):
+        lay_out(tmp_path / each, ["images/{}.png"], ["labels/{}.png"], "12")
+    found = find_cases(DataSource(path=tmp_path, **{side: f"{part}/{side}"}))
+    assert found.faults == []
+    assert [case.images for case in found.labelled("train", None)] == [
+        (tmp_path / f"{part}/images/{case}.png",) for case in "12"
+    ]
+
+
+@pytest.mark.parametrize("name", ["flow", "border", "tumours/t1"])
+def test_no_class_is_left_out_for_its_name(tmp_path, name):
+    lay_out(tmp_path, ["p{}/ct.png"], ["p{}/masks/wall.png"], "123")
+    lay_out(tmp_path, [], [f"p{{}}/masks/{name}.png"], "12")
+    found = find_cases(DataSource(path=tmp_path))
+    assert [len(case.labels.sources) for case in found.cases] == [2, 2, 1]
+
+
+def test_our_predictions_do_not_compete_with_the_labels(tmp_path):
+    lay_out(tmp_path, ["images/{}.png"], ["masks/{}.png", "segmentations/{}.png"])
+    (tmp_path / "segmentations/.unetkit").mkdir()
+    assert find_cases(DataSource(path=tmp_path)).description == "images images/*.png, masks masks/*.png"

@@ -48,10 +48,10 @@ def each_line(change):
 )
 def test_as_spreadsheets_save_it(manifest, text):
     cases = surveyed(manifest(text)).cases
-    assert [(case.name, case.group.casefold(), case.class_voxels[1]) for case in cases] == [
-        ("é 1", "a", 4),
-        ("é 2", "b", 9),
-        ("é 10", "a", 16),
+    assert [(case.name, case.group, case.class_voxels[1]) for case in cases] == [
+        ("é 1", "é 1", 4),
+        ("é 2", "é 2", 9),
+        ("é 10", "é 1", 16),
     ]
 
 

@@ -158,6 +158,22 @@ def bids(root):
     return {None: 3, "unlabelled": 1}, ["sub-01_desc-lesion_mask.nii.gz"], set()
 
 
+def bids_in_several_folders(root):
+    names = ("anat/sub-0{0}_FLAIR", "dwi/sub-0{0}_adc", "dwi/sub-0{0}_dwi")
+    images = [f"sub-0{{0}}/{name}.nii.gz" for name in names]
+    lay_out(root, images, ["derivatives/sub-0{0}/sub-0{0}_msk.nii.gz"], IDS)
+    lay_out(root, images, [], "4")
+    return {None: 3, "unlabelled": 1}, ["sub-01_msk.nii.gz"], set()
+
+
+def chaos(root):
+    for case, part in zip(IDS, ("Train", "Train", "Test"), strict=True):
+        folder = root / f"{part}_Sets/CT/{case}"
+        save_series(folder / "DICOM_anon", noise(case, (3, *PICTURE)), f"P{case}", name="i000{},0000b.dcm")
+        lay_out(folder, [], ["Ground/liver_GT_00{}.png"], "012" if part == "Train" else "")
+    return {"train": 6, "unlabelled": 3}, ["liver_GT_000.png"], set()
+
+
 def unpacked_twice(root):
     for patient in ("TCGA_AA_1001", "TCGA_BB_2002"):
         start = f"kaggle_3m/{patient}/{patient}_{{}}"
@@ -192,7 +208,7 @@ def slicer(root):
 LAYOUTS = [
     *(acdc, camus, refuge, ph2, montgomery, lits, lits_with_test_volumes, isic_2017, cellpose, cell_tracking),
     *(brats, kits, busi, glas, total_segmentator, amos, nnunet, bids, unpacked_twice),
-    *(masks_with_shorter_names, equal_names_in_each_part, slicer),
+    *(masks_with_shorter_names, equal_names_in_each_part, slicer, bids_in_several_folders, chaos),
 ]
 
 

@@ -118,7 +118,14 @@ def _named_files(found: Matching) -> list[tuple[Pair, Channels]]:
     usual = found.pairs[0].images if found.pairs else []
     names = {}
     if len(usual) > 1:
-        names = dict(zip((m.tag for m in usual), name_channels(list(map(_tag_chunks, usual))), strict=True))
+        tags = list(map(_tag_chunks, usual))
+        in_stems = [
+            [c for c in tag if c in m.entry.stem.casefold()] for m, tag in zip(usual, tags, strict=True)
+        ]
+        own = name_channels(in_stems)
+        if UNNAMED in own or len(set(own)) < len(own):  # the folders are needed to tell the files apart
+            own = name_channels(tags)
+        names = dict(zip((member.tag for member in usual), own, strict=True))
     pairs = sorted((*found.pairs, *found.faulty), key=lambda pair: pair.images[0].entry.sort_key)
     return [(pair, {names.get(each.tag, UNNAMED): each.entry for each in pair.images}) for pair in pairs]
 

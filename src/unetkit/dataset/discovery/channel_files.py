@@ -20,6 +20,7 @@ Channels = dict[str, ListedFile]
 
 _NNUNET_CHANNEL = re.compile(r"(.+)_(\d{4})")
 _CASE_NUMBER = re.compile(r"(?!000)\d+|(?!chan|band|echo)[a-z]{3,}\d+|[cps]\d+")
+_BIDS_FOLDERS = ("anat", "dwi", "func", "perf", "pet")
 _MAX_NUMBERED_CHANNELS = 8
 _KEYS: list[Callable[[ListedFile], Hashable]] = [
     lambda entry: (entry.folder, chunks(entry.stem)[:-1]),  # case1_t1, case1_t2
@@ -84,7 +85,8 @@ def _channel_and_key(entry: ListedFile, wanted: dict[str, str]) -> tuple[str | N
         candidates = wanted if channel is None else () if channel.isdecimal() else (channel,)
         found = split_off_channel(name, candidates) if candidates else None
         channel, rest = found or (channel, name_words(name))
-        if own := tuple(word for word in rest if word not in ROLE_WORDS):
+        own = tuple(word for word in rest if word not in ROLE_WORDS)
+        if own and (name is entry.stem or name not in _BIDS_FOLDERS):
             key.append(own)
     return channel, tuple(key)
 

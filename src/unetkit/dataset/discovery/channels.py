@@ -16,7 +16,7 @@ _SPELLINGS = (
     "brightfield bf, dic, red, green, blue, rgb, nir, depth"
 )
 _KNOWN = {name: group.split()[0] for group in _SPELLINGS.split(",") for name in group.split()}
-_NUMBERED = re.compile(r"(|c|ch|chan|channel|w|band)(\d+)")
+_NUMBERED = re.compile(r"(|c|ch|chan|channel|w|band|image|img)(\d+)")
 _MAX_NAME_WORDS = 6
 UNNAMED = "image"
 """The name of a file that has no channel name, in a case whose other files have one."""

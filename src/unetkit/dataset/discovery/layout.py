@@ -9,7 +9,14 @@ from unetkit.dataset.cases import CaseFiles, Part
 from unetkit.dataset.discovery.case_names import case_names
 from unetkit.dataset.discovery.files.content import dimensions
 from unetkit.dataset.discovery.files.copies import without_copies
-from unetkit.dataset.discovery.files.listing import ListedFile, Listing, in_order, list_path, list_pattern
+from unetkit.dataset.discovery.files.listing import (
+    ListedFile,
+    Listing,
+    as_slices,
+    in_order,
+    list_path,
+    list_pattern,
+)
 from unetkit.dataset.discovery.files.parts import (
     PARTS,
     listed_parts,
@@ -108,6 +115,9 @@ def read_layout(source: DataSource, expects_labels: bool = True) -> Layout:
         layout.parts[None] = Matching([Pair([Member(images[0], ())], [Member(labels[0], ())])])
         return layout
     _pair_in_parts(layout)
+    if layout.pairs and layout.pairs[0].images[0].entry not in images:  # the cases are the slices of series
+        for matching in layout.parts.values():
+            matching.lone_images = as_slices(matching.lone_images)
     extras = [entry for matching in layout.parts.values() for entry in matching.extra_masks]
     reason = "Each case has a main mask, and these are further masks in a folder of their own."
     layout.listing.unused.add(
@@ -174,8 +184,22 @@ def _sorted_files(source: DataSource, expects_labels: bool) -> Layout:
         side("labels", labels, found.labels),
         side("roi", rois, found.rois),
     )
-    stated = stated_parts([*roles.images, *roles.labels, *roles.rois], source.path)
-    return Layout(listing, roles, stated=stated)
+    layout = Layout(
+        listing, roles, stated=stated_parts([*roles.images, *roles.labels, *roles.rois], source.path)
+    )
+    if layout.stated and bool(source.images) != bool(source.labels):
+        _keep_chosen_parts(layout, roles.images if source.images else roles.labels)
+        layout.stated = stated_parts([*roles.images, *roles.labels, *roles.rois], source.path)
+    return layout
+
+
+def _keep_chosen_parts(layout: Layout, chosen: list[ListedFile]) -> None:
+    """An option that names files of some parts only also chooses those parts."""
+    parts = set(map(layout.stated.get, chosen))
+    for side in (layout.roles.images, layout.roles.labels, layout.roles.rois) if None not in parts else ():
+        others = {entry for entry in side if layout.stated.get(entry) not in {None, *parts}}
+        layout.listing.unused.add("not_chosen", "The options name another part.", in_order(others))
+        side[:] = [entry for entry in side if entry not in others]
 
 
 def _folder(source: DataSource) -> Path:

@@ -14,6 +14,7 @@ from unetkit.util.name_tokens import (
     TEST_WORDS,
     TRAINING_WORDS,
     VALIDATION_WORDS,
+    has_digit,
     name_words,
     words_in,
 )
@@ -64,8 +65,8 @@ def stated_parts(entries: Sequence[ListedFile], root: Path | None) -> dict[Liste
     parts = set(found.values())
     if not parts - {"train"} or (len(parts) == 1 and len(found) == len(entries)):
         return {}
-    if "train" not in parts and not all(part_of_names(entry.folders) for entry in found):
-        return {}  # test_tube.png among other pictures
+    if "train" not in parts:  # test_7.png states a part, but test_tube.png does not
+        return {e: part for e, part in found.items() if in_folder[e.folders] or _is_role_and_number(e.stem)}
     return found
 
 
@@ -109,6 +110,10 @@ def listed_parts(
     if not set(found.values()) - {"train"}:
         return [None] * len(cases), []
     return [found.get(at, "train") for at in range(len(cases))], used
+
+
+def _is_role_and_number(name: str) -> bool:
+    return has_digit(name) and all(len(w) == 1 or w.isdecimal() or w in ROLE_WORDS for w in name_words(name))
 
 
 def _names_in(path: Path) -> list[str]:

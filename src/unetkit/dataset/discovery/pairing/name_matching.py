@@ -290,7 +290,8 @@ def _main_mask(pair: Pair) -> Member | None:
     folders = plain[0].entry.folders
     is_case_folder = words_in(folders).issuperset(plain[0].key[-1:])
     is_alone = sum(member.entry.folders == folders for member in pair.masks) == 1
-    return plain[0] if is_case_folder and is_alone else None
+    is_class = not LABEL_WORDS.isdisjoint(words_in(folders[-1:])) and not set(plain[0].tag) <= ROLE_WORDS
+    return plain[0] if is_case_folder and is_alone and not is_class else None
 
 
 def _drop_odd_masks(found: Matching) -> None:

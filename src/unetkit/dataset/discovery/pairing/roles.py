@@ -26,7 +26,9 @@ from unetkit.util.name_tokens import (
 _MAX_FAMILIES = 64
 _TILE = re.compile(r"fov[-_ ]?\d", re.IGNORECASE)
 _NEUTRAL_WORDS = ROLE_WORDS | {"man", "gold"}
-_BY_PRODUCT_WORDS = ROLE_WORDS | COMPUTED_WORDS | AUXILIARY_LABEL_WORDS
+_OUTPUT_WORDS = frozenset({"output", "outputs"})
+_LESSER_WORDS = COMPUTED_WORDS | AUXILIARY_LABEL_WORDS
+_BY_PRODUCT_WORDS = ROLE_WORDS | _LESSER_WORDS
 COMPUTED = ("computed_file", "Overlays, flows and other files that are computed from a case are not inputs.")
 
 
@@ -117,17 +119,15 @@ def _by_products(
         elif entry.words & prediction_words:
             candidates.append(entry)
     predictions = [e for family in families(candidates) if are_masks(family, reading) for e in family]
-    if not any(role == "label" for role in map(role_of.get, others)):  # output/ may hold the only masks
-        flat = {e for family in families(computed) if _are_named_outputs(family, reading) for e in family}
-        computed = [entry for entry in computed if entry not in flat]
+    # masks/flow/ may hold a class, and output/ may hold the only masks.
+    has_labels = any(role_of[entry] == "label" for entry in others)
+    doubtful = [e for e in computed if role_of[e] == "label" or (not has_labels and e.words & _OUTPUT_WORDS)]
+    masks = {entry for family in families(doubtful) if are_masks(family, reading) for entry in family}
+    computed = [entry for entry in computed if entry not in masks]
     unused.add(*COMPUTED, computed)
     remedy = f"To use them as labels, name them with {option('labels')}."
     unused.add("predictions", "These masks are named as predictions.", predictions, remedy)
     return computed + predictions
-
-
-def _are_named_outputs(family: list[ListedFile], reading: ReadOptions) -> bool:
-    return family[0].words & COMPUTED_WORDS <= {"output", "outputs"} and are_masks(family, reading)
 
 
 def _is_in_named_folder(entry: ListedFile) -> bool:
@@ -189,7 +189,7 @@ def _prefer_manual_folders(roles: Roles, unused: Unused) -> None:
 
 def _prefer_complete_labels(roles: Roles, unused: Unused) -> None:
     """Leave out markers, outlines and machine-made masks if the same images also have plain labels."""
-    suspects = [e for e in roles.labels if e.is_own_output or not AUXILIARY_LABEL_WORDS.isdisjoint(e.words)]
+    suspects = [e for e in roles.labels if e.is_own_output or not _LESSER_WORDS.isdisjoint(e.words)]
     if not suspects:
         return
     case_words = frozenset().union(*(entry.words for entry in roles.images))
@@ -197,7 +197,7 @@ def _prefer_complete_labels(roles: Roles, unused: Unused) -> None:
     for entry in roles.labels:
         own = {word for word in entry.words - case_words if word.isalpha()}
         own -= {"st"} if "st" not in entry.chunks else set()  # 1st
-        if entry.is_own_output or own & AUXILIARY_LABEL_WORDS:
+        if entry.is_own_output or own & _LESSER_WORDS:
             kinds["output" if entry.is_own_output else "auxiliary"].append(entry)
         else:  # beside a class such as cell/, border/ is a class too
             kinds["plain" if own <= _NEUTRAL_WORDS else "named"].append(entry)
