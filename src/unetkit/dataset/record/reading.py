@@ -107,6 +107,10 @@ def _labels(top: dict[str, Node]) -> LabelRecord | None:
         first = error.errors()[0]
         key = str(first["loc"][0]) if first["loc"] else "classes"
         node = nodes.get(key) or next(iter(nodes.values()))
+        if first["type"] == "missing":
+            finding = f"the entry '{key}' is missing or empty."
+            remedy = "Write it, and put a colour in quotes. To have the masks examined again, delete "
+            raise EntryError(node, finding, f"{remedy}{', '.join(nodes)} too.") from error
         if isinstance(node, MappingNode) and len(first["loc"]) > 1:
             node = entries(node).get(str(first["loc"][1]), node)
         cause = first["msg"].removeprefix("Value error, ").rstrip(".")

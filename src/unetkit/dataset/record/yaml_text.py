@@ -35,16 +35,19 @@ class EntryError(Exception):
 def parse(path: Path) -> Node | None:
     """Return the tree of a YAML file, or None if the file is empty."""
     try:
-        return yaml.compose(path.read_bytes(), _LOADER)
+        content = path.read_bytes()
+        return yaml.compose(content, _LOADER)
     except OSError as error:
         finding, remedy = f"Cannot read {path}: {error.strerror}.", "Check the path."
     except yaml.MarkedYAMLError as error:
         marks = [mark for mark in (error.context_mark, error.problem_mark) if mark]
         lines = " to ".join(dict.fromkeys(str(mark.line + 1) for mark in marks))
-        finding = f"{path}, line {lines}: this is not valid YAML ({error.problem})."
+        first = content.decode(errors="replace").splitlines()[marks[0].line :][:1] if marks else []
+        shown = f" The line starts with {first[0][:60]!r}." if first else ""
+        finding = f"{path}, line {lines}: this is not valid YAML ({error.problem}).{shown}"
         remedy = (
-            "Indent with spaces and not with tabs, close each bracket and quote, and put single quotes "
-            "around text that holds one of the signs , : # \\."
+            "Use ordinary spaces and not tabs or no-break spaces, close each bracket and quote, and put "
+            "single quotes around text that holds a comma, a colon, a # or a backslash."
         )
     except yaml.YAMLError as error:
         finding, remedy = f"{path} is not UTF-8 text ({' '.join(str(error).split())}).", "Save it as UTF-8."
