@@ -61,8 +61,9 @@ def check(data: str | Path | DataSource, out: str | Path | None = None) -> Check
         result = unetkit.check("data", out="checked")
         print(result.faults, result.notes, result.record)
     """
+    source = as_source(data)
     with collected() as told:
-        dataset = load_dataset(as_source(data), max_kept_bytes=0 if out is None else _KEPT_BYTES)
+        dataset = load_dataset(source, max_kept_bytes=0 if out is None else _KEPT_BYTES)
         if out is None or not dataset.record:
             return Check(dataset)
         from unetkit.report.dataset_sheet import write_dataset_sheet
@@ -70,8 +71,19 @@ def check(data: str | Path | DataSource, out: str | Path | None = None) -> Check
         _refuse_folder_of_cases(Path(out), dataset.record)
         sheet = unused_name(Path(out) / f"{SHEET_NAME}.png")
         write_dataset_sheet(sheet, dataset)
-        record = None if dataset.faults else propose_record(Path(out), dataset.record)
+        record = None if dataset.faults else _write_record(Path(out), dataset.record, source)
     return Check(replace(dataset, notes=list(told)), sheet, record)
+
+
+def _write_record(out: Path, record: DatasetRecord, source: DataSource) -> Path:
+    """Return the path of the record in `out`. A stored one is copied only if an option changes it."""
+    if (
+        record.file
+        and record.file.parent.resolve() == out.resolve()
+        and source == DataSource(path=source.path)
+    ):
+        return record.file
+    return propose_record(out, record)
 
 
 def _refuse_folder_of_cases(out: Path, record: DatasetRecord) -> None:

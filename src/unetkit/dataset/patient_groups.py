@@ -71,6 +71,11 @@ def group_cases(
     clues: dict[str, Keys] = {"the record" if from_record else "the manifest": stated}
     if pattern is not None:
         clues[option("group")] = by_pattern(cases, pattern)
+    if pattern is not None:  # an ID that every file has, as after anonymising, does not count then
+        patient_ids, series_uids = (
+            _unless_all_equal(patient_ids),
+            series_uids and _unless_all_equal(series_uids),
+        )
     ids = [None if PLACEHOLDER_ID.fullmatch(each or "") else each for each in patient_ids]
     clues["DICOM patient ID"] = unless_stated(ids) if from_record else ids
     if pattern is None and not all(stated):
@@ -100,6 +105,10 @@ def group_cases(
     return PatientGroups(
         first_cases, [names[leader] for leader in leaders], evidence, [Finding("patients", evidence)]
     )
+
+
+def _unless_all_equal(keys: Keys) -> Keys:
+    return keys if len(set(keys)) > 1 else [None] * len(keys)
 
 
 def joined(count: int, clues: dict[str, Keys]) -> tuple[list[int], list[str]]:

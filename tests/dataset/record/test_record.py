@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ from hypothesis import strategies as st
 
 from unetkit import DataSource, check
 from unetkit.dataset.record.yaml_text import inline, text
+from unetkit.dataset.split import split
+from unetkit.geometry.image import StatedLabels
+from unetkit.io import read, write_mask
 
 IDS = ("1L", "1R", "2L", "3L")
 
@@ -185,8 +189,6 @@ def test_any_text_is_read_back_by_any_reader(value):
 @pytest.mark.parametrize("change", ["rename", "add", "remove", "edit", "reorder"])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_change_to_one_case_leaves_the_others_alone(tmp_path, change, seed):
-    from unetkit.dataset.split import split
-
     rng = np.random.default_rng(seed)
     names = [f"P{patient:02}_V{visit}" for patient in range(14) for visit in (1, 2)]
 
@@ -220,3 +222,21 @@ def test_a_change_to_one_case_leaves_the_others_alone(tmp_path, change, seed):
 def test_a_copy_of_the_project_uses_its_own_data(data, record, tmp_path):
     shutil.copytree(data.parent, tmp_path / "copy")
     assert surveyed(tmp_path / "copy/checked/dataset.yaml").record.folder == tmp_path / "copy/data"
+
+
+def test_checking_a_record_never_changes_it(record):
+    content = record.read_bytes()
+    assert check(record, record.parent).record == record
+    assert check(DataSource(path=record, merge="a=255"), record.parent).record.name == "dataset-2.yaml"
+    assert record.read_bytes() == content
+
+
+def test_unedited_predictions_are_labelled_by_a_model(data):
+    stated = StatedLabels("classes", ((255, "foreground"),), 0, by_model=True)
+    write_mask(
+        data / "masks/2L.png", replace(read(data / "images/2L.png").with_array(blob()), stated_labels=stated)
+    )
+    found = check(data, data.parent)
+    assert [case.name for case in found.dataset.cases if not case.can_validate] == ["2L"]
+    edit(found.record, "labelled_by: model", "labelled_by: person")
+    assert all(case.can_validate for case in surveyed(found.record).cases)

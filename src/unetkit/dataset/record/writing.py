@@ -35,17 +35,20 @@ def write_record(path: Path, record: DatasetRecord) -> None:
 def propose_record(folder: Path, record: DatasetRecord) -> Path:
     """Write the record into `folder` as dataset.yaml, and return its path.
 
-    A file that was edited, or that describes other data, is kept. The record then gets the first free name of
-    dataset-2.yaml, dataset-3.yaml and so on.
+    A file that was edited, that the record was read from, or that describes other data is kept. The record
+    then gets the first free name of dataset-2.yaml, dataset-3.yaml and so on.
     """
     text = _record_text(record, folder)
     folder_line = next(line for line in text.splitlines(keepends=True) if line.startswith("folder:"))
     for number in count(1):
         path = folder / (RECORD_FILE if number == 1 else RECORD_FILE.replace(".", f"-{number}."))
-        if not os.path.lexists(path) or (is_unedited(path) and folder_line.encode() in path.read_bytes()):
+        if not os.path.lexists(path):
+            break
+        is_input = record.file is not None and path.resolve() == record.file.resolve()
+        if not is_input and is_unedited(path) and folder_line.encode() in path.read_bytes():
             break
     if number > 1:
-        finding = f"{folder / RECORD_FILE} was edited or describes other data, so it is kept as it is."
+        finding = f"{folder / RECORD_FILE} was edited, is the input or describes other data, so it is kept as it is."
         tell(Finding("record_kept", finding, f"The new record is {path}.", [folder / RECORD_FILE]))
     write_text(path, text + _checksum_line(text.encode()))
     return path
