@@ -8,6 +8,8 @@ import numpy as np
 from unetkit.dataset.case_reading import ReadCase
 from unetkit.dataset.cases import CaseInfo
 from unetkit.findings import Finding
+from unetkit.geometry.spacing import uneven_gaps
+from unetkit.labels.scheme import LabelScheme
 from unetkit.util.text import counted, some
 
 _AIR_HU = -800
@@ -16,6 +18,32 @@ _SCALE_GAP = 8
 _MIN_CASES_WITH_ORGAN = 4
 _MAX_ORGAN_SIZE_RATIO = 2.5
 """A structure is an organ of steady size if nearly no case has less than the median size divided by this."""
+
+
+def diagnose(
+    cases: Sequence[ReadCase], infos: Sequence[CaseInfo], scheme: LabelScheme, modality: str | None
+) -> list[Finding]:
+    """Return every note on the images and masks of a data set. `infos` describes each of the `cases`."""
+    found = [
+        *missing_spacing(cases),
+        *intensity_scales(cases, modality),
+        *second_copies(cases, infos),
+        *filter(None, (uneven_gaps(case.grid) for case in cases)),
+    ]
+    if not scheme.label_kind.has_objects:
+        found += organs_not_drawn(cases, infos, scheme.names)
+    if by_model := [
+        case.files for case, info in zip(cases, infos, strict=True) if info.labelled_by == "model"
+    ]:
+        finding = (
+            f"A model made the masks of {counted(len(by_model), 'case')}: "
+            f"{some(each.name for each in by_model)}. They are learned from, but never validated on."
+        )
+        remedy = (
+            "If you have checked a mask, write 'labelled_by: person' for its case in the data set record."
+        )
+        found.append(Finding("labelled_by_model", finding, remedy, (each.labels for each in by_model)))
+    return found
 
 
 def duplicates(cases: Sequence[ReadCase]) -> list[list[str]]:

@@ -1,4 +1,4 @@
-"""Giving all images of a data set the same axes and the same channels, in the same order."""
+"""Giving all images of a data set the same axes and channels, and finding their modality."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,11 +6,14 @@ from dataclasses import replace
 
 from unetkit.dataset.case_reading import ReadCase
 from unetkit.dataset.cases import CaseFiles
+from unetkit.dataset.diagnostics import not_in_hounsfield_units
 from unetkit.dataset.discovery.channels import channel_order, choose_channels
+from unetkit.dataset.record.content import DatasetRecord
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
 from unetkit.geometry.image import Image
-from unetkit.util.text import counted
+from unetkit.labels.dataset_json import DatasetJson
+from unetkit.util.text import counted, some
 
 
 def with_channel_files(case: CaseFiles, chosen: Sequence[str], model_names: Sequence[str]) -> CaseFiles:
@@ -100,6 +103,23 @@ def of_the_usual_kind(cases: Sequence[ReadCase], faults: list[Finding]) -> tuple
         if own != usual
     ]
     return kept, dims, channels
+
+
+def find_modality(
+    cases: Sequence[ReadCase], description: DatasetJson, stored: DatasetRecord | None
+) -> tuple[str | None, str]:
+    """Return the modality of all images, if they have one, and the evidence."""
+    if stored and stored.modality:
+        return stored.modality, "The record states it."
+    stated: set[str | None] = {name.upper() for name in description.channel_names}
+    evidence = "dataset.json states it." if stated else "The images state it."
+    stated = stated or {case.grid.modality for case in cases}
+    if len(stated) > 1:
+        return None, f"The images are of several kinds: {some(sorted(each or 'unknown' for each in stated))}."
+    if stated == {"CT"} and not_in_hounsfield_units(cases):
+        return None, "The images are called CT, but only some are in Hounsfield units, so no window is used."
+    modality = stated.pop()
+    return modality, evidence if modality else "The images state none. Write CT for Hounsfield units."
 
 
 def _channels(case: ReadCase) -> int:

@@ -11,7 +11,13 @@ from unetkit.dataset.case_reading import ImageOrigin, ReadCase, read_case, read_
 from unetkit.dataset.cases import CaseFiles, CaseInfo, FoundCases, LeftOut
 from unetkit.dataset.dataset import Dataset
 from unetkit.dataset.discovery.for_training import find_cases
-from unetkit.dataset.image_kinds import as_grey, of_the_usual_kind, with_channel_files, with_channels_by_name
+from unetkit.dataset.image_kinds import (
+    as_grey,
+    find_modality,
+    of_the_usual_kind,
+    with_channel_files,
+    with_channels_by_name,
+)
 from unetkit.dataset.patient_groups import PatientGroups, group_cases
 from unetkit.dataset.record.content import DatasetRecord
 from unetkit.dataset.record.lookup import found_cases, stored_record
@@ -20,13 +26,11 @@ from unetkit.dataset.source import DataSource
 from unetkit.dataset.withheld import withheld_cases
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, as_finding
-from unetkit.geometry.spacing import uneven_gaps
 from unetkit.io import Series
-from unetkit.labels.dataset_json import DatasetJson, dataset_json_near
+from unetkit.labels.dataset_json import dataset_json_near
 from unetkit.labels.proposal import interpret_masks
 from unetkit.labels.scheme import LabelScheme
 from unetkit.util.host import free_memory_bytes
-from unetkit.util.text import counted, some
 from unetkit.util.threads import in_threads
 
 MAX_KEPT_BYTES = 2 * 2**30
@@ -169,12 +173,12 @@ def _examine(
     withheld = withheld_cases(
         cases, infos, {patients[case.name] for case in found.cases if case.part == "test"}
     )
-    modality, modality_evidence = _modality(cases, description, stored)
+    modality, modality_evidence = find_modality(cases, description, stored)
     for note in (
         *decoder.notes,
         *groups.notes,
         *withheld,
-        *_diagnoses(cases, infos, decoder.scheme, modality),
+        *diagnostics.diagnose(cases, infos, decoder.scheme, modality),
     ):
         notes.tell(note)
     evidence = {"patients": groups.evidence, "modality": modality_evidence, **decoder.record.evidence}
@@ -251,48 +255,6 @@ def _patients(
         [origin.series_uid for origin in origins],
         from_record,
     )
-
-
-def _modality(
-    cases: Sequence[ReadCase], description: DatasetJson, stored: DatasetRecord | None
-) -> tuple[str | None, str]:
-    """Return the modality of all images, if they have one, and the evidence."""
-    if stored and stored.modality:
-        return stored.modality, "The record states it."
-    stated: set[str | None] = {name.upper() for name in description.channel_names}
-    evidence = "dataset.json states it." if stated else "The images state it."
-    stated = stated or {case.grid.modality for case in cases}
-    if len(stated) > 1:
-        return None, f"The images are of several kinds: {some(sorted(each or 'unknown' for each in stated))}."
-    if stated == {"CT"} and diagnostics.not_in_hounsfield_units(cases):
-        return None, "The images are called CT, but only some are in Hounsfield units, so no window is used."
-    modality = stated.pop()
-    return modality, evidence if modality else "The images state none. Write CT for Hounsfield units."
-
-
-def _diagnoses(
-    cases: Sequence[ReadCase], infos: Sequence[CaseInfo], scheme: LabelScheme, modality: str | None
-) -> list[Finding]:
-    found = [
-        *diagnostics.missing_spacing(cases),
-        *diagnostics.intensity_scales(cases, modality),
-        *diagnostics.second_copies(cases, infos),
-        *filter(None, (uneven_gaps(case.grid) for case in cases)),
-    ]
-    if not scheme.label_kind.has_objects:
-        found += diagnostics.organs_not_drawn(cases, infos, scheme.names)
-    if by_model := [
-        case.files for case, info in zip(cases, infos, strict=True) if info.labelled_by == "model"
-    ]:
-        finding = (
-            f"A model made the masks of {counted(len(by_model), 'case')}: "
-            f"{some(each.name for each in by_model)}. They are learned from, but never validated on."
-        )
-        remedy = (
-            "If you have checked a mask, write 'labelled_by: person' for its case in the data set record."
-        )
-        found.append(Finding("labelled_by_model", finding, remedy, (each.labels for each in by_model)))
-    return found
 
 
 def _recorded_cases(

@@ -28,7 +28,9 @@ def align(image: Image, like: Image) -> Image:
     """
     array = _aligned_array(on_file_grid(image), on_file_grid(like))
     return replace(
-        like.with_array(array),
+        like,
+        array=array,
+        axes=like.spatial_axes + "c" * (array.ndim > like.spatial_dims),
         palette=image.palette,
         channel_names=image.channel_names,
         stated_labels=image.stated_labels,

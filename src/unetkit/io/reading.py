@@ -142,8 +142,9 @@ def _read_file(path: Path, request: ReadRequest) -> Image:
 
 def _format_by_content(path: Path) -> Format:
     """Return the format to read the file in. Many a ".png" is a JPEG or a TIFF."""
-    path.stat()  # A missing file is reported as missing, whatever its name.
     named = format_of(path)
+    if named is None or named.reader is None or not named.signatures:
+        path.stat()  # A missing file is reported as missing, whatever its name.
     if named is None or named.reader is None:
         readable = ", ".join(suffix for suffix, each in registry.BY_SUFFIX.items() if each.reader)
         finding = f"{path} is in no format that unetkit reads."

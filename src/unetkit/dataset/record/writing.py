@@ -48,7 +48,7 @@ def propose_record(folder: Path, record: DatasetRecord) -> Path:
         if not is_input and is_unedited(path) and folder_line.encode() in path.read_bytes():
             break
     if number > 1:
-        finding = f"{folder / RECORD_FILE} was edited, is the input or describes other data, so it is kept as it is."
+        finding = f"{folder / RECORD_FILE} is kept, since it was edited, is the input, or is of other data."
         tell(Finding("record_kept", finding, f"The new record is {path}.", [folder / RECORD_FILE]))
     write_text(path, text + _checksum_line(text.encode()))
     return path
