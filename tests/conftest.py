@@ -6,7 +6,7 @@ import samples
 from hypothesis import settings
 
 import unetkit
-from unetkit.api import optimize
+from unetkit.deploy import trials
 from unetkit.networks.cost import cost
 from unetkit.runtime.compiling import has_fast_int8
 from unetkit.runtime.int8_weights import input_ranges
@@ -64,11 +64,11 @@ def counted_time(monkeypatch):
         found = timed(self, name, model)
         flops = cost(model.card.network, model.card.patch).flops
         seconds = flops / (1 + 0.1 * len(input_ranges(model.members[0])))
-        return optimize.Trial(name, model, found.scores, seconds)
+        return trials.Trial(name, model, found.scores, seconds)
 
-    timed = optimize._Bench.trial
-    monkeypatch.setattr(optimize._Bench, "trial", trial)
-    monkeypatch.setattr(optimize._Bench, "_seconds", lambda self, runtime: 1.0)
+    timed = trials.Bench.trial
+    monkeypatch.setattr(trials.Bench, "trial", trial)
+    monkeypatch.setattr(trials.Bench, "_seconds", lambda self, runtime: 1.0)
 
 
 @pytest.fixture

@@ -147,7 +147,19 @@ def test_what_cannot_be_checked_is_refused(picture_run, pictures, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["auto", "unet-original", "unet-3d", "unet-reflect", "unet++", "unet3+", "dra-unet", "convnext"]
+    "name",
+    [
+        "auto",
+        "unet-original",
+        "unet-3d",
+        "unet-reflect",
+        "unet++",
+        "unet3+",
+        "dra-unet",
+        "convnext",
+        "convnext-v1",
+        "vit",
+    ],
 )
 def test_int8_stays_near_the_plain_network(name, caplog):
     model = model_of(*NETWORKS[name])
@@ -196,3 +208,16 @@ def test_an_int8_file_whose_parts_do_not_fit_is_refused(part):
     model.members[0][f"heads.0.{part}"] = np.ones((3, 3, 3, 3), np.float32)
     with pytest.raises(UnetkitError, match="damaged"):
         model.predict(np.zeros((8, 8)))
+
+
+def test_classes_are_matched_by_name_whatever_their_values(scan_run, scans, tmp_path):
+    model, data = unetkit.load(scan_run), shutil.copytree(scans, tmp_path / "data")
+    for path in (data / "labels").iterdir():
+        labels = nibabel.load(path)
+        nibabel.save(nibabel.Nifti1Image(np.uint8([0, 2, 1])[np.uint8(labels.dataobj)], labels.affine), path)
+    named = model.card.labels.model_copy(update={"names": ("organ", "lesion")})
+    model = unetkit.Model(model.card.model_copy(update={"labels": named}), model.members)
+    (data / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "lesion": 1, "organ": 2}}))
+    done = unetkit.optimize(model, data, tmp_path / "small.safetensors", tolerance=0.5)
+    expected = dict(zip(named.names, model.card.validation_dice.values(), strict=True))
+    assert done.original.dice == pytest.approx(expected, abs=0.02)

@@ -24,6 +24,8 @@ CASES = {
     "lean resnet": ("auto", {"encoder": "resnet18.a1_in1k", **SMALL}),
     "lean coarse": ("auto", {"output_level": 1, **SMALL}),
     "lean convnext": ("auto", {"encoder": "convnext_atto", "output_level": 2, "widths": (4,) * 4}),
+    "lean vit": ("auto", {"encoder": "test_vit", "encoder_size": (32, 32), "widths": (4,) * 6}),
+    "split attention": ("unet", {"encoder": "resnest14d", **SMALL}),
     "blurred resnet": ("unet", {"encoder": "resnetblur18", **SMALL}),
     "bilinear": ("unet", {"up": "bilinear", "deep_supervision": True, **SMALL}),
     "stride 3": ("unet", {"up": "bilinear", "widths": (4, 6), "strides": ((3, 4),)}),
@@ -34,6 +36,7 @@ CASES = {
     "last head": ("unet++", {"deep_supervision": False, "norm": "none", **SMALL}),
 }
 POOL_GLOBALLY = {"instance", "efficientnet", "mobilenet", "dra bilinear", "dra-unet", "dra-unet 3D"}
+POOL_GLOBALLY |= {"lean vit", "split attention"}
 POOL_GLOBALLY |= {"unet3+", "unet3+ 3D", "unet3+ resnet"}  # through their classifier
 POOL_GLOBALLY |= {"lean convnext"}  # it does not, but the reach of its layers is not followed
 
@@ -73,8 +76,8 @@ def odd_size(network):
 
 def test_every_trainable_parameter_gets_a_gradient(network):
     size = odd_size(network)
-    found = network.outputs(image_for(network, size))
-    assert {head.shape for head in found.heads} == {(1, 2, *size)}
+    found = network.outputs(image_for(network, size, batch=2))
+    assert {head.shape for head in found.heads} == {(2, 2, *size)}
     assert (found.presence is not None) == network.spec.classifier
     assert (found.coarse is not None) == network.spec.coarse_head
     if found.coarse is not None:

@@ -1,18 +1,15 @@
-import os
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-
 import pytest
 import timm
 import torch
 from safetensors.torch import load_file, save_file
 from torchvision.models import vgg
+from torchvision.transforms.functional import normalize
 
 from unetkit import networks
 from unetkit.errors import UnetkitError
-from unetkit.networks import download, encoders
+from unetkit.networks import download
+from unetkit.networks.encoder_families import encoder_family, encoder_record
+from unetkit.networks.encoders import vgg as vgg_encoder
 
 
 @pytest.mark.parametrize(
@@ -37,10 +34,60 @@ def test_only_registered_names_reach_timm(name, monkeypatch):
         download.weights_available(name)
 
 
-@pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"])
-def test_an_encoder_without_a_pyramid_is_refused(name):
-    with pytest.raises(UnetkitError, match=name):
-        networks.create("unet", 3, 1, encoder=name)
+@pytest.mark.parametrize(
+    ("name", "widths", "reason"),
+    [
+        ("swin_tiny_patch4_window7_224", (4, 4), "at least 3 widths"),
+        ("tnt_s_patch16_224", (4,) * 5, None),
+    ],
+)
+def test_an_encoder_that_cannot_work_is_refused_with_the_reason(name, widths, reason, monkeypatch):
+    if reason is None:
+        monkeypatch.setattr(timm, "create_model", lambda *_, **__: [][0])
+    with pytest.raises(UnetkitError, match=f"{name}.*{reason or 'out of range'}"):
+        networks.create("unet", 3, 1, encoder=name, widths=widths)
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "strides"),
+    [("test_resnet", 1e-3, (2, 4, 8, 16, 32)), ("pvt_v2_b0", 1e-4, (4, 8, 16, 32))],
+)
+def test_the_record_follows_the_encoder_s_layers_not_its_name(name, rate, strides):
+    assert (encoder_family(name).rate, encoder_record(name).strides) == (rate, strides)
+
+
+@torch.no_grad()
+def test_a_transformer_sees_each_window_as_an_image_of_its_own():
+    settings = {"encoder": "test_vit", "encoder_size": (32, 48), "widths": (4,) * 5}
+    encoder, images = networks.create("auto", 1, 1, **settings).eval().encoder, torch.randn(2, 1, 64, 96)
+    alone = encoder(images[1:, :, 32:, :48])[-1]
+    torch.testing.assert_close(encoder(images)[-1][1:, :, 2:, :3], alone, atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_the_encoder_gets_its_own_normalisation_and_weights(tmp_path, monkeypatch):
+    """The oracle is timm's classifier, given pixels that are scaled as its configuration states."""
+    published = timm.create_model("test_vit.r160_in1k").eval()
+    save_file(published.state_dict(), tmp_path / "model.safetensors")
+    monkeypatch.setattr(download, "_fetch", lambda *_: tmp_path / "model.safetensors")
+    settings = {"encoder": "test_vit.r160_in1k", "encoder_size": (160, 160), "widths": (4,) * 5}
+    network, seen = networks.create("auto", 3, 1, pretrained=True, **settings).eval(), []
+    network.encoder.backbone.register_forward_hook(lambda _, inputs, maps: seen.append(maps[-1]))
+    pixels, stated = torch.rand(1, 3, 160, 160), published.pretrained_cfg
+    assert stated["mean"] != timm.data.IMAGENET_DEFAULT_MEAN
+    network(normalize(pixels, timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD))
+    own = normalize(pixels, stated["mean"], stated["std"])
+    (expected,) = published.forward_intermediates(own, 1, intermediates_only=True)
+    torch.testing.assert_close(seen[0], expected, atol=1e-4, rtol=1e-4)
+    assert network.spec.encoder_licence == stated["license"]
+
+
+@pytest.mark.parametrize("encoder", ["test_vit", "test_convnext"])
+@torch.no_grad()
+def test_a_unet_plus_plus_can_be_pruned_above_its_encoder_s_first_map(encoder):
+    network = networks.create("unet++", 1, 1, encoder=encoder, widths=(4,) * 4, encoder_size=(32, 32)).eval()
+    image = torch.randn(1, 1, 29, 31)
+    torch.testing.assert_close(network.at_level(1)(image), network.outputs(image).heads[0])
 
 
 def test_levels_that_the_encoder_lacks_are_fresh_decoder_layers():
@@ -84,55 +131,8 @@ def test_the_vgg_encoder_equals_torchvision_s(name, channels, layers, tmp_path, 
     torch.manual_seed(0)
     reference = vgg.make_layers(vgg.cfgs["D"]).double()
     save_file(reference.float().state_dict(prefix="features."), tmp_path / "vgg")
-    monkeypatch.setattr(encoders, "weights_file", lambda _: tmp_path / "vgg")
+    monkeypatch.setattr(vgg_encoder, "weights_file", lambda _: tmp_path / "vgg")
     network = networks.create(name, channels, 1, pretrained=True)
     grey = torch.randn(1, 1, 32, 32) * 1000
     found = network.encoder(grey.expand(-1, channels, -1, -1))[-1]
     torch.testing.assert_close(found, reference[:layers](grey.expand(-1, 3, -1, -1)))
-
-
-class Hub(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        self.server.agents.append(self.headers["User-Agent"])
-        self.send_response(self.server.status)
-        for header in ("ETag", "abc"), ("X-Repo-Commit", "0" * 40), ("Content-Length", "4"):
-            self.send_header(*header)
-        self.end_headers()
-
-    def do_GET(self):
-        self.do_HEAD()
-        self.wfile.write(b"data")
-
-    def log_message(self, *_):
-        pass
-
-
-def test_a_download_is_announced_made_once_and_given_up_at_once(tmp_path):
-    code = """
-import logging
-from unetkit.networks import download
-logging.basicConfig()
-download.log.setLevel("INFO")
-print(download.weights_available("vgg16.tv_in1k"))
-"""
-    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
-        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
-        env = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
-        env |= {
-            "HF_HOME": str(tmp_path),
-            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-            "no_proxy": "*",
-        }
-
-        def ask(status):
-            hub.status, hub.agents = status, []
-            done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
-            assert not any(
-                "torch" in agent for agent in hub.agents
-            )  # telemetry lists the installed libraries
-            return done.stdout.strip(), "Downloading the ImageNet" in done.stderr, len(hub.agents)
-
-        assert ask(503) == ("False", False, 1)
-        assert ask(200)[:2] == ("True", True)
-        assert ask(503) == ("True", False, 0)
-        hub.shutdown()

@@ -18,7 +18,7 @@ def optimize(
     tolerance: Annotated[float, typer.Option(help="The most Dice that any class may lose.")] = 0.002,
     overwrite: Overwrite = False,
 ) -> None:
-    """Prune a model and turn it to int8, as far as its Dice on unseen cases allows."""
+    """Make a model faster by pruning and int8, while its Dice drops by less than the tolerance."""
     from unetkit.api.optimize import optimize
 
     done = optimize(model, source, out, tolerance=tolerance, overwrite=overwrite)

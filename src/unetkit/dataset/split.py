@@ -159,3 +159,9 @@ def _holding_out(cases: Sequence[CaseInfo], patients: Collection[str]) -> Split:
     """Return the split. A held-out patient's cases that cannot be validated on are in neither part."""
     training = [case for case in cases if case.group not in patients]
     return training, [case for case in cases if case.group in patients and case.can_validate]
+
+
+def seen_groups(cases: Sequence[CaseInfo], learned_from: Sequence[str]) -> set[str]:
+    """Return the patients that a model has seen, given the content hashes of its training cases."""
+    digests = set(learned_from)
+    return {case.group for case in cases if case.digest in digests}

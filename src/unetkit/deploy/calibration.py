@@ -1,4 +1,4 @@
-"""What int8 must know of a network: the range of each layer's input, and which layers mind rounding most."""
+"""Calibration for int8: the range of each layer's input, and the layers that rounding harms most."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -23,7 +23,7 @@ _RANKING_VOXELS = 2**19
 
 
 def patches(card: ModelMetadata, runtime: Runtime, images: Iterable[Image], count: int) -> list[np.ndarray]:
-    """Pieces of what the network is given for `count` images, in turn around foreground and anywhere."""
+    """Return patches of the network's input for `count` images. Two in three lie around foreground."""
     wanted = math.ceil(min(_MOST_PATCHES, _MOST_VOXELS / math.prod(card.patch)) / count)
     size, rng, found = card.network.valid_input(card.patch), np.random.default_rng(0), []
     for image in images:
@@ -70,7 +70,7 @@ class _Watcher:
 
 
 class Calibration:
-    """Of one network, on patches of a size that it takes without padding."""
+    """The calibration of one network, on patches of a size that it takes without padding."""
 
     def __init__(self, card: ModelMetadata, weights: Weights, samples: Sequence[np.ndarray]) -> None:
         self._weights, self._samples = weights, samples
@@ -89,11 +89,11 @@ class Calibration:
 
     @property
     def layers(self) -> list[str]:
-        """Those that can run in int8."""
+        """The names of the layers that can run in int8."""
         return list(self._ranges)
 
     def weights(self, int8_layers: Iterable[str]) -> Weights:
-        """Every convolution is stored in 8 bits, and these also run in them."""
+        """Return weights in which every layer is stored in 8 bits, and `int8_layers` also run in int8."""
         ranges = {layer: self._ranges[layer] for layer in int8_layers}
         stored = dict(self._weights)
         for layer, axis in self._output_axes.items():
@@ -101,7 +101,7 @@ class Calibration:
         return stored
 
     def most_harmful_first(self) -> list[str]:
-        """By how far each layer alone moves the probabilities when it is rounded."""
+        """Return the layers, ordered by how far each one alone moves the probabilities in int8."""
         samples = self._samples[: max(_RANKING_VOXELS // self._samples[0][0].size, 2)]
         (exact,) = self._run([self._scores], samples)
 

@@ -4,7 +4,8 @@ from unetkit.config.model_metadata import ModelMetadata
 from unetkit.config.plan import PredictionSettings
 from unetkit.geometry.image import size_text
 from unetkit.labels.scheme import LabelScheme
-from unetkit.preprocessing.normalisation import Window
+from unetkit.networks.spec import NetworkSpec
+from unetkit.preprocessing.normalisation import RobustZScore, Window
 from unetkit.preprocessing.preprocess import Preprocessing
 from unetkit.runtime.int8_weights import INT8_EXTRAS, input_ranges
 from unetkit.util.tensor_file import Weights
@@ -23,6 +24,7 @@ def summary(card: ModelMetadata, members: list[Weights]) -> list[tuple[str, str]
         ("Model", name if len(members) == 1 else f"{name}, an ensemble of {len(members)}"),
         ("Network", f"{network_text(card)}, {parameters:,} parameters"),
         ("Weights", _precision_text(members[0])),
+        *([("Licence", licence_text(network))] if network.encoder_licence else []),
         ("Input", f"{settings.image_dims}D, {settings.channels} channel(s)"),
         ("Channels", _channel_text(card)),
         ("Modality", card.modality or "not stated"),
@@ -61,6 +63,10 @@ def _precision_text(weights: Weights) -> str:
     return f"8 bits; {len(input_ranges(weights))} of {stored} layers run in int8" if stored else "float32"
 
 
+def licence_text(network: NetworkSpec) -> str:
+    return f"pretrained weights of {network.encoder}, under the licence {network.encoder_licence}"
+
+
 def network_text(card: ModelMetadata) -> str:
     """Return the network's dimensions, widths and encoder in words."""
     network = card.network
@@ -84,8 +90,10 @@ def grid_text(settings: Preprocessing) -> str:
 def normalisation_text(settings: Preprocessing) -> str:
     """Return in words how intensities are scaled."""
     texts = [
-        f"clipped to [{each.low:g}, {each.high:g}]" if isinstance(each, Window) else "z-scored per image"
-        for each in settings.normalisation
+        f"clipped to [{each.low:g}, {each.high:g}]"
+        if isinstance(each, Window)
+        else "z-scored per image" + ", without specks and empty areas" * isinstance(each, RobustZScore)
+        for each in (*settings.normalisation, *settings.extra_windows)
     ]
     return " and ".join(dict.fromkeys(texts))
 

@@ -13,7 +13,7 @@ def _mean(x: Tensor, valid: Tensor | None) -> Tensor:
     valid = valid.float()
     if valid.shape[1] != x.shape[1]:
         x, valid = x.mean(1, keepdim=True), valid.amin(1, keepdim=True)
-    if valid.shape[2:] != x.shape[2:]:  # a coarse feature counts by the valid share of its pixels
+    if valid.shape[2:] != x.shape[2:]:  # a coarse feature counts by the valid fraction of its pixels
         valid = F.adaptive_avg_pool2d(valid, (x.shape[2], x.shape[3]))
     return (x * valid).mean() / valid.mean().clamp_min(1e-12)
 
@@ -27,7 +27,7 @@ def hinge_generator(fake_scores: Tensor, valid: Tensor | None = None) -> Tensor:
 
 
 def reconstruction(generated: Tensor, target: Tensor, valid: Tensor | None = None) -> Tensor:
-    """Mean squared error of masks in [−1, 1]. For a network's logits, `generated` is tanh(logits / 2)."""
+    """Return the mean squared error of masks in [−1, 1]. From logits, `generated` is tanh(logits / 2)."""
     return _mean((generated.float() - target).square(), valid)
 
 
@@ -38,7 +38,7 @@ def feature_matching(
     encoder_weight: float = 0.5,
     decoder_weight: float = 0.5,
 ) -> Tensor:
-    """Mean absolute differences. The encoder's features come first. The real side is detached."""
+    """Return the weighted mean absolute difference of the features, of which the encoder's come first."""
     pairs = zip(fake_features, real_features, strict=True)
     distances = torch.stack([_mean((fake - real.detach()).abs(), valid) for fake, real in pairs])
     encoder, decoder = distances.chunk(2)

@@ -12,7 +12,10 @@ _C1, _C2 = 0.01**2, 0.03**2
 
 
 def ms_ssim(p: Tensor, y: Tensor) -> Tensor:
-    """The mean over images and channels. Scales that the window does not fit are dropped."""
+    """Return the MS-SSIM of two (N, K, ...) maps, averaged over images and channels.
+
+    Scales that the window does not fit are dropped. Example: `1 - ms_ssim(logits.sigmoid(), mask)`.
+    """
     shortest = min(p.shape[2:])
     exponents = [beta for scale, beta in enumerate(_EXPONENTS) if not scale or shortest >> scale >= _WINDOW]
     total = sum(exponents) if len(exponents) < len(_EXPONENTS) else 1
@@ -36,7 +39,7 @@ def _similarity(p: Tensor, y: Tensor, luminance: bool) -> Tensor:
 
 
 def _blur(x: Tensor) -> Tensor:
-    """Unpadded. At patch sizes, one matrix product per axis beats a one-channel convolution."""
+    """Blur without padding. At patch sizes, a matrix product for each axis is faster than a convolution."""
     for _ in range(x.ndim - 2):
         x = (x @ _gaussian_rows(x.shape[-1], x.device)).movedim(-1, 2)
     return x

@@ -35,18 +35,18 @@ class Logits:
 
     @cached_property
     def foreground(self) -> tuple[Tensor, Tensor]:
-        """Probabilities and targets of the foreground classes, zero where not valid."""
+        """The probabilities and the targets of the foreground classes, zero where not valid."""
         p, y = (self.p[:, 1:], self.target[:, 1:]) if self.softmax else (self.p, self.target)
         return (p, y) if self.valid is None else (p * self.valid, y * self.valid)
 
     @cached_property
     def overlap(self) -> tuple[Tensor, Tensor]:
-        """Σpy and Σp + Σy, per image and foreground class."""
+        """The sums Σpy and Σp + Σy, per image and foreground class."""
         p, y = self.foreground
         return _per_image(p * y), _per_image(p) + _per_image(y)
 
     def mean(self, losses: Tensor) -> Tensor:
-        """The weighted mean over pixels. Softmax classes add up; independent ones are averaged."""
+        """Return the weighted mean over pixels. Softmax classes add up, and others are averaged."""
         classes = losses.shape[1] if self.softmax else 1
         if self.weights is None:
             return losses.mean() * classes
@@ -68,7 +68,7 @@ def cross_entropy(x: Logits) -> Tensor:
 
 
 def focal(x: Logits) -> Tensor:
-    """γ = 2, no class factor."""
+    """Return the focal loss with γ = 2 and no class weights."""
     losses = x.target * (1 - x.p).square() * x.log_p
     if not x.softmax:
         losses = losses + (1 - x.target) * x.p.square() * (x.log_p - x.logits)
@@ -76,20 +76,20 @@ def focal(x: Logits) -> Tensor:
 
 
 def dice(x: Logits) -> Tensor:
-    """Summed over the batch, so that a patch without a class does not score it."""
+    """Return the Dice loss. It sums over the batch, so that a patch without a class does not score it."""
     both, total = x.overlap
     return 1 - ((2 * both.sum(0) + 1) / (total.sum(0) + 1)).mean()
 
 
 def squared_dice(x: Logits) -> Tensor:
-    """V-Net's form, summed over the batch."""
+    """Return V-Net's Dice loss, which has squares in its denominator and sums over the batch."""
     p, y = x.foreground
     total = _per_image(p.square()) + _per_image(y.square())
     return 1 - ((2 * x.overlap[0].sum(0) + 1e-5) / (total.sum(0) + 1e-5)).mean()
 
 
 def iou(x: Logits) -> Tensor:
-    """Per image."""
+    """Return the IoU loss, averaged over the images and the classes."""
     both, total = x.overlap
     return 1 - ((both + 1) / (total - both + 1)).mean()
 

@@ -21,7 +21,10 @@ TERMS: dict[str, Callable[[terms.Logits], Tensor]] = {
 
 
 class WeightedLoss(nn.Module):
-    """One output is a sigmoid and several are a softmax, background first, unless they are `overlapping`."""
+    """A weighted sum of loss terms, such as `WeightedLoss({"ce": 1, "dice": 1})(logits, target)`.
+
+    One output has a sigmoid. Several share a softmax, background first, unless they are `overlapping`.
+    """
 
     def __init__(self, terms: Mapping[str, float], overlapping: bool = False) -> None:
         super().__init__()
@@ -35,7 +38,7 @@ class WeightedLoss(nn.Module):
     def forward(
         self, logits: Tensor, target: Tensor, valid: Tensor | None = None, pixel_weights: Tensor | None = None
     ) -> Tensor:
-        """`target` is one-hot or soft, shaped like `logits`: (N, K, ...).
+        """Return the loss. `target` is one-hot or soft, shaped like `logits`: (N, K, ...).
 
         `valid` is 0 where a pixel must not count, (N, 1 or K, ...).
         `pixel_weights`, (N, 1, ...), weigh "ce" and "focal".
@@ -64,7 +67,10 @@ def _check_shapes(logits: Tensor, target: Tensor, *masks: Tensor | None) -> None
 def presence_loss(
     presence: Tensor, target: Tensor, valid: Tensor | None = None, overlapping: bool = False
 ) -> Tensor:
-    """Binary cross-entropy of UNet 3+'s classifier, (N, 2), against whether `target` has any foreground."""
+    """Return the loss of UNet 3+'s classifier, whose logits (N, 2) say whether `target` has foreground.
+
+    Example: `presence_loss(net.outputs(image).presence, mask)`.
+    """
     if valid is not None:
         target = target * valid
     foreground = target if overlapping or target.shape[1] == 1 else target[:, 1:]

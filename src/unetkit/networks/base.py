@@ -8,15 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unetkit.errors import UnetkitError
-from unetkit.networks.encoders import Encoder
+from unetkit.networks import blocks
+from unetkit.networks.encoders.base import Encoder
 from unetkit.networks.halo import halo
 from unetkit.networks.spec import NetworkSpec
 
-CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-
 
 class Outputs(NamedTuple):
-    """Logits for the losses."""
+    """The logits that the losses need."""
 
     heads: list[Tensor]  # all at the output's size, the main one last
     presence: Tensor | None = None  # (N, 2): absent, present
@@ -42,11 +41,11 @@ class Network(nn.Module):
         return self._outputs(x, side_heads=False).heads[-1]
 
     def forward(self, x: Tensor) -> Tensor:
-        """Logits of the input's size, less `margin` per side."""
+        """Return logits of the input's size, less `margin` per side."""
         return _crop(self.logits(self._pad(x)), self.spec.output_size(x.shape[2:]))
 
     def outputs(self, x: Tensor, side_heads: bool = True) -> Outputs:
-        """Every head, for training, or the main one alone."""
+        """Return the logits of every head, for training. Without `side_heads`, only the main one runs."""
         found = self._outputs(self._pad(x), side_heads)
         size = self.spec.output_size(x.shape[2:])
         coarse = None if found.coarse is None else _crop(found.coarse, [n // 2 for n in size])
@@ -82,9 +81,9 @@ class Network(nn.Module):
 
     @property
     def halo(self) -> tuple[int, ...] | None:
-        """Context per side, beyond `margin`, with which a tile equals the single pass.
+        """The context on each side, beyond `margin`, with which a tile equals the single pass.
 
-        A multiple of `stride`. None if the network pools globally, so that no halo is enough.
+        It is a multiple of `stride`. It is None if the network pools globally, so that no halo is enough.
         """
         return halo(self.spec)
 
@@ -92,10 +91,10 @@ class Network(nn.Module):
         return self.spec.valid_input(size)
 
     def parts(self) -> dict[str, list[nn.Module]]:
-        """Every parameter once. Fresh layers beside a pretrained encoder count as decoder."""
+        """Return the modules of each part. Fresh layers beside a pretrained encoder count as decoder."""
         return {
             "encoder": [self.encoder.backbone],
-            "decoder": [self.encoder.stem, self.decoder],
+            "decoder": [*self.encoder.added_layers(), self.decoder],
             "heads": [self.heads],
         }
 
@@ -103,14 +102,9 @@ class Network(nn.Module):
         raise UnetkitError(f"Only unet++ can be pruned to a level, and this is {self.spec.architecture}.")
 
     def initialise(self) -> None:
-        """He-normal weights. A timm encoder keeps its own."""
-        for part in (*self.encoder.own_layers(), self.decoder, self.heads):
-            for layer in part.modules():
-                # A meta tensor has no values to draw, and trying would import sympy.
-                if isinstance(layer, (*CONVOLUTIONS, nn.Linear)) and not layer.weight.is_meta:
-                    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-                    if layer.bias is not None:
-                        nn.init.zeros_(layer.bias)
+        """Draw He-normal weights. A timm encoder keeps those that timm drew."""
+        self.encoder.initialise()
+        blocks.initialise(self.decoder, self.heads)
 
 
 def probabilities(logits: Tensor, softmax: bool) -> Tensor:

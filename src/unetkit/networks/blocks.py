@@ -10,6 +10,18 @@ from torch.nn import functional as F
 
 from unetkit.networks.spec import NetworkSpec
 
+CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+
+
+def initialise(*modules: nn.Module) -> None:
+    """Give the convolutions and linear layers He-normal weights and zero biases."""
+    for layer in (layer for module in modules for layer in module.modules()):
+        # A meta tensor has no values to draw, and trying would import sympy.
+        if isinstance(layer, (*CONVOLUTIONS, nn.Linear)) and not layer.weight.is_meta:
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+
 
 def being_exported() -> bool:
     """Return whether a graph is being captured. A graph runs best in the plainest form of each layer."""
@@ -33,14 +45,14 @@ def max_pool(x: Tensor, stride: Sequence[int]) -> Tensor:
 
 
 def conv(spec: NetworkSpec, inputs: int, outputs: int, kernel: Any = 1, **options: Any) -> nn.Module:
-    """A convolution with no padding unless `options` ask for it."""
+    """Return a convolution with no padding unless `options` ask for it."""
     return (nn.Conv2d if spec.spatial_dims == 2 else nn.Conv3d)(inputs, outputs, kernel, **options)
 
 
 def padded_conv(
     spec: NetworkSpec, inputs: int, outputs: int, kernel: int = 3, bias: bool = True
 ) -> nn.Module:
-    """A convolution padded as the spec says."""
+    """Return a convolution that is padded as the spec says."""
     if kernel == 1 or spec.padding == "valid":
         return conv(spec, inputs, outputs, kernel, bias=bias)
     return conv(spec, inputs, outputs, kernel, padding=kernel // 2, padding_mode=spec.padding, bias=bias)
@@ -72,7 +84,7 @@ def dropout(spec: NetworkSpec) -> nn.Module:
 def unit(
     spec: NetworkSpec, layer: nn.Module, width: int, activation: nn.Module | None = None
 ) -> nn.Sequential:
-    """`layer`, norm, ReLU, dropout. The parts are named, so that dropout never changes a weight's key."""
+    """Return `layer`, norm, ReLU and dropout. The parts have names, so dropout changes no weight's key."""
     parts = OrderedDict(conv=layer, norm=norm(spec, width), activation=activation or nn.ReLU(inplace=True))
     if spec.dropout and spec.dropout_in == "all":
         parts["dropout"] = dropout(spec)
@@ -84,12 +96,12 @@ def conv_unit(spec: NetworkSpec, inputs: int, outputs: int, kernel: int = 3) -> 
 
 
 def block(spec: NetworkSpec, inputs: int, width: int, outputs: int | None = None) -> nn.Sequential:
-    """U-Net's pair of 3×3 units."""
+    """Return U-Net's pair of 3×3 units."""
     return nn.Sequential(conv_unit(spec, inputs, width), conv_unit(spec, width, outputs or width))
 
 
 class Up(nn.Module):
-    """From `level + 1` to `level`. Bilinear enlargement has no weights, so it keeps the input's width."""
+    """Enlarges a map from `level + 1` to `level`. Bilinear enlargement keeps the number of channels."""
 
     def __init__(self, spec: NetworkSpec, level: int, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__()

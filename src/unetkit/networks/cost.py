@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from torch import Tensor
+from functools import lru_cache
 
 from unetkit.networks.spec import NetworkSpec
-from unetkit.networks.trace import Call, trace
+from unetkit.networks.trace import Call, elements, trace
 
 
 @dataclass(frozen=True)
@@ -18,17 +17,18 @@ class Cost:
 
 
 def cost(spec: NetworkSpec, patch: Sequence[int]) -> Cost:
-    """For one input of size `patch`."""
+    """Return the cost of predicting one input of size `patch`, such as `cost(net.spec, (256, 256))`."""
+    return _cost(spec, tuple(patch))
+
+
+@lru_cache(maxsize=32)
+def _cost(spec: NetworkSpec, patch: tuple[int, ...]) -> Cost:
     found = trace(spec, patch)
     return Cost(
         parameters=sum(parameter.numel() for parameter in found.network.parameters()),
         flops=2 * sum(map(_multiply_adds, found.calls)),
-        activations=sum(_elements(call.output) for call in found.calls if _allocates(call)),
+        activations=sum(elements(call.output) for call in found.calls if _allocates(call)),
     )
-
-
-def _elements(x: Tensor) -> int:
-    return math.prod(x.shape[1:])
 
 
 def _allocates(call: Call) -> bool:
@@ -38,9 +38,12 @@ def _allocates(call: Call) -> bool:
 
 def _multiply_adds(call: Call) -> int:
     if call.name in ("conv2d", "conv3d", "linear"):
-        return _elements(call.output) * _elements(call.argument(1, "weight"))
+        return elements(call.output) * math.prod(call.argument(1, "weight").shape[1:])
     if call.name in ("conv_transpose2d", "conv_transpose3d"):
-        return _elements(call.inputs[0]) * _elements(call.argument(1, "weight"))
-    if call.name in ("matmul", "__matmul__"):
-        return _elements(call.output) * call.args[0].shape[-1]
+        return elements(call.inputs[0]) * math.prod(call.argument(1, "weight").shape[1:])
+    if call.name in ("matmul", "__matmul__", "bmm"):
+        return elements(call.output) * call.args[0].shape[-1]
+    if call.name == "scaled_dot_product_attention":
+        query, keys = call.argument(0, "query"), call.argument(1, "key").shape[-2]
+        return (elements(query) + elements(call.output)) * keys
     return 0

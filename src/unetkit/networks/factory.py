@@ -10,6 +10,8 @@ from unetkit.networks.spec import NetworkSpec
 if TYPE_CHECKING:
     from unetkit.networks.base import Network
 
+_USUAL_PATCH = (224, 224)
+
 
 def build(spec: NetworkSpec, pretrained: bool = False) -> "Network":
     """Return a network with the settings `spec` and fresh weights, such as `build(other.spec)`.
@@ -62,4 +64,9 @@ def create(
         settings.setdefault("strides", halvings(len(settings["widths"]) - 1, spatial_dims))
     if not settings.get("deep_supervision", True):
         settings.setdefault("mean_of_heads", False)
-    return build(spec.replace(**settings), pretrained)
+    spec = spec.replace(**settings)
+    if spec.encoder:
+        from unetkit.networks.encoders.fitting import with_encoder_settings
+
+        spec = with_encoder_settings(spec, _USUAL_PATCH, pretrained)
+    return build(spec, pretrained)

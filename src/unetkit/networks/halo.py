@@ -1,6 +1,6 @@
 """How far the edge of a tile reaches into its prediction.
 
-Follows, through every operation, the span of each map that is the same as in a pass over the whole image.
+It follows, through every operation, the span of each map that is the same as in a pass over the whole image.
 """
 
 import math
@@ -22,6 +22,9 @@ _POINTWISE = {
 
 @lru_cache(maxsize=32)
 def halo(spec: NetworkSpec) -> tuple[int, ...] | None:
+    """Return the context that a tile needs on each side of each axis, or None if no context is enough."""
+    if spec.encoder_size:
+        return None
     if spec.padding == "valid":
         return None if spec.norm == "instance" else (0,) * spec.spatial_dims
     found = trace(spec, spec.stride, plain_form=True)
@@ -58,7 +61,7 @@ def _through(call: Call, axis: int, first: int, last: int) -> Span | None:
         kernel = call.argument(1, "kernel_size")
         return window(along(kernel), call.argument(2, "stride") or kernel, call.argument(3, "padding", 0))
     if name == "pad":
-        before = call.argument(1, "pad")[-2 * axis - 2]
+        before = [*call.argument(1, "pad"), 0, 0, 0, 0][-2 * axis - 2]
         return first + before, last + before
     if name.startswith("conv_transpose") or name == "interpolate":
         factor = call.output.shape[axis] // call.inputs[0].shape[axis]

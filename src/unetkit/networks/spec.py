@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, FiniteFloat, PositiveFloat, ValidationError, field_validator, model_validator
 
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.networks.methods import ARCHITECTURES, VGG16
@@ -14,6 +14,7 @@ from unetkit.settings import Settings, describe_errors
 
 Channels = Annotated[int, Field(ge=1, le=8192)]
 Stride = Annotated[int, Field(ge=1, le=4)]
+Side = Annotated[int, Field(ge=1, le=2048)]
 
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 # No colon or slash: timm would read "hf-hub:x/y" or "local-dir:x" as a place to load from.
@@ -38,6 +39,11 @@ class NetworkSpec(Settings):
     dropout_in: Literal["all", "deepest"] = "all"
     encoder: str | None = None
     freeze_encoder: bool = False
+    encoder_size: tuple[Side, Side] | None = None  # the one size that a transformer sees, window by window
+    # The normalisation that the pretrained weights expect, for red, green and blue from 0 to 1.
+    encoder_mean: tuple[FiniteFloat, FiniteFloat, FiniteFloat] | None = None
+    encoder_std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    encoder_licence: str | None = None  # of the pretrained weights, which the trained model still holds
     deep_supervision: bool = False
     output_level: int = Field(0, ge=0)  # where lean-unet's decoder stops; its logits are enlarged from there
     mean_of_heads: bool = False  # UNet++'s accurate mode
@@ -58,7 +64,12 @@ class NetworkSpec(Settings):
     @property
     def stride(self) -> tuple[int, ...]:
         """Tiles agree with a single pass only if their origins are multiples of this."""
-        return self.scale(len(self.strides) + len(self.pruned_strides))
+        return self.encoder_size if self.encoder and self.encoder_size else self.scale(self.depth)
+
+    @property
+    def depth(self) -> int:
+        """The number of steps down, counting those that were pruned."""
+        return len(self.strides) + len(self.pruned_strides)
 
     @property
     def margin(self) -> tuple[int, ...]:
@@ -78,7 +89,7 @@ class NetworkSpec(Settings):
             least = [2 * margin + 1 for margin in self.margin]
         else:
             offsets = [0] * self.spatial_dims
-            least = [self._least_deepest_size * step for step in self.stride]
+            least = [self._least_deepest_size * step for step in self.scale(self.depth)]
         # This is arithmetic with no branch, so that a traced graph can do it for any size.
         sizes = [n + (n < at_least) * (at_least - n) for n, at_least in zip(size, least, strict=True)]
         return tuple(n + (at - n) % step for n, at, step in zip(sizes, offsets, self.stride, strict=True))
@@ -195,6 +206,11 @@ class NetworkSpec(Settings):
                 self.spatial_dims == 2 and (self.levels > 6 or set(self.strides) != {(2, 2)}),
                 f"A pretrained encoder halves both axes at most five times, found strides {self.strides}.",
             ),
+            (
+                any(side % 2**self.depth for side in self.encoder_size or ()),
+                f"With {self.levels} widths, encoder_size must hold multiples of {2**self.depth}.",
+            ),
+            (bool(self.encoder_mean) != bool(self.encoder_std), "Give both encoder_mean and encoder_std."),
         ]
 
 

@@ -1,11 +1,13 @@
 """A dry run that lists a network's operations, timm's included. Cost, halo and folding are read from it.
 
-The weights are never written to and the batch is empty, so a run takes milliseconds and next to no memory.
+No value is computed, so a run takes a fraction of a second and next to no memory.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +15,6 @@ from torch.overrides import TorchFunctionMode
 
 from unetkit.networks.enlarged import use_plain_form
 from unetkit.networks.spec import NetworkSpec
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -62,29 +62,41 @@ def _tensors(value: Any) -> list[Tensor]:
     return [value] if isinstance(value, Tensor) else []
 
 
-def _skeleton(spec: NetworkSpec) -> nn.Module:
+def elements(x: Tensor) -> int:
+    """Return the number of elements that a tensor of a trace has for one image."""
+    return x.numel() or math.prod(x.shape[1:])
+
+
+def trace(spec: NetworkSpec, size: Sequence[int], plain_form: bool = False) -> Trace:
+    """List the operations of a prediction for an input of `size`, which is rounded up to a valid one."""
+    # An empty batch is the quickest. But attention folds its windows into the batch, and some layers
+    # cannot reshape an empty one. Those get one image on the meta device, which is slow to import.
+    if not spec.encoder_size:
+        with suppress(RuntimeError):
+            return _traced(_with_untouched_weights(_on_meta_device(spec)), 0, size, plain_form)
+    return _traced(_on_meta_device(spec), 1, size, plain_form)
+
+
+def _traced(network: Any, batch: int, size: Sequence[int], plain_form: bool) -> Trace:
+    if plain_form:
+        use_plain_form(network)
+    with torch.device("meta" if batch else "cpu"):
+        image = torch.empty(batch, network.spec.in_channels, *network.valid_input(size))
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), _Recorder(image) as recorder:
+            logits = network(image)
+    return Trace(network, image, recorder.calls, logits)
+
+
+def _on_meta_device(spec: NetworkSpec) -> nn.Module:
     with torch.device("meta"):
-        network = spec.network_class()(spec)
+        return spec.network_class()(spec).to("meta").eval()
+
+
+def _with_untouched_weights(network: nn.Module) -> nn.Module:
     # Pages that are never touched are never mapped. Module.to_empty would import sympy, half a second.
     for module in network.modules():
         for name, parameter in module.named_parameters(recurse=False):
             setattr(module, name, nn.Parameter(torch.empty(parameter.shape, device="cpu")))
         for name, buffer in module.named_buffers(recurse=False):
             setattr(module, name, torch.zeros(buffer.shape, dtype=buffer.dtype, device="cpu"))
-    return network.eval()
-
-
-def trace(spec: NetworkSpec, size: Sequence[int], plain_form: bool = False) -> Trace:
-    """Predict no images of `size`, rounded up to a legal one."""
-    network = _skeleton(spec)
-    if plain_form:
-        use_plain_form(network)
-    return Trace(network, *record(network, size, network))
-
-
-def record(network: Any, size: Sequence[int], run: Callable[[Tensor], T]) -> tuple[Tensor, list[Call], T]:
-    """The empty batch that `run` was given, what it did and what it returned."""
-    image = torch.empty(0, network.spec.in_channels, *network.valid_input(size), device="cpu")
-    with torch.no_grad(), torch.autocast("cpu", enabled=False), _Recorder(image) as recorder:
-        result = run(image)
-    return image, recorder.calls, result
+    return network

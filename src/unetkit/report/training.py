@@ -85,10 +85,13 @@ def methods(result: TrainingResult) -> str:
     """Return a paragraph that describes the run, as the methods section of a paper would."""
     state, card = result.state, result.model.card
     plan, training = state.plan, state.plan.training
+    pretrained = ", starting from pretrained weights" * training.pretrained
+    if plan.network.encoder_licence:
+        pretrained = f", starting from {summary.licence_text(plan.network)}"
     sentences = [
         f"Images were segmented with unetkit {version('unetkit')}, using the "
         f"{plan.network.architecture if plan.model == 'auto' else plan.model} network "
-        f"({summary.network_text(card)}){', starting from ImageNet weights' * training.pretrained}"
+        f"({summary.network_text(card)}){pretrained}"
         f"{', fine-tuned from an earlier model' * bool(state.inherited)}.",
         f"They were {summary.grid_text(plan.preprocessing)} and "
         f"{summary.normalisation_text(plan.preprocessing)}.",

@@ -15,7 +15,7 @@ _CHECKSUM_BYTES = 32
 
 
 def read(key: str) -> bytes | None:
-    """None unless the entry is there and whole."""
+    """Return the entry, or None if it is missing or damaged."""
     try:
         path = _folder() / f"{key}{_SUFFIX}"
         with path.open("rb") as file:

@@ -20,6 +20,7 @@ from unetkit.runtime.footprint import Footprint
 from unetkit.runtime.graph import ConversionError
 from unetkit.runtime.int8_weights import input_ranges
 from unetkit.runtime.telemetry import import_openvino
+from unetkit.util.host import core_quota
 from unetkit.util.tensor_file import Weights
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def cached_program(card: ModelMetadata, weights: Weights) -> Program:
 def fresh_program(card: ModelMetadata, weights: Weights) -> Program:
     """Compile one network of a model. Raises `ConversionError` if that is not possible."""
     from unetkit.runtime.graph import convert, int8, nodes, onnx_file, rewrites
-    from unetkit.runtime.torch_runtime import build_network, needs_float32, pruned
+    from unetkit.runtime.torch_runtime import build_network, pruned
 
     network = pruned(card, build_network(card, weights))
     ranges = input_ranges(weights) if has_fast_int8() else {}
@@ -62,7 +63,7 @@ def fresh_program(card: ModelMetadata, weights: Weights) -> Program:
     scores = rewrites.faster(convert.network_graph(network, image, card.softmax))
     outputs = {"scores": (int8.quantised(scores, ranges), [None, card.targets.planes, *free])}
     model = onnx_file.to_onnx(image, [None, image.channels, *free], outputs)
-    own = "f32" if needs_float32(network) else precision()
+    own = "f32" if network.encoder.needs_float32 else precision()
     return Program(compile_onnx(model, own), Footprint.of(network, card.patch), own)
 
 
@@ -92,7 +93,7 @@ def _settings(precision: str) -> dict[str, Any]:
     threads = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return {
         "INFERENCE_PRECISION_HINT": precision,
-        "INFERENCE_NUM_THREADS": int(threads) if threads.isdecimal() else 0,  # 0: the cores that it may use
+        "INFERENCE_NUM_THREADS": int(threads) if threads.isdecimal() else core_quota() or 0,  # 0: all
         "ENABLE_CPU_PINNING": False,  # two processes would pin themselves to the same cores
         "CPU_RUNTIME_CACHE_CAPACITY": str(_KEPT_KERNELS),
     }

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 # A call of this many voxels keeps a CPU busy; a larger one only falls out of its caches.
 CPU_BATCH_VOXELS = 2**18
 # Of all that a forward pass writes, a runtime holds 0.25 to 0.4 at once.
-_LIVE_SHARE = 0.4
+_LIVE_FRACTION = 0.4
 
 
 @dataclass(frozen=True)
@@ -39,4 +39,4 @@ class Footprint:
         )
 
     def voxels_within(self, memory_bytes: float, element_bytes: int) -> int:
-        return int(memory_bytes / (_LIVE_SHARE * self.activations * element_bytes))
+        return int(memory_bytes / (_LIVE_FRACTION * self.activations * element_bytes))

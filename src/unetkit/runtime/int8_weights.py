@@ -1,4 +1,4 @@
-"""How a model file holds an int8 layer: whole weights, their scales, and the range of the layer's input."""
+"""How a model file holds an int8 layer: integer weights, their scales and its input's range."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ INT8_EXTRAS = _SCALE, _RANGE = ".weight_scale", ".input_range"
 
 
 def rounded(weight: np.ndarray, axis: int, largest: int) -> tuple[np.ndarray, np.ndarray]:
-    """Integers, and a scale for each index of `axis`.
+    """Return the weights as integers, and a scale for each index of `axis`.
 
     Each kernel keeps its sum as nearly as it can. Neighbouring pixels are alike, so its errors then cancel.
     """
@@ -22,19 +22,19 @@ def rounded(weight: np.ndarray, axis: int, largest: int) -> tuple[np.ndarray, np
 
 
 def int8_layer(layer: str, weight: np.ndarray, axis: int, input_range: np.ndarray | None) -> Weights:
-    """Without a range, the layer is only stored in 8 bits."""
+    """Return the arrays that store a layer in 8 bits. With an `input_range`, it also runs in int8."""
     values, scale = rounded(weight, axis, 127)
     stored = {f"{layer}.weight": values, layer + _SCALE: scale}
     return stored if input_range is None else stored | {layer + _RANGE: input_range}
 
 
 def input_ranges(weights: Weights) -> Weights:
-    """By layer, for those that run in int8."""
+    """Return the input range of each layer that runs in int8."""
     return {name.removesuffix(_RANGE): array for name, array in weights.items() if name.endswith(_RANGE)}
 
 
 def float_weights(weights: Weights) -> Weights:
-    """What the plain network loads. Raises KeyError or ValueError where the parts do not fit together."""
+    """Return the weights in floating point. Raises KeyError or ValueError if the arrays do not fit."""
     plain = {name: array for name, array in weights.items() if not name.endswith(INT8_EXTRAS)}
     for name, array in plain.items():
         if array.dtype == np.int8:

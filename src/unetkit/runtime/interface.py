@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class NetworkGeometry:
-    """For each axis of a network."""
+    """What the tiler must know about each axis of a network."""
 
     stride: tuple[int, ...]  # tiles equal a single pass only if they start at multiples of it
     halo: tuple[int, ...] | None  # how far an output looks; None if it looks at the whole input
@@ -25,11 +25,11 @@ class Runtime(Protocol):
 
     @property
     def max_voxels(self) -> int:
-        """Of one call, to stay within the memory limit."""
+        """The most voxels that one call can take within the memory limit."""
 
     @property
     def batch_voxels(self) -> int:
-        """Of a batch of slices or windows that keeps the device busy."""
+        """The voxels in a batch of slices or windows that keeps the device busy."""
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        """(batch, channels, ...) to the foreground planes' probabilities, which the caller may keep."""
+        """Return the foreground probabilities of (batch, channels, ...), as an array of the caller's own."""

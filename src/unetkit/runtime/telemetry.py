@@ -9,7 +9,7 @@ _importing = threading.Lock()
 
 
 def import_openvino() -> ModuleType:
-    """With its reporter out of reach, OpenVINO binds a stub of its own, and otherwise works as ever."""
+    """Import OpenVINO while its telemetry package is hidden. It then uses a stub that sends nothing."""
     with _importing:
         modules: dict[str, ModuleType | None] = sys.modules  # type: ignore[assignment]
         before = {_REPORTER: modules[_REPORTER]} if _REPORTER in modules else {}

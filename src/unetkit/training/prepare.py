@@ -14,12 +14,12 @@ from unetkit.config.model_metadata import ModelMetadata
 from unetkit.config.plan import Plan
 from unetkit.config.plan_file import read_plan
 from unetkit.dataset.dataset import Dataset
-from unetkit.dataset.split import Split, folds, split
+from unetkit.dataset.split import Split, folds, seen_groups, split
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.inference.model import Model
 from unetkit.networks import MODEL_NAMES
-from unetkit.networks.download import weights_available
+from unetkit.networks.download import weights_file
 from unetkit.notes import tell
 from unetkit.planning.compute import ComputeBudget
 from unetkit.planning.fingerprint import Fingerprint
@@ -92,7 +92,7 @@ def first_checkpoint(
         import timm  # noqa: F401  # loading it is start-up, which counts, though a download does not
 
         with clock.paused():
-            return weights_available(encoder)
+            return weights_file(encoder).exists()
 
     data, compute = Fingerprint.of(dataset), ComputeBudget.of(budget, machine, options.folds or 1, ranks)
 
@@ -126,8 +126,7 @@ def splits(dataset: Dataset, state: State) -> list[Split]:
             for training, held_out in state.stored_split
         ]
     # The patients that the `init` model learned from would make the score too high.
-    inherited = set(state.inherited)
-    seen = {case.group for case in dataset.cases if case.digest in inherited}
+    seen = seen_groups(dataset.cases, state.inherited)
     seed = state.options.seed or 0
     if not state.options.folds:
         cases = [replace(case, can_validate=False) if case.group in seen else case for case in dataset.cases]

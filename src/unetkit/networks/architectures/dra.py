@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from unetkit.networks import blocks
 from unetkit.networks.architectures.unet import UShaped
-from unetkit.networks.encoders import staged_encoder
+from unetkit.networks.encoders.base import staged_encoder
 from unetkit.networks.spec import NetworkSpec
 
 

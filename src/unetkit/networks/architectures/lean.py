@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from unetkit.networks import blocks
 from unetkit.networks.architectures.unet import UShaped
-from unetkit.networks.encoders import Encoder, TimmEncoder, staged_encoder
+from unetkit.networks.encoders.base import Encoder, staged_encoder
+from unetkit.networks.encoders.timm_encoder import TimmEncoder
 from unetkit.networks.spec import NetworkSpec
 
 

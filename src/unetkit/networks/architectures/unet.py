@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from unetkit.networks import blocks
 from unetkit.networks.base import Network, Outputs
-from unetkit.networks.encoders import Encoder, unet_encoder
+from unetkit.networks.encoders.base import Encoder
+from unetkit.networks.encoders.timm_encoder import unet_encoder
 from unetkit.networks.spec import NetworkSpec
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from unetkit.networks import blocks
 from unetkit.networks.base import Network, Outputs
-from unetkit.networks.encoders import unet_encoder
+from unetkit.networks.encoders.timm_encoder import unet_encoder
 from unetkit.networks.enlarged import EnlargedConv
 from unetkit.networks.spec import NetworkSpec
 

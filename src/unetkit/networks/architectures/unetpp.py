@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from unetkit.errors import UnetkitError
 from unetkit.networks import blocks
 from unetkit.networks.base import Network, Outputs
-from unetkit.networks.encoders import unet_encoder
+from unetkit.networks.encoders.timm_encoder import unet_encoder
 from unetkit.networks.spec import NetworkSpec
 
 
@@ -57,7 +57,7 @@ class UNetPlusPlus(Network):
         return heads.log_softmax(2).logsumexp(0) - math.log(len(heads))
 
     def at_level(self, level: int, mean: bool = False) -> Network:
-        """A copy with only the nodes i + j ≤ level. It predicts with that head, or the mean of 1..level."""
+        """Return a copy with only the nodes i + j ≤ level. It uses that head, or the `mean` of its heads."""
         spec, deepest = self.spec, self.spec.levels - 1
         if not spec.deep_supervision:
             raise UnetkitError("This unet++ has no deep supervision, so no head to prune to. Train with it.")

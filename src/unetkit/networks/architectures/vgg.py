@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from unetkit.networks import blocks
 from unetkit.networks.architectures.unet import UShaped
 from unetkit.networks.base import Network, Outputs
-from unetkit.networks.encoders import VggEncoder
+from unetkit.networks.encoders.vgg import VggEncoder
 from unetkit.networks.spec import NetworkSpec
 
 
