@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from monai import losses as monai
-from monai.metrics.regression import compute_ms_ssim
+from oracles import monai
 from scipy import ndimage, signal
 from torch.nn import functional as F
 from torchvision.ops import sigmoid_focal_loss
@@ -43,7 +42,9 @@ def assert_same(ours, theirs, logits):
 )
 def test_overlap_terms_equal_monai_s(batch, term, settings):
     logits, target, sigmoid = batch
-    oracle = monai.DiceLoss(include_background=sigmoid, sigmoid=sigmoid, softmax=not sigmoid, **settings)
+    oracle = monai("losses").DiceLoss(
+        include_background=sigmoid, sigmoid=sigmoid, softmax=not sigmoid, **settings
+    )
     assert_same(WeightedLoss({term: 1}, sigmoid)(logits, target), oracle(logits, target), logits)
 
 
@@ -65,7 +66,7 @@ def test_focal_equals_torchvision_s_and_monai_s(batch):
     if sigmoid:
         expected = sigmoid_focal_loss(logits, target, alpha=-1, reduction="mean")
     else:  # MONAI averages over the classes too
-        expected = monai.FocalLoss(use_softmax=True)(logits, target) * logits.shape[1]
+        expected = monai("losses").FocalLoss(use_softmax=True)(logits, target) * logits.shape[1]
     assert_same(WeightedLoss({"focal": 1}, sigmoid)(logits, target), expected, logits)
 
 
@@ -80,6 +81,7 @@ def as_batch(array):
 
 
 def test_ms_ssim_equals_monai_s():
+    compute_ms_ssim = monai("metrics.regression").compute_ms_ssim
     p, y = map(as_batch, blobs(176, 190))
     torch.testing.assert_close(ms_ssim(p, y), compute_ms_ssim(p, y, spatial_dims=2).mean(), atol=1e-4, rtol=0)
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from oracles import monai
 from scipy import ndimage
 
 from unetkit.metrics import surface as module
@@ -16,7 +17,7 @@ def blobs(seed, shape, level=0.0):
 @pytest.mark.parametrize("voxels_per_search", [0, 10**9], ids=["tree", "transform"])
 @pytest.mark.parametrize(("shape", "spacing"), [((41, 33), (0.7, 1.9)), ((17, 30, 25), (3.1, 0.8, 1.1))])
 def test_equals_monai(shape, spacing, voxels_per_search, monkeypatch):
-    metrics = pytest.importorskip("monai.metrics")
+    metrics = monai("metrics")
     import torch
 
     monkeypatch.setattr(module, "VOXELS_PER_SEARCH", voxels_per_search)
