@@ -36,7 +36,7 @@ def untrained(
 ):
     scheme = LabelScheme(names=tuple(f"class {number}" for number in range(classes)), **labels or {})
     settings = Preprocessing(**{"image_dims": dims, "normalisation": (ZScore(),)} | (grid or {}))
-    targets, network_dims = Targets(scheme, separation), network_dims or dims
+    targets, network_dims = Targets(scheme, separation, dims=dims), network_dims or dims
     torch.manual_seed(seed)
     network = networks.create(
         "unet",

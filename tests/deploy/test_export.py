@@ -9,8 +9,12 @@ from any_network import NETWORKS, SMALL, model_of, noise, plain_probabilities
 
 import unetkit
 from unetkit import UnetkitError
-from unetkit.preprocessing.normalisation import Window, ZScore
+from unetkit.deploy.normalisation_graph import normalised
+from unetkit.preprocessing.normalisation import RobustZScore, Window, ZScore
+from unetkit.preprocessing.preprocess import Preprocessing, WorkingView, preprocess
 from unetkit.runtime.graph import convert
+from unetkit.runtime.graph.nodes import op
+from unetkit.runtime.graph.onnx_file import to_onnx
 from unetkit.util import hardware
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -121,3 +125,18 @@ def test_nothing_is_replaced_unasked(picture_run, tmp_path):
         unetkit.export(picture_run, picture_run / "model.safetensors", overwrite=True)
     unetkit.export(picture_run, tmp_path / "mine.onnx", overwrite=True)
     onnx.checker.check_model(tmp_path / "mine.onnx")
+
+
+@pytest.mark.parametrize("shape", [(150, 131), (30, 41, 38)])
+def test_the_graph_leaves_out_specks_and_glass_and_adds_windows(shape):
+    windows = [Window(low=90, high=120, mean=100, std=10)]
+    settings = Preprocessing(image_dims=len(shape), normalisation=[RobustZScore()], extra_windows=windows)
+    image, space = op("Input", channels=1), [None] * len(shape)
+    graph = to_onnx(image, [None, 1, *space], {"channels": (normalised(image, settings), [None, 2, *space])})
+    pixels = 100 + 10 * noise(3, 1, *shape)
+    pixels[1:, ..., :20] = 200 + noise(2, 1, *shape[:-1], 20) / 10
+    pixels[2][..., 25:27, 25:27][..., -2:, :, :] = 6e4
+    found = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {"image": pixels})[0]
+    for own, each in zip(pixels, found, strict=True):
+        view = WorkingView.of(unetkit.Image(own[0], "zyx"[-len(shape) :]), settings)
+        np.testing.assert_allclose(each, preprocess(view, settings), atol=2e-3)

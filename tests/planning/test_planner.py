@@ -40,7 +40,7 @@ def sized(data, shape, spacing=None, **facts):
         shapes=np.array([shape] * 5),
         spacings=np.array([spacing or (1,) * len(shape)] * 5, float),
         spacing_mm=spacing,
-        **facts,
+        **{"small_diameter": 5 * facts.get("finest_thickness", data.finest_thickness)} | facts,
     )
 
 

@@ -1,6 +1,8 @@
 import itertools
 import os
 import signal
+from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,14 +26,23 @@ STAGES = [{"until": 0.5, "parts": ["encoder"]}, {"until": 1, "parts": ["encoder"
 
 
 def at_step(monkeypatch, number, act):
-    counter, step = itertools.count(1), SupervisedStep.step
+    """Call `act` with the first batch, or part of a batch, that this step draws."""
+    counter, learn = itertools.count(1), SupervisedStep.learn
 
-    def interfering(recipe, batch):
-        if next(counter) == number:
-            act(batch)
-        return step(recipe, batch)
+    def interfering(recipe, sampler, rng):
+        if next(counter) != number:
+            return learn(recipe, sampler, rng)
+        once = [act]
 
-    monkeypatch.setattr(SupervisedStep, "step", interfering)
+        def draw(*arguments):
+            batch = sampler.draw(*arguments)
+            with suppress(IndexError):
+                once.pop()(batch)
+            return batch
+
+        return learn(recipe, SimpleNamespace(draw=draw, batch=sampler.batch), rng)
+
+    monkeypatch.setattr(SupervisedStep, "learn", interfering)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def batch_of(images):
 def step_of(network, **settings):
     settings = Training(patch=(16, 16), batch=5, validation_share=0, **{"losses": {"ce": 1}} | settings)
     step = SupervisedStep(deepcopy(network), settings, CPU)
-    step.schedule(0.5)
+    step.schedule(0.5, 100)
     return step
 
 

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import models
 import nibabel
 import numpy as np
 import PIL.Image
@@ -298,11 +299,12 @@ def test_a_missing_channel_file_is_not_made_up(tmp_path):
         model.predict(tmp_path / "data" / "imagesTr" / "s_0_0000.png")
 
 
-def test_a_dicom_series_gets_a_nifti_mask_or_a_seg_of_the_same_voxels(scan_run, shared_data, tmp_path):
+def test_a_dicom_series_gets_a_nifti_mask_or_a_seg_of_the_same_voxels(shared_data, tmp_path):
     series = shared_data / "formats" / "ct_series_rescale"
-    expected, like = unetkit.load(scan_run).predict(series), unetkit.read(series)
-    (nifti,) = unetkit.predict(scan_run, series, tmp_path / "nifti").masks.values()
-    (seg,) = unetkit.predict(scan_run, series, tmp_path / "seg", format="dicom-seg").masks.values()
+    model = models.untrained(dims=3, classes=2)  # it finds something in any image
+    expected, like = model.predict(series), unetkit.read(series)
+    (nifti,) = unetkit.predict(model, series, tmp_path / "nifti").masks.values()
+    (seg,) = unetkit.predict(model, series, tmp_path / "seg", format="dicom-seg").masks.values()
     assert (nifti.name, seg.name) == ("ct_series_rescale.nii.gz", "ct_series_rescale.dcm")
     assert expected.array.any()
     np.testing.assert_array_equal(read_mask(nifti, like), expected)

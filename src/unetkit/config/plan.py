@@ -92,6 +92,7 @@ class PostProcessing(Settings):
     largest_component: bool = False
     min_voxels: NonNegativeInt = 0
     protected_voxels: NonNegativeInt = 0  # a part with so many confident voxels always stays; 0 protects none
+    ignore_flows: bool = False  # separate objects by their cores, although the model also gives flows
 
 
 class PredictionSettings(Settings):
@@ -104,6 +105,11 @@ class PredictionSettings(Settings):
     window_step: PositiveInt | None = None  # average windows of the training size at this step
     level: PositiveInt | None = None  # run only this sub-network of UNet++
     mean_of_levels: bool = False  # and average its heads, in place of using the last
+
+    @property
+    def is_clean_up_open(self) -> bool:
+        """Whether training is to choose the clean-up."""
+        return self.fit_clean_up and self.clean_up == PostProcessing()
 
     @model_validator(mode="after")
     def _has_a_plane(self) -> Self:
@@ -141,6 +147,7 @@ class Plan(Settings):
             "training.pretrained needs a network.encoder": training.pretrained and not self.network.encoder,
             "a stage trains only the encoder, which is frozen": self.network.freeze_encoder
             and any(set(stage.parts) == {"encoder"} for stage in training.stages),
+            "flows need a 3D network for volumes": training.separation == "flow" and self.slice_wise,
             "neighbour_slices needs a 2D network": self.preprocessing.neighbour_slices
             and not self.slice_wise,
             "adversarial training needs a 2D network with network.coarse_head": training.adversarial

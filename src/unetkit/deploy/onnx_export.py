@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from unetkit.config.model_metadata import ModelMetadata
 from unetkit.deploy import standalone
+from unetkit.deploy.normalisation_graph import normalised
 from unetkit.errors import UnetkitError
 from unetkit.geometry.image import Image
 from unetkit.inference.model import Model
@@ -52,7 +53,7 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     if card.network.spatial_dims < settings.image_dims:
         label = partial(standalone.slice_by_slice, neighbours=settings.neighbour_slices, label=label)
     image, space = nodes.op("Input", channels=settings.channels), "zyx"[-settings.image_dims :]
-    scores = label(standalone.normalised(image, settings.normalisation, settings.image_dims))
+    scores = label(normalised(image, settings))
     outputs = {"probabilities": (scores, ["batch", card.targets.planes, *space])}
     graph = onnx_file.to_onnx(image, ["batch", settings.channels, *space], outputs)
     graph.doc_string = _DESCRIPTION
@@ -84,7 +85,7 @@ def largest_difference(model: Model, graph: onnx.ModelProto) -> float:
 
 
 def _metadata(card: ModelMetadata) -> dict[str, str]:
-    planes = [*card.labels.names, *["core"] * (card.separation == "core")]
+    planes = card.targets.plane_names
     # The hashes of the training images would tell whether a given scan was among them.
     return {"unetkit": card.model_dump_json(exclude={"learned_from"}), "planes": json.dumps(planes)}
 

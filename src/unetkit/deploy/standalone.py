@@ -1,4 +1,4 @@
-"""What the predictor does around a network, as a graph: normalisation, slices, windows and mirroring."""
+"""What the predictor does around a network, as a graph: slices, windows and mirroring."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -8,31 +8,11 @@ import numpy as np
 from onnx import TensorProto
 
 from unetkit.inference.tiling import BELL_SHARPNESS, WINDOW_STEP_SHARE
-from unetkit.preprocessing.preprocess import Normalisation, Window
 from unetkit.runtime.graph.nodes import FAR_END, Node, joined, op
 from unetkit.runtime.interface import NetworkGeometry
 
 Labeller = Callable[[Node], Node]
 """A function from a batch of images to their probabilities, at the same size."""
-
-
-def normalised(image: Node, normalisations: Sequence[Normalisation], dims: int) -> Node:
-    space, channels = list(range(2, dims + 2)), []
-    for index, each in enumerate(normalisations):
-        channel = op("Slice", image, [index], [index + 1], [1], channels=1)
-        if isinstance(each, Window):
-            channels.append(
-                op("Div", op("Sub", op("Clip", channel, each.low, each.high), each.mean), each.std)
-            )
-            continue
-        # A long sum in float32 drifts, and the mean of what is left takes the drift out.
-        rough = op("ReduceMean", channel, axes=space)
-        centred = op("Sub", channel, rough)
-        centred = op("Sub", centred, op("ReduceMean", centred, axes=space))
-        std = op("Sqrt", op("ReduceMean", op("Mul", centred, centred), axes=space))
-        varies = op("Greater", std, op("Mul", op("Abs", rough), 1e-5))
-        channels.append(op("Mul", centred, op("Where", varies, op("Div", 1.0, std), 0.0)))
-    return joined(channels)
 
 
 def slice_by_slice(volume: Node, neighbours: int, label: Labeller) -> Node:

@@ -8,7 +8,7 @@ from unetkit.config.plan import PostProcessing
 from unetkit.geometry.boxes import Crop, extent, inside
 from unetkit.geometry.resample import Resizing
 from unetkit.inference.instances import INSTANCE_DECODERS, InstanceDecoder
-from unetkit.preprocessing.targets import Targets
+from unetkit.preprocessing.targets import Separation, Targets
 
 _PIECE_VOXELS = 2**19  # so many are decided at once, which stays in the processor's cache
 
@@ -26,8 +26,13 @@ class Decoder:
     """One for each class. Without a threshold, a class is chosen where it is the most probable one."""
 
     @property
+    def separation(self) -> Separation | None:
+        """How touching objects are told apart. A model with flows also has cores, and may use those."""
+        return "core" if self.clean_up.ignore_flows and self.targets.has_cores else self.targets.separation
+
+    @property
     def instances(self) -> InstanceDecoder:
-        return INSTANCE_DECODERS[self.targets.separation]
+        return INSTANCE_DECODERS[self.separation]
 
     def class_planes(self, scores: np.ndarray) -> np.ndarray:
         """Return the planes that hold the probabilities of the classes."""
@@ -46,7 +51,7 @@ class Decoder:
             return np.moveaxis(labels, 0, -1)
         classes = decide(planes, resizing, self.thresholds, self.targets.scheme.has_background)
         if kind.has_objects:
-            return self.instances.split(classes.view(bool), scores[len(planes) :], resizing)
+            return self.instances.split(classes.view(bool), scores, resizing, self.clean_up.min_voxels)
         return classes
 
     def probabilities(self, scores: np.ndarray, resizing: Resizing) -> np.ndarray:

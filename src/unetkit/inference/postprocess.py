@@ -11,7 +11,6 @@ import numpy as np
 from unetkit.config.plan import PostProcessing
 from unetkit.inference.decode import Decoder
 from unetkit.inference.instances import CORE_THRESHOLD
-from unetkit.preprocessing.targets import Targets
 
 Mask = TypeVar("Mask")
 
@@ -84,7 +83,7 @@ def clean(scores: np.ndarray, decoder: Decoder) -> int:
 def judged_masks(scores: np.ndarray, decoder: Decoder) -> list[np.ndarray]:
     """Return the masks that a clean-up looks at: the foreground, its confident voxels, and any cores."""
     masks = [decoder.foreground(scores), decoder.foreground_probability(scores) > CONFIDENT]
-    return [*masks, scores[1] > CORE_THRESHOLD] if decoder.targets.has_cores else masks
+    return [*masks, scores[1] > CORE_THRESHOLD] if decoder.separation == "core" else masks
 
 
 def unwanted(
@@ -112,16 +111,10 @@ def unwanted(
 
 def erase(scores: np.ndarray, masks: Sequence[np.ndarray], decoder: Decoder) -> None:
     """Erase the `Unwanted.masks` from scores that cover the same box, in place."""
-    if decoder.targets.has_cores:
+    if decoder.separation == "core":
         np.copyto(scores[1], 0.5, where=masks[0])
     if masks[-1].any():
         np.copyto(decoder.class_planes(scores), 0, where=masks[-1])
-
-
-def part_sizes(scores: np.ndarray, targets: Targets) -> np.ndarray:
-    """Return the sizes that a clean-up compares: those of the foreground's components, or of the cores."""
-    mask = scores[1] > CORE_THRESHOLD if targets.has_cores else Decoder(targets).foreground(scores)
-    return ArrayComponents(mask, corners=not targets.separation).sizes()
 
 
 def _is_small(sizes: np.ndarray, settings: PostProcessing) -> np.ndarray:

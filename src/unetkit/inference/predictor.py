@@ -130,6 +130,9 @@ class Predictor:
         def one_pass(tiler: Tiler, flip: tuple[int, ...]) -> np.ndarray:
             with self._in_use:
                 scores = tiler.part(images.flipped(flip), flipped(box, flip, images.shape))
+            for axis in flip if self.card.targets.flow_planes else ():  # a mirror reverses its axis's flow
+                flow = scores[:, axis - len(box)]
+                np.subtract(1, flow, out=flow)
             return np.flip(scores, tuple(axis + 2 for axis in flip))
 
         passes = [(tiler, flip) for tiler in tilers for flip in self.flips]

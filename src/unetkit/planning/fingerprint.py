@@ -15,6 +15,7 @@ _MAX_CASES = 40
 _MAX_VOXELS = 200_000_000
 _MIRROR_LIKENESS = 0.8
 _AIR_HU = -900
+_BALL_THICKNESS = {2: np.pi / 16, 3: 1 / 9}  # the `thickness` of a ball whose diameter is 1
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Fingerprint:
     spacing_mm: tuple[float, ...] | None  # the median
     oriented: bool
     has_empty_cases: bool
+    rarest_class_fraction: float  # of the annotated voxels
     intensities: tuple[Intensities, ...]
     is_ct: bool
     thickness: float  # the foreground's volume over the area of its outer voxel faces; 0.4 of a disc's radius
@@ -56,6 +58,12 @@ class Fingerprint:
     @property
     def extent(self) -> np.ndarray:
         return np.median(self.shapes * self.spacings, axis=0)
+
+    @property
+    def elongation(self) -> float:
+        """The objects' surface over that of balls with the same volumes."""
+        volume, surface = (float(np.sum(self.diameters**power)) for power in (self.dims, self.dims - 1))
+        return volume / max(surface, 1e-9) * _BALL_THICKNESS[self.dims] / self.finest_thickness
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
@@ -79,6 +87,7 @@ class Fingerprint:
         has_air = dataset.spatial_dims == 3 and all(
             _looks_like_ct(statistics.values[:, 0]) for statistics in case_statistics
         )
+        voxels = np.sum([case.class_voxels for case in cases], axis=0)
         return cls(
             scheme=dataset.scheme,
             cases=len(cases),
@@ -87,6 +96,7 @@ class Fingerprint:
             spacing_mm=tuple(float(f"{value:.5g}") for value in median) if known else None,
             oriented=all(case.oriented for case in cases),
             has_empty_cases=any(not any(case.class_voxels[1:]) for case in cases),
+            rarest_class_fraction=float(voxels[1:][voxels[1:] > 0].min(initial=voxels.sum()) / voxels.sum()),
             intensities=intensities,
             is_ct=dataset.channels == 1 and (dataset.modality == "CT" or (not dataset.modality and has_air)),
             thickness=float(thickness[0] if np.isfinite(thickness[0]) else median.min()),

@@ -10,6 +10,8 @@ from unetkit.planning.overrides import Choices
 
 _MOST_VALIDATION_CASES = 60
 _VALIDATION_SHARE = 0.12
+_RARE_FRACTION = 0.02  # of the annotated voxels
+_ENOUGH_CASES = 30  # fewer cases are augmented as if the run were longer
 
 
 def choose_recipe(
@@ -43,9 +45,6 @@ def choose_recipe(
         raise UnetkitError(
             "training.frozen would keep random weights. Delete it, or set training.pretrained."
         )
-    choices.choose(
-        "foreground_share", 0.33, "A third of the patches hold foreground, each class equally often."
-    )
     choices.choose("augmentation", *_augmentation(data, network.spatial_dims, pretrained, compute_minutes))
     # The fraction changes only when a large set doubles, so that new cases move no old ones.
     share = _VALIDATION_SHARE
@@ -54,6 +53,16 @@ def choose_recipe(
     choices.choose(
         "validation_share", share, "Held out by patient, to score the model and choose its clean-up."
     )
+
+
+def choose_sampling(choices: Choices, data: Fingerprint) -> None:
+    """Let rare classes be seen, and count, often enough to be learned."""
+    if data.rarest_class_fraction >= _RARE_FRACTION:
+        choices.choose("foreground_share", 0.33, "A third of the patches are drawn around the foreground.")
+        return
+    reason = "Some class is rare, so most patches are drawn around the classes, each class equally often."
+    choices.choose("foreground_share", 0.7, reason)
+    choices.choose("weigh_rare_classes", True, "A rare class counts more for as long as it is missed.")
 
 
 def _optimiser(network: NetworkSpec, pretrained: bool, fine_tuning: bool) -> tuple[Optimiser, str]:
@@ -80,23 +89,25 @@ def _augmentation(
     mirror_axes = set(data.mirror_axes) - set(data.mirrored_class_axes)
     flips = tuple(axis - hidden for axis in sorted(mirror_axes) if axis >= hidden)
     free = dims == 2 and len(flips) == 2
-    # A short run cannot overfit, and strong changes only slow it down.
-    strength = min(max(compute_minutes, 1) ** 0.3 * (1.5 if pretrained else 1), 2.0)
+    # Strong changes slow a run down, and pay only where it sees each case often.
+    repeats = max(compute_minutes * max(_ENOUGH_CASES / data.cases, 1), 1)
+    strength = min(repeats**0.3 * (1.5 if pretrained else 1), 2.0)
     # A pretrained encoder soon knows its few pictures by heart.
     variety = strength * (1.75 if pretrained else 1)
     settings = Augmentation(
         flip_axes=flips,
         warp_share=round(min(0.5 * strength, 0.9), 2),
-        rotation_degrees=180 if free else round(10 * strength),
+        rotation_degrees=180 if free else round((20 if dims == 2 else 10) * strength),
         zoom=round(0.15 * variety, 2),
         stretch=round(0.05 * strength, 2),
-        contrast=round(0.1 * strength * (0.5 if data.is_ct else 1), 2),
+        contrast=round(0.2 * strength * (0.5 if data.is_ct or pretrained else 1), 2),
+        gamma=0 if data.is_ct or pretrained else round(0.15 * strength, 2),
         brightness=round(0.15 * strength, 2),
         colour=round(0.05 * variety, 2) if len(data.intensities) > 1 else 0,
         noise=round(0.1 * (strength - 1), 2),
     )
     if data.mirrored_class_axes:
-        return settings, "Some classes are left and right twins, so that axis is never flipped."
+        return settings, "Some classes are each other's mirror image, so that axis is never flipped."
     if free:
         return settings, "The objects have no usual pose, so patches are flipped and turned freely."
     return settings, "The objects have a usual pose, so turns are small, and only symmetric axes are flipped."

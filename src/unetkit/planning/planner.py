@@ -16,7 +16,7 @@ from unetkit.planning import grid, intensity, sizing
 from unetkit.planning.compute import ComputeBudget
 from unetkit.planning.feasibility import refuse_the_impossible
 from unetkit.planning.fingerprint import Fingerprint
-from unetkit.planning.hyperparameters import choose_recipe
+from unetkit.planning.hyperparameters import choose_recipe, choose_sampling
 from unetkit.planning.network_choice import NetworkChoice
 from unetkit.planning.overrides import Choices, Overrides, validated
 from unetkit.planning.papers import paper_config
@@ -26,6 +26,7 @@ from unetkit.util.hardware import Machine
 
 log = logging.getLogger(__name__)
 
+_LONG_OBJECTS = 1.3  # times the surface that balls of the same sizes would have
 _PAPER_MINUTES = 60.0  # papers work near full resolution, whatever the budget
 
 
@@ -66,6 +67,8 @@ class Planner:
         )
         preprocessing = self._preprocessing(dims, planes, encoder, pretrained)
         network = self._network_and_step(preprocessing, dims, encoder)
+        if not self.request.preset:
+            choose_sampling(self.training, self.data)
         choose_recipe(
             self.training,
             self.data,
@@ -88,6 +91,7 @@ class Planner:
         head = {"model": self.request.model, "preset": self.request.preset, "reasons": self.reasons}
         plan = validated(Plan, head | sections)
         refuse_the_impossible(plan, self.data, self.machine)
+        grid.note_vanishing_objects(self.data, preprocessing)
         return plan
 
     def _dims(self) -> tuple[int, str]:
@@ -130,7 +134,12 @@ class Planner:
     ) -> Preprocessing:
         choices = self.preprocessing
         choices.choose("image_dims", self.data.dims, "As in the files.")
-        planned = intensity.choose_normalisation(self.data)
+        windows = () if "normalisation" in choices.given else intensity.extra_windows(self.data)
+        if windows or "extra_windows" in choices.given:
+            windows = choices.choose(
+                "extra_windows", windows, "Some classes hold air or bone, which need other windows."
+            )
+        planned = intensity.choose_normalisation(self.data, bool(windows))
         choices.choose("normalisation", *self.kind.normalisation(encoder if pretrained else None, *planned))
         neighbours = 0
         if dims < self.data.dims:
@@ -153,28 +162,33 @@ class Planner:
             )
         return settings
 
-    def _targets(self) -> Targets:
+    def _targets(self, dims: int) -> Targets:
         separation: Separation | None = None
         if self.data.scheme.label_kind.has_objects:
+            separation = "core"
             reason = "A second output marks each object's core, from which touching objects are grown apart."
-            separation = self.training.choose("separation", "core", reason)
+            if self.data.elongation > _LONG_OBJECTS and dims == self.data.dims and not self.request.preset:
+                separation = "flow"
+                reason = "The cores of long objects break into pieces, so flows lead to each object's centre."
+            separation = self.training.choose("separation", separation, reason)
         elif self.training.given.get("separation"):
             raise UnetkitError("training.separation needs instance labels. See --label-kind.")
         return Targets(self.data.scheme, separation, dims=self.data.dims)
 
     def _network_and_step(self, preprocessing: Preprocessing, dims: int, encoder: str | None) -> NetworkSpec:
         shape = np.median(grid.working_shapes(self.data, preprocessing), axis=0)[-dims:]
-        pitch = self.data.extent[-dims:] / shape
+        spacing = self.data.extent[-dims:] / shape
         given_patch = self.training.given_value("patch")
         if given_patch and len(given_patch) != dims:
             raise UnetkitError(
                 f"training.patch needs {dims} values for a {dims}D network, not {given_patch}."
             )
         whole = preprocessing.size or (self.method.needs_whole_slices and dims < self.data.dims)
-        thickness = self.data.thickness / pitch.min() * (4 if whole else 1)
+        thickness = self.data.thickness / spacing.min() * (4 if whole else 1)
         patch = given_patch or (preprocessing.size or ())[-dims:]
-        patch = patch or sizing.choose_patch(shape, pitch, thickness, self.compute.compute_minutes)
-        make = self._maker(preprocessing, dims, encoder, self._strides(patch, pitch, encoder, bool(whole)))
+        patch = patch or sizing.choose_patch(shape, spacing, thickness, self.compute.compute_minutes)
+        make = self._maker(preprocessing, dims, encoder, self._strides(patch, spacing, encoder, bool(whole)))
+        make = self.kind.fitted_to(patch, make)
         size = sizing.fit_step(
             make, lambda spec: given_patch or sizing.legal_patch(patch, spec), self.compute, self.machine
         )
@@ -187,28 +201,33 @@ class Planner:
                 key, getattr(size.network, key), "As in the paper." if self.request.preset else reason
             )
         self.training.choose("patch", size.patch, "Room for an object and its surroundings.")
-        self.training.choose("batch", size.batch, f"Sized to {budget}")
+        batch = self.training.choose("batch", size.batch, f"Sized to {budget}")
+        if self.machine.device.type == "cpu" and not self.request.preset:
+            reason = (
+                "Each core takes its own part of the batch, which is faster, above all on a busy machine."
+            )
+            self.training.choose("replicas", sizing.replicas(batch), reason)
         return size.network
 
     def _strides(
-        self, patch: Sequence[int], pitch: np.ndarray, encoder: str | None, whole: bool
+        self, patch: Sequence[int], spacing: np.ndarray, encoder: str | None, whole: bool
     ) -> sizing.Strides:
         if given := self.network.given_value("strides"):
             return given
         if widths := self.network.given_value("widths"):
-            strides = sizing.choose_strides(patch, pitch, 1, len(widths) - 1)
+            strides = sizing.choose_strides(patch, spacing, 1, len(widths) - 1)
             return (*strides, *networks.halvings(len(widths) - 1 - len(strides), len(patch)))
         if encoder:
             return self.kind.encoder_strides(encoder, patch)
         if self.method.is_unpadded:  # each level doubles the margin that the network throws away
             return networks.halvings(3 if self.compute.compute_minutes < 16 else 4, len(patch))
         smallest = 4 if self.compute.is_ample else 5 if whole or len(patch) == 3 else 10
-        return sizing.choose_strides(patch, pitch, smallest, 5)
+        return sizing.choose_strides(patch, spacing, smallest, 5)
 
     def _maker(
         self, preprocessing: Preprocessing, dims: int, encoder: str | None, strides: sizing.Strides
     ) -> Callable[[int], NetworkSpec]:
-        targets = self._targets()
+        targets = self._targets(dims)
         outputs = targets.out_channels
         paper = self.method.paper if self.request.preset else None
         if outputs == 1 and paper and paper.two_outputs and not targets.independent:

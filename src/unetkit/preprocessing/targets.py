@@ -50,6 +50,11 @@ class Targets:
         return len(self.scheme.names) + self.has_cores + self.flow_planes
 
     @property
+    def plane_names(self) -> list[str]:
+        flow_names = [f"flow_{axis}" for axis in "zyx"[3 - self.flow_planes :]]
+        return [*self.scheme.names, *["core"] * self.has_cores, *flow_names]
+
+    @property
     def independent(self) -> bool:
         """Whether planes may overlap, so that each needs its own sigmoid."""
         return self.scheme.label_kind.has_planes or self.has_cores

@@ -80,7 +80,7 @@ class Loop:
             [self.seed, self.schedule.fold, self.schedule.position.step, self.recipe.ranks.number]
         )
         self.random_state.seed(int(rng.integers(2**62)))
-        self.recipe.schedule(self.schedule.position.progress)
+        self.recipe.schedule(self.schedule.position.progress, self.schedule.position.step)
         self._losses.append(self.recipe.learn(self.sampler, rng))
         self.schedule.advance()
         self.checkpoint.state.steps += 1

@@ -146,8 +146,8 @@ def _still_suits(old: Preprocessing, fresh: Preprocessing, data: Fingerprint) ->
     """Return whether the old grid and CT window suit the new data, judged by the images alone."""
     for before, now, found in zip(old.normalisation, fresh.normalisation, data.intensities, strict=True):
         low, high = found.foreground_percentiles
-        if before.kind != now.kind or (
-            isinstance(before, Window) and not before.low <= low <= high <= before.high
+        if isinstance(before, Window) != isinstance(now, Window) or (
+            isinstance(before, Window) and before != now and not before.low <= low <= high <= before.high
         ):
             return False
     ratios = np.median(working_shapes(data, old) / working_shapes(data, fresh), axis=0)
@@ -171,7 +171,11 @@ def _inherited(card: ModelMetadata, dataset: Dataset, with_preprocessing: bool) 
         )
     config = {"network": card.network.model_dump(exclude={"in_channels", "out_channels", "overlapping"})}
     kept = {"size", "spacing_mm", "scale", "normalisation"} if with_preprocessing else set()
-    config["preprocessing"] = card.preprocessing.model_dump(include=kept | {"neighbour_slices"})
+    config["preprocessing"] = card.preprocessing.model_dump(
+        include=kept | {"neighbour_slices", "extra_windows"}
+    )
+    if card.separation and dataset.scheme.label_kind.has_objects:
+        config["training"] = {"separation": card.separation}
     return Overrides(config, "As in the model that is fine-tuned.")
 
 

@@ -26,6 +26,7 @@ from unetkit.runtime.torch_runtime import weights_of
 from unetkit.training.distributed import Ranks
 from unetkit.training.fine_tuning import start_from
 from unetkit.training.loop import Loop
+from unetkit.training.postprocess_search import clean_ups_to_try
 from unetkit.training.prepare import splits
 from unetkit.training.sampling import Sampler
 from unetkit.training.schedule import ProgressSchedule
@@ -121,6 +122,9 @@ class Session:
         if not all(held_out for _, held_out in self.splits):
             finding = "No case was held out, so the model has no score."
             notes.tell(Finding("no_validation", finding, "A score needs two independent cases."))
+            if self.plan.prediction.is_clean_up_open:
+                guess = {"clean_up": clean_ups_to_try(self.store, self.splits[0][0])[0]}
+                model = model.with_prediction(self.plan.prediction.model_copy(update=guess))
             return TrainingResult(model, self.state, self.splits)
         validation = self._validation(model)
         tables = validation.fit(self.store, self.splits[0][0])

@@ -69,7 +69,7 @@ class SupervisedStep:
         self._learning: Sequence[str] = ()
         self._forward = network.outputs
 
-    def schedule(self, progress: float) -> None:
+    def schedule(self, progress: float, step: int) -> None:
         """Set the learning rates, and which parts learn."""
         factor = rate_factor(progress, self.settings.optimiser.warm_up)
         for optimiser in self.optimisers:
@@ -84,8 +84,9 @@ class SupervisedStep:
             self._learning, self._forward = learning, self.ranks.averaging(self.network, self.network.outputs)
             self._replicas = [replica(self.network) for _ in range(self._replica_count - 1)]
         # As the weights settle, a longer memory gives batch norm steadier statistics.
+        # It never reaches back further than an eighth of the steps, or a short run would end with stale ones.
         for norm in self._norms:
-            norm.momentum = max(0.1 * (1 - progress), 0.02)
+            norm.momentum = max(0.1 * (1 - progress), 0.02, 8 / (step + 16))
 
     def _let_learn(self, learning: Sequence[str]) -> None:
         self.network.train()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from unetkit.dataset.cases import CaseInfo
 from unetkit.dataset.dataset import Dataset
 from unetkit.errors import naming
+from unetkit.labels.scheme import Annotation
 from unetkit.preprocessing.preprocess import Plane, Preprocessing, WorkingView, preprocess
 from unetkit.preprocessing.targets import Targets
 from unetkit.preprocessing.training_ranges import TrainingRanges
@@ -26,6 +28,7 @@ class PreprocessedCase:
     stored: np.ndarray | Path
     foreground_locations: dict[int, np.ndarray]  # for each class that is present, flat indices of some voxels
     annotated_locations: np.ndarray | None  # None if every voxel is annotated
+    object_sizes: np.ndarray  # in working voxels; empty unless the labels are instances
 
     @property
     def planes(self) -> np.ndarray:
@@ -33,6 +36,8 @@ class PreprocessedCase:
 
 
 class PreprocessedCases:
+    """The cases of a data set on their working grid, in memory while they fit and on disk beyond that."""
+
     def __init__(self, preprocessing: Preprocessing, targets: Targets, spill_cache: SpillCache) -> None:
         self.preprocessing = preprocessing
         self.targets = targets
@@ -48,7 +53,9 @@ class PreprocessedCases:
                 view = WorkingView.of(image, self.preprocessing, plane)
                 with naming(case.name):
                     channels = preprocess(view, self.preprocessing)
-                samples.append(self._keep(channels, self.targets.make(annotation, view)))
+                samples.append(
+                    self._keep(channels, self.targets.make(annotation, view), _object_sizes(annotation, view))
+                )
             self.domains.append(TrainingRanges.of(image, self.preprocessing.channels))
             return samples
 
@@ -58,7 +65,9 @@ class PreprocessedCases:
     def samples(self, cases: Sequence[CaseInfo]) -> list[PreprocessedCase]:
         return [sample for case in cases for sample in self._samples[case.name]]
 
-    def _keep(self, channels: np.ndarray, labels: list[np.ndarray]) -> PreprocessedCase:
+    def _keep(
+        self, channels: np.ndarray, labels: list[np.ndarray], object_sizes: np.ndarray
+    ) -> PreprocessedCase:
         planes = np.stack([*channels.clip(-_HALF_MAX, _HALF_MAX), *labels], dtype=np.float16)
         locations = (_locations(plane > 0.5) for plane in labels[: len(self.targets.scheme.names)])
         valid = labels[self.targets.planes :][: self.targets.valid_planes]
@@ -67,7 +76,15 @@ class PreprocessedCases:
             self.spill_cache.put(planes),
             {index: indices for index, indices in enumerate(locations) if len(indices)},
             None if annotated.all() or not annotated.any() else _locations(annotated),
+            object_sizes,
         )
+
+
+def _object_sizes(annotation: Annotation, view: WorkingView) -> np.ndarray:
+    if (objects := annotation.instances) is None:
+        return np.empty(0)
+    sizes = np.bincount(objects[objects > 0])
+    return sizes[sizes > 0] * prod(view.shape) / objects.size
 
 
 def _locations(mask: np.ndarray) -> np.ndarray:

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from unetkit.config.plan import Plan, PostProcessing, PredictionSettings, levels
+from unetkit.config.plan import Plan, PredictionSettings, levels
 from unetkit.dataset.cases import CaseInfo
 from unetkit.dataset.dataset import Dataset
 from unetkit.evaluation.scores import CaseScore, Scores, score_case
 from unetkit.geometry.image import Image
-from unetkit.inference import postprocess
 from unetkit.inference.decode import Decoder
 from unetkit.inference.model import Model
 from unetkit.inference.predictor import fuse
@@ -25,7 +24,7 @@ from unetkit.labels.scheme import Annotation
 from unetkit.networks.cost import cost
 from unetkit.preprocessing.preprocess import Plane
 from unetkit.progress import track
-from unetkit.training.postprocess_search import safe_clean_ups
+from unetkit.training.postprocess_search import clean_ups_to_try
 from unetkit.training.store import PreprocessedCases
 from unetkit.util.spill_cache import SpillCache
 from unetkit.util.threads import for_each
@@ -60,15 +59,8 @@ class Validation:
         if self.prediction.fit_planes:
             options = [{"planes": weights} for weights in _plane_weights(self.prediction.planes)]
             tables["Plane weights"] = self._keep_best(options)
-        undecided = self.prediction.fit_clean_up and self.prediction.clean_up == PostProcessing()
-        true_targets = (
-            sample.planes[store.preprocessing.working_channels :][: store.targets.planes].astype(np.float32)
-            for sample in store.samples(learned)
-        )
-        if undecided and (clean_ups := safe_clean_ups(true_targets, store.targets)):
-            dims = store.preprocessing.image_dims
-            safe = [postprocess.protecting_objects(each, dims) for each in clean_ups]
-            tables["Clean-up"] = self._keep_best([{"clean_up": each} for each in (PostProcessing(), *safe)])
+        if self.prediction.is_clean_up_open and len(clean_ups := clean_ups_to_try(store, learned)) > 1:
+            tables["Clean-up"] = self._keep_best([{"clean_up": each} for each in clean_ups])
         return tables
 
     def scores(self, detail: bool = True, prediction: PredictionSettings | None = None) -> Scores:
@@ -157,7 +149,7 @@ def expected_seconds(plan: Plan, cases: Sequence[CaseInfo], blended: bool, voxel
         voxels = sum(
             prod(grid[:-dims]) * count * prod(patch) for grid, count in zip(grids, counts, strict=True)
         )
-    passes = 3 + prediction.fit_clean_up + len(levels(plan.network))
+    passes = 3 + prediction.fit_clean_up * (4 if plan.training.separation else 1) + len(levels(plan.network))
     passes += len(_plane_weights(prediction.planes)) * prediction.fit_planes
     scoring = passes * _VOXEL_SECONDS * sum(prod(case.shape) for case in cases) + _CASE_SECONDS * len(cases)
     return _FIXED_SECONDS + scoring + voxels * voxel_seconds * (1 + 0.5 * len(levels(plan.network)))
