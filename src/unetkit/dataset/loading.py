@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -30,11 +31,13 @@ from unetkit.io import Series
 from unetkit.labels.dataset_json import dataset_json_near
 from unetkit.labels.proposal import interpret_masks
 from unetkit.labels.scheme import LabelScheme
+from unetkit.util.collector import rare_collections
 from unetkit.util.host import free_memory_bytes
 from unetkit.util.threads import in_threads
 
 MAX_KEPT_BYTES = 2 * 2**30
 """The most memory for decoded images, unless a quarter of the free memory is less. Others are read again."""
+_MANY_CASES = 2000
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,12 @@ def load_dataset(
     if max_kept_bytes is None:
         max_kept_bytes = min(MAX_KEPT_BYTES, free_memory_bytes() // 4)
     dataset, faults = Dataset(source), list[Finding]()
-    with notes.collected() as told:
+    with notes.collected() as told, ExitStack() as stack:
         try:
-            stored, found = _find(source, model)
+            with rare_collections():
+                stored, found = _find(source, model)
+            if len(found.cases) >= _MANY_CASES:
+                stack.enter_context(rare_collections())
             faults += map(as_finding, found.faults)
             if stored and stored.axes and not source.axes:
                 source = source.model_copy(update={"axes": stored.axes})

@@ -80,4 +80,4 @@ def is_zarr_group(path: Path) -> bool:
 
 
 def _is_label_image(path: Path) -> bool:
-    return path.parent.name == "labels" and is_zarr_group(path.parent) and is_zarr_group(path)
+    return path.parts[-2:-1] == ("labels",) and is_zarr_group(path.parent) and is_zarr_group(path)
