@@ -132,8 +132,9 @@ def test_manifest_titles_decide_and_not_file_names(tmp_path):
     [
         lambda mask, _: ndimage.distance_transform_edt(mask) + (mask > 0) * noise(0) / 99,
         lambda mask, image: image * (mask > 0),
+        lambda mask, _: ndimage.distance_transform_edt(mask == 0) - ndimage.distance_transform_edt(mask),
     ],
-    ids=["distance map", "masked image"],
+    ids=["distance map", "masked image", "signed distance"],
 )
 def test_a_file_computed_from_the_labels_is_no_channel_whatever_its_name(tmp_path, compute):
     for case in "123":

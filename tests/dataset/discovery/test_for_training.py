@@ -70,6 +70,7 @@ LAYOUTS = {
         ["BraTS-{0}-000/BraTS-{0}-000-t1c.nii.gz", "BraTS-{0}-000/BraTS-{0}-000-t2f.nii.gz"],
         ["BraTS-{0}-000/BraTS-{0}-000-seg.nii.gz"],
     ),
+    "a second file with a dash": (["images/a{}-pet.png", "images/a{}.png"], ["masks/a{}.png"]),
     "modality folders": (["ct/{}.nii.gz", "pet/{}.nii.gz"], ["labels/{}.nii.gz"]),
     "modality files": (["c{}/adc.nii.gz", "c{}/t2.nii.gz"], ["c{}/mask.nii.gz"]),
 }
@@ -435,3 +436,10 @@ def test_our_predictions_do_not_compete_with_the_labels(tmp_path):
     lay_out(tmp_path, ["images/{}.png"], ["masks/{}.png", "segmentations/{}.png"])
     (tmp_path / "segmentations/.unetkit").mkdir()
     assert find_cases(DataSource(path=tmp_path)).description == "images images/*.png, masks masks/*.png"
+
+
+def test_classes_have_the_same_names_in_every_part(tmp_path):
+    for images, masks in (("Training400", "Annotation-Training400"), ("Val20", "Val-GT-final")):
+        lay_out(tmp_path, [images + "/{}.png"], [f"{masks}/{name}/{{}}.png" for name in ("cup", "disc")])
+    found = find_cases(DataSource(path=tmp_path))
+    assert [case.labels.classes for case in found.cases] == [("cup", "disc")] * 6

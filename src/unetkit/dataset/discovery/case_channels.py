@@ -67,10 +67,8 @@ class CaseChannels:
                 group_by_names(entries, [*self.tags, *self._dropped]) if self.tags else ([], entries)
             )
             cases += [self._case(files, part) for files in grouped]
-            cases += [
-                ListedCase([entry], part, fault=self._lacks(entry, self.tags[1:] and self.tags))
-                for entry in rest
-            ]
+            missing = self.tags if len(self.tags) > 1 else ()  # one file can be any single channel
+            cases += [ListedCase([entry], part, fault=self._lacks(entry, missing)) for entry in rest]
         return [case for case in cases if case.images]
 
     def _decide(self, pair: Pair, files: Channels, reading: ReadOptions, chosen: Sequence[str]) -> None:

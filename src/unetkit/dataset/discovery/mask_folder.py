@@ -28,6 +28,8 @@ _MAX_FAMILIES = 16
 
 @dataclass
 class MaskFolder:
+    """The masks under a path, with their cases if the path is a data folder."""
+
     cases: list[ListedCase] = field(default_factory=list)
     """The labelled and unlabelled cases, if this is a data folder."""
     masks: list[ListedFile] = field(default_factory=list)

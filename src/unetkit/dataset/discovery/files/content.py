@@ -77,7 +77,8 @@ def computed_from_labels(
     """Return which of each case's image files give the labels away, judging by a few cases.
 
     `cases` holds the image files and a mask of each case. Flows, distance maps and masked images are constant
-    away from the labels and nowhere else. An overlay equals another file there and nowhere else.
+    away from the labels and nowhere else. An overlay equals another file there and nowhere else. A signed
+    distance changes its sign at the rim of the labels.
     """
     suspects: set[int] | None = None
     for files, mask in cases[:: max(1, len(cases) // _SAMPLES)][:_SAMPLES]:
@@ -109,6 +110,10 @@ def _shows_labels(arrays: list[np.ndarray], at: int, inside: np.ndarray, away: n
     own_inside, own_away = arrays[at][inside], arrays[at][away]
     if ((own_away == own_away[0]).all(axis=0) & (own_inside != own_away[0]).any(axis=0)).any():
         return True
+    sign = np.sign(own_inside.mean())
+    if (sign * own_inside >= 0).all() and (sign * own_away < 0).all():  # a signed distance has no steps
+        values = arrays[at].astype(np.float32)
+        return bool(np.abs(np.diff(values, axis=-2)).max(initial=0) < np.ptp(values) / 4)
     return any(
         other.shape[-1] == 1 < own_away.shape[-1]
         and (other[away] == own_away).all()

@@ -1,5 +1,6 @@
 """The user's own training, validation and test parts, as folders, file names and lists state them."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -39,6 +40,7 @@ _UNLABELLED = frozenset({"unlabelled", "unlabeled", "unannotated"})
 
 def part_of_value(text: str) -> Part | None:
     """Return the part that a manifest's cell names, such as "Val" or "hold-out", or None if it names none."""
+    text = unicodedata.normalize("NFKC", text)
     return _part_of_whole_name(text) or _part_of_words(words_in([text]))
 
 

@@ -3,12 +3,21 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from unetkit.dataset.discovery.files.parts import part_of_names
 from unetkit.dataset.discovery.pairing.name_keys import Member
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.labels.kinds import LABEL_KINDS, LabelKindName
 from unetkit.labels.mask_files import MaskFiles
-from unetkit.util.name_tokens import LABEL_WORDS, OBSERVER_WORDS, ROLE_WORDS, has_digit, words, words_in
+from unetkit.util.name_tokens import (
+    LABEL_WORDS,
+    OBSERVER_WORDS,
+    ROLE_WORDS,
+    chunks,
+    has_digit,
+    words,
+    words_in,
+)
 
 _MAX_OBSERVERS = 4
 _UNNAMED = "foreground"
@@ -93,7 +102,11 @@ def _are_classes(case: Sequence[Member], are_chosen: bool) -> bool:
 
 
 def _class_name(member: Member) -> str:
-    return "_".join(chunk for chunk in member.tag if chunk not in ROLE_WORDS) or _UNNAMED
+    """A class has the same name in every part, whatever the folders of the parts are called."""
+    of_parts = {
+        chunk for name in member.entry.folders[:-1] if part_of_names([name]) for chunk in chunks(name)
+    }
+    return "_".join(c for c in member.tag if c not in ROLE_WORDS and c not in of_parts) or _UNNAMED
 
 
 def _ambiguity(case: Sequence[Member], remedy: str | None) -> UnetkitError:

@@ -114,7 +114,8 @@ def _by_equal_stems(images: Sequence[ListedFile], masks: Sequence[ListedFile]) -
     if len(by_stem) < len(masks) or len(stems) < len(images) or not stems.issuperset(by_stem):
         return None
     lone = [entry for entry in images if entry.stem not in by_stem]
-    if 2 * len({entry.stem.rpartition("_")[0] for entry in lone}.intersection(by_stem)) > len(masks):
+    shortened = {cut for e in lone for cut in (chunks(e.stem)[:-1], chunks(e.stem)[1:])}
+    if lone and 2 * sum(chunks(stem) in shortened for stem in by_stem) > len(masks):
         return None  # most cases have a second file
     found = Matching(lone_images=lone)
     for image in (entry for entry in images if entry.stem in by_stem):

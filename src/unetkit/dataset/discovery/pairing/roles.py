@@ -34,6 +34,8 @@ COMPUTED = ("computed_file", "Overlays, flows and other files that are computed 
 
 @dataclass
 class Roles:
+    """The files of a folder, sorted into images, labels and fields of view."""
+
     images: list[ListedFile] = field(default_factory=list)
     labels: list[ListedFile] = field(default_factory=list)
     rois: list[ListedFile] = field(default_factory=list)
