@@ -205,3 +205,34 @@ def test_a_fine_class_or_crowded_objects_are_not_planned_away(flat, tmp_path):
         samples.save(tmp_path / "masks" / f"{number}.png", sheet.astype(np.uint16))
         samples.save(tmp_path / "images" / f"{number}.png", (sheet % 200).astype(np.uint8))
     assert plan(Fingerprint.of(load_dataset(DataSource(path=tmp_path)))).preprocessing.scale == (1, 1)
+
+
+def test_small_objects_set_the_grid_and_lost_ones_are_counted(flat, caplog):
+    lesions = sized(flat, (768, 768), thickness=70, finest_thickness=70, small_diameter=3)
+    assert plan(lesions).preprocessing.scale == (1, 1)
+    assert "too small" not in caplog.text
+    plan(replace(lesions, small_diameter=300, diameters=np.array([300] * 8 + [3] * 2)))
+    assert "2 of the 10 true objects that were measured are too small" in caplog.text
+
+
+def test_classes_in_air_and_bone_get_windows_of_their_own(ct):
+    assert plan(ct).preprocessing.extra_windows == ()
+    made = plan(replace(ct, class_intensities=np.array([[-990, 100], [-10, 40], [50, 1400]])))
+    soft, air, bone = (window for _, window in made.preprocessing.working_normalisation)
+    assert soft.high - soft.low < 500 and air.low <= -990 and bone.high >= 1400
+    assert made.network.in_channels == 3
+
+
+def test_rare_classes_are_weighed_but_not_in_a_paper(flat):
+    rare = replace(flat, rarest_class_fraction=0.001)
+    assert plan(rare).training.weigh_rare_classes
+    assert not plan(replace(flat, rarest_class_fraction=0.2)).training.weigh_rare_classes
+    paper = plan(rare, "unet", "paper").training
+    assert (paper.weigh_rare_classes, paper.replicas) == (False, 1)
+
+
+def test_long_objects_get_flows_and_round_ones_cores(flat):
+    discs = replace(flat, scheme=flat.scheme.model_copy(update={"kind": "instances"}))
+    assert discs.elongation == pytest.approx(1, abs=0.2)
+    assert plan(discs).training.separation == "core"
+    assert plan(replace(discs, diameters=2 * discs.diameters)).training.separation == "flow"

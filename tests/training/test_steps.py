@@ -2,8 +2,10 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
+import samples
 import torch
 
+import unetkit
 from unetkit import networks
 from unetkit.config.plan import Training
 from unetkit.training.class_balance import ClassBalance
@@ -73,3 +75,16 @@ def test_a_rare_class_weighs_more_only_while_it_is_missed():
     balance.update(balance.count(targets * torch.tensor([0, 1]).view(2, 1, 1), targets, valid))
     weights = balance.voxel_weights(targets, independent=False)
     assert weights.ravel()[:3].tolist() == pytest.approx([10, 1, 1], rel=1e-3)
+
+
+def test_the_run_names_a_class_that_it_did_not_learn(tmp_path, caplog):
+    for number in range(4):
+        picture, objects = samples.discs(np.random.default_rng(number))
+        labels = (objects > 0).astype(np.uint8)
+        labels[9 * number :][:3, 20:23] = 2  # nothing in the picture shows it
+        samples.save(tmp_path / "data" / "images" / f"{number}.png", picture)
+        samples.save(tmp_path / "data" / "masks" / f"{number}.png", labels)
+    unetkit.train(tmp_path / "data", tmp_path / "run", steps=40, config=samples.TINY)
+    assert "The class '2' was not learned" in caplog.text
+    assert "The class '1' was not learned" not in caplog.text
+    assert "was not learned" in (tmp_path / "run" / "report.html").read_text()

@@ -93,7 +93,7 @@ def unwanted(
     foreground, confident, *cores = judged
     settings = decoder.clean_up
     objects = components(foreground, not decoder.targets.separation)
-    masks = []
+    sizes, masks = objects.sizes(), []
     if cores:
         # A small core splits nothing off, and foreground that is left without a core goes.
         parts = components(cores[0], False)
@@ -102,10 +102,14 @@ def unwanted(
         masks.append(parts.where(small_cores))
         goes = objects.sizes(within=parts.where(~small_cores)) == 0
     else:
-        goes = _is_small(objects.sizes(), settings)
-    confident_voxels = objects.sizes(within=confident) if goes.any() else np.zeros(len(goes), int)
+        goes = _is_small(sizes, settings)
+    # Counting is a pass over the image, and specks that are too small to be sizeable do not need it.
+    limit = settings.protected_voxels or SIZEABLE_VOXELS[dims]
+    confident_voxels = (
+        objects.sizes(within=confident) if (sizes[goes] >= limit).any() else np.zeros_like(sizes)
+    )
     goes &= ~_is_protected(confident_voxels, settings)
-    sizeable = confident_voxels >= (settings.protected_voxels or SIZEABLE_VOXELS[dims])
+    sizeable = confident_voxels >= limit
     return Unwanted([*masks, objects.where(goes)], int((goes & sizeable).sum()))
 
 

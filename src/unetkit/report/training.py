@@ -128,6 +128,8 @@ def _loss(training: Training) -> str:
         weights["adversarial hinge"], weights["reconstruction"] = terms.adversarial, terms.reconstruction
         weights["feature matching"] = terms.feature_matching
     total = " + ".join(f"{weight:g} × {name}" for name, weight in weights.items() if weight)
+    total += ", with more weight on rare classes while they were missed" * training.weigh_rare_classes
+    total += ", plus the squared error of the flows to the objects' centres" * (training.separation == "flow")
     return total + ", weighted towards the gaps between objects" * bool(training.weight_map)
 
 
@@ -139,6 +141,7 @@ def _augmentation(settings: Augmentation) -> str:
         "scaling": warps and (settings.zoom or settings.stretch),
         "elastic deformation": warps and settings.elastic_px,
         "changes of brightness and contrast": settings.brightness or settings.contrast or settings.colour,
+        "gamma changes": settings.gamma,
         "noise": settings.noise,
     }
     return ", ".join(name for name, applies in used.items() if applies) or "none"

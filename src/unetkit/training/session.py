@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from unetkit.dataset.record.writing import write_record
 from unetkit.dataset.split import Split
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.scores import Scores
-from unetkit.findings import Finding
+from unetkit.findings import Finding, option
 from unetkit.inference.model import Model
 from unetkit.networks.base import Network
 from unetkit.planning.time_budget import Clock
@@ -41,8 +42,10 @@ from unetkit.util.host import host_memory_bytes
 from unetkit.util.random_state import RandomState
 from unetkit.util.spill_cache import SpillCache
 from unetkit.util.tensor_file import Weights
+from unetkit.util.text import counted
 
 _CACHE_MEMORY_FRACTION = 0.25
+_UNLEARNED_DICE = 0.2
 
 
 @dataclass
@@ -132,6 +135,7 @@ class Session:
             tables["Pruning levels"] = rows
         scores = validation.scores()
         dice = {name: each["dice"] for name, each in scores.classes.items()}
+        _note_unlearned_classes(dice, self.dataset.scheme.names, self.splits)
         card = model.card.model_copy(update={"prediction": validation.prediction, "validation_dice": dice})
         return TrainingResult(Model(card, model.members), self.state, self.splits, validation, scores, tables)
 
@@ -238,3 +242,20 @@ class Session:
             steps=self.state.steps,
         )
         return Model(card, members)
+
+
+def _note_unlearned_classes(dice: dict[str, float | None], names: Sequence[str], splits: list[Split]) -> None:
+    """Say plainly which classes the model misses, and which ones no held-out case could test."""
+    learned, held_out = splits[0][0], [case for _, cases in splits for case in cases]
+    for index, name in enumerate(names, start=1):
+        examples = sum(bool(case.class_voxels[index]) for case in learned)
+        if not any(case.class_voxels[index] for case in held_out):
+            finding = f"No held-out case holds the class '{name}', so it is unknown whether it was learned."
+            notes.tell(Finding("class_not_validated", finding, "Label more cases that hold it."))
+        elif (dice.get(name) or 0) < _UNLEARNED_DICE:
+            finding = f"The class '{name}' was not learned: its validation Dice is {dice.get(name) or 0:.2f}."
+            remedy = (
+                f"It occurs in {counted(examples, 'training case')}. Look at its masks in the report, then "
+                f"label more cases that hold it, or give a longer {option('time')}."
+            )
+            notes.tell(Finding("class_not_learned", finding, remedy))
