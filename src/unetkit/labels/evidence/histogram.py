@@ -143,6 +143,14 @@ class ValueHistogram:
             return code
         raise self.unclear_background(code)
 
+    def check_rare_zero(self) -> None:
+        """Refuse a 0 that only a few masks hold, if the next value is the background of the others."""
+        others = [file for file in self.files if len(file.distinct) > 1 and 0 not in file.distinct]
+        if len(self.codes) > 2 and 3 * len(others) >= 2 * len(self.files):
+            code = self.codes[1]
+            if sum(file.border_fraction(code) > 0.5 for file in others) >= _CLEAR_MAJORITY * len(others):
+                raise self.unclear_background(code)
+
     def _surround_in(self, file: FileValues) -> int | None:
         lowest = self.codes[0]
         if file.codes[0] == lowest and file.array.border[0] > _ENCLOSED_FRACTION * file.array.border.sum():
