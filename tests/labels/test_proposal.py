@@ -216,6 +216,12 @@ def test_two_readings_stop_and_name_both(read_masks, arrays, kind, options):
     assert (fault.kind, set(fault.options)) == (kind, options)
 
 
+def test_a_first_mask_with_a_zero_does_not_change_the_background_of_the_others(read_masks):
+    masks = read_masks([THREE + 1] * 3 + [THREE])
+    assert interpreted(masks[:3]).record.background == 1
+    assert refusal(masks).kind == "unclear_background"
+
+
 def test_each_answer_about_thin_rings_works(read_masks):
     masks = read_masks([ringed(side) for side in (8, 12, 20)])
     assert interpreted(masks, label_kind="classes").scheme.file_values == (70, 150, 255)

@@ -211,6 +211,7 @@ class LabelMapReading:
                 "background", "background_guessed", finding, f"If it is not, add {option('background', 0)}."
             )
             return white
+        histogram.check_rare_zero()
         draft.evidence["background"] = (
             "Masks usually mark the background with 0, and nothing speaks against it."
         )
