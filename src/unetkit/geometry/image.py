@@ -52,6 +52,29 @@ class StatedLabels:
     """The hash of the pixels that the statement was made about, if it was read from a file."""
 
 
+@dataclass(frozen=True)
+class FrameInfo:
+    """Which frame of a time series an image is."""
+
+    sequence: str
+    """The name of the whole series."""
+    index: int
+    """The first frame is 0."""
+    time_s: float | None = None
+    """The seconds since the first frame, if the file states them."""
+
+    @property
+    def name(self) -> str:
+        """The name of the frame as a case of its own, such as "heart_frame007"."""
+        return f"{self.sequence}_frame{self.index:03}"
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The columns that identify the frame in a table."""
+        time = {} if self.time_s is None else {"time_s": self.time_s}
+        return {"case": self.sequence, "frame": self.index} | time
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Image:
     """A picture or a volume.
@@ -74,6 +97,8 @@ class Image:
     """The name of each channel, where the file states them. In a mask, each channel is one segment."""
     stated_labels: StatedLabels | None = None
     """What a mask's file says about its values. The mask may also hold values that have no name."""
+    frame: FrameInfo | None = None
+    """Its place in a time series, if it is one frame of one."""
 
     def __post_init__(self) -> None:
         array, axes = np.asarray(self.array), self.axes.lower()
