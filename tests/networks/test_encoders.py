@@ -8,8 +8,8 @@ from torchvision.transforms.functional import normalize
 from unetkit import networks
 from unetkit.errors import UnetkitError
 from unetkit.networks import download
-from unetkit.networks.encoder_families import encoder_family, encoder_record
 from unetkit.networks.encoders import vgg as vgg_encoder
+from unetkit.networks.encoders.record import encoder_family, encoder_record
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from unetkit.config.augmentation import Augmentation
 from unetkit.config.plan import Adversarial, Optimiser
 from unetkit.errors import UnetkitError
-from unetkit.networks.encoder_families import encoder_family
+from unetkit.networks.encoders.record import encoder_family
 from unetkit.networks.spec import NetworkSpec
 from unetkit.planning.fingerprint import Fingerprint
 from unetkit.planning.overrides import Choices
@@ -73,7 +73,9 @@ def _optimiser(network: NetworkSpec, pretrained: bool, fine_tuning: bool) -> tup
     reason = "Muon needs fewer steps than Adam or SGD. The rates fall to zero as the budget runs out."
     if pretrained and family.warm_up:
         return Optimiser(encoder_rate=family.rate, warm_up=family.warm_up), reason
-    return Optimiser(encoder_rate=family.rate if pretrained else None), reason
+    # The decoder's rate is far above those at which transformers are trained, even from random weights.
+    from_scratch = 0.001 if network.encoder_size else None
+    return Optimiser(encoder_rate=family.rate if pretrained else from_scratch), reason
 
 
 def _freeze(choices: Choices, network: NetworkSpec) -> None:

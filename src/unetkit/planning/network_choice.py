@@ -8,8 +8,8 @@ import numpy as np
 from unetkit import networks, notes
 from unetkit.findings import Finding
 from unetkit.networks.download import DownloadError, licence
-from unetkit.networks.encoder_families import IMAGENET_MEAN, IMAGENET_STD, encoder_record
 from unetkit.networks.encoders.fitting import with_encoder_settings
+from unetkit.networks.encoders.record import IMAGENET_MEAN, IMAGENET_STD, encoder_record
 from unetkit.networks.encoders.timm_encoder import TOKEN_LEVELS, map_levels
 from unetkit.networks.methods import RESNET18, Method
 from unetkit.networks.spec import NetworkSpec
@@ -21,7 +21,7 @@ from unetkit.preprocessing.normalisation import Normalisation, Window
 
 _CONVNEXT = "convnext_tiny.in12k_ft_in1k"
 _PERMISSIVE_LICENCES = ("apache-2.0", "mit", "bsd-3-clause", "bsd-2-clause")
-_MOST_TOKENS = 20**2  # the time of attention grows with their square
+_MOST_TOKENS = 40**2  # a fine grid of tokens draws much better outlines, but its time grows with their square
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Any
 
 from unetkit.errors import UnetkitError
 from unetkit.networks.download import licence
-from unetkit.networks.encoder_families import encoder_record, unusable_encoder
+from unetkit.networks.encoders.record import encoder_record, unusable_encoder
 from unetkit.networks.methods import ARCHITECTURES
 from unetkit.networks.spec import NetworkSpec
 from unetkit.networks.trace import trace

@@ -14,7 +14,8 @@ from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
 from unetkit.networks import blocks
 from unetkit.networks.download import weights_file
-from unetkit.networks.encoder_families import (
+from unetkit.networks.encoders.base import Encoder, Stages, staged_encoder
+from unetkit.networks.encoders.record import (
     IMAGENET_MEAN,
     IMAGENET_STD,
     EncoderRecord,
@@ -22,7 +23,6 @@ from unetkit.networks.encoder_families import (
     timm_features,
     unusable_encoder,
 )
-from unetkit.networks.encoders.base import Encoder, Stages, staged_encoder
 from unetkit.networks.spec import NetworkSpec
 
 TOKEN_LEVELS = (3, 4)
