@@ -54,7 +54,9 @@ _FAMILIES = (
         frozen_reason="Its features already tell objects apart, and frozen ones make each step quicker.",
         resizable=True,
     ),
-    EncoderFamily(("vit_*", "deit*", "eva*", "beit*"), rate=5e-5, fine_tuning_rate=2e-5, resizable=True),
+    EncoderFamily(
+        ("vit_*", "deit*", "eva*", "beit*", "test_vit*"), rate=5e-5, fine_tuning_rate=2e-5, resizable=True
+    ),
     EncoderFamily(("swin_*", "swinv2_*", "maxvit*", "maxxvit*", "coatnet*"), resizable=True),
 )
 
