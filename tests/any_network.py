@@ -33,7 +33,7 @@ NETWORKS = {
     "efficientnet": ("unet", 2, 1, {"widths": (4, 4, 4), "encoder": "efficientnet_b0.ra_in1k"}),
     "mobilenet": ("unet++", 2, 1, {"widths": (4, 4, 4, 4), "encoder": "mobilenetv3_large_100.ra_in1k"}),
     "convnext-v1": ("auto", 2, 1, {"widths": (4,) * 4, "encoder": "convnext_atto", "output_level": 2}),
-    "vit": ("auto", 2, 1, {"widths": (4,) * 4, "encoder": "test_vit", "encoder_size": (16, 32)}),
+    "vit": ("auto", 2, 1, {"widths": (4,) * 4, "encoder": "test_vit", "encoder_size": (32, 32)}),
     "swin": (
         "auto",
         2,

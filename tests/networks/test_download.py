@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import huggingface_hub
 import pytest
 import timm
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 from unetkit.networks import download
 
@@ -44,9 +44,13 @@ def hub(tmp_path, monkeypatch):
             settings | {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": False}
         ).items():
             monkeypatch.setattr(constants, key, value)
+        # Older releases keep a copy of the template.
+        monkeypatch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+        assert huggingface_hub.hf_hub_url("timm/any", "file").startswith(address)
         for key in [key for key in os.environ if key.lower().endswith("_proxy")]:
             monkeypatch.delenv(key)
-        new_client = getattr(huggingface_hub, "close_session", lambda: None)  # a client keeps its proxies
+        # A client keeps the proxies and the offline mode that it was made with.
+        new_client = getattr(huggingface_hub, "close_session", None) or huggingface_hub.configure_http_backend
         new_client()
         yield server
         new_client()
