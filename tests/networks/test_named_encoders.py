@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import samples
 import timm
 from safetensors.torch import save_file
@@ -31,3 +32,9 @@ def test_a_transformer_trains_predicts_optimizes_and_exports(pictures, tmp_path,
 
     files = [(tmp_path / "run" / name).read_text(encoding="utf-8") for name in ("plan.yaml", "report.html")]
     assert all("cc-by-nc-4.0" in text for text in (*files, repr(small), caplog.text))
+
+
+def test_a_batch_of_one_is_refused_where_the_encoder_normalises_one_pixel(pictures, tmp_path):
+    config = {"network": {"encoder": "resnest14d"}, "training": {"pretrained": False, "batch": 1}}
+    with pytest.raises(unetkit.UnetkitError, match="Batch norm needs more than one value"):
+        unetkit.train(pictures, tmp_path, steps=1, config=config)

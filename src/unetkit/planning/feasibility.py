@@ -3,8 +3,9 @@
 from unetkit.config.plan import Plan
 from unetkit.errors import UnetkitError
 from unetkit.networks.cost import cost
+from unetkit.networks.spec import NetworkSpec
 from unetkit.networks.trace import trace
-from unetkit.planning import grid, sizing
+from unetkit.planning import grid
 from unetkit.planning.compute import step_bytes
 from unetkit.planning.fingerprint import Fingerprint
 from unetkit.util.hardware import Machine
@@ -19,7 +20,7 @@ def refuse_the_impossible(plan: Plan, data: Fingerprint, machine: Machine) -> No
         raise UnetkitError(
             f"This network loses {network.margin} pixels a side. Choose a larger training.patch."
         )
-    if network.norm == "batch" and training.batch * sizing.deepest_voxels(network, training.patch) < 2:
+    if training.batch == 1 and _normalises_one_value(network, training.patch):
         raise UnetkitError("Batch norm needs more than one value. Choose a larger training.patch or batch.")
     if training.head_weights:
         dry = trace(network, training.patch)
@@ -39,3 +40,9 @@ def refuse_the_impossible(plan: Plan, data: Fingerprint, machine: Machine) -> No
             f"needs about {needed / 2**30:.1f} GiB, of {machine.memory_bytes / 2**30:.1f} here. "
             "Leave out --preset, or give --config a plan with a smaller training.patch or batch."
         )
+
+
+def _normalises_one_value(network: NetworkSpec, patch: tuple[int, ...]) -> bool:
+    """Return whether a batch norm gets a map of one pixel, as at the deepest level or in ResNeSt's gates."""
+    calls = trace(network, patch).calls
+    return any(call.name == "batch_norm" and call.output.shape[2:].numel() == 1 for call in calls)

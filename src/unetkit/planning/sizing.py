@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import prod
 
 import numpy as np
 import torch
@@ -93,9 +92,3 @@ def replicas(batch: int) -> int:
     """Return the most replicas that divide the batch evenly and that each have a core."""
     most = min(batch // _LEAST_REPLICA_BATCH, max(torch.get_num_threads(), 2))
     return max((count for count in range(1, most + 1) if batch % count == 0), default=1)
-
-
-def deepest_voxels(network: NetworkSpec, patch: Sequence[int]) -> int:
-    return prod(
-        side // stride for side, stride in zip(network.valid_input(patch), network.stride, strict=True)
-    )
