@@ -221,7 +221,7 @@ class Planner:
             return self.kind.encoder_strides(encoder, patch)
         if self.method.is_unpadded:  # each level doubles the margin that the network throws away
             return networks.halvings(3 if self.compute.compute_minutes < 16 else 4, len(patch))
-        smallest = 4 if self.compute.is_ample else 5 if whole or len(patch) == 3 else 10
+        smallest = 4 if self.compute.is_ample or len(patch) == 3 else 5 if whole else 10
         return sizing.choose_strides(patch, spacing, smallest, 5)
 
     def _maker(
