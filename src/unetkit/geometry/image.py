@@ -71,7 +71,7 @@ class FrameInfo:
     @property
     def columns(self) -> dict[str, Any]:
         """The columns that identify the frame in a table."""
-        time = {} if self.time_s is None else {"time_s": self.time_s}
+        time = {} if self.time_s is None else {"time_seconds": self.time_s}
         return {"case": self.sequence, "frame": self.index} | time
 
 

@@ -1,4 +1,4 @@
-"""Units of length as file headers spell them."""
+"""Units of length and time as file headers spell them."""
 
 import math
 
@@ -13,6 +13,21 @@ _SPELLINGS = {
     100.0: ("dm", "decimeter", "decimetre"),
     1000.0: ("m", "meter", "metre"),
 }
+_TIME_SPELLINGS = {
+    1e-6: ("us", "µs", "μs", "usec", "microsecond"),
+    1e-3: ("ms", "msec", "millisecond"),
+    1.0: ("s", "sec", "second"),
+    60.0: ("min", "minute"),
+    3600.0: ("h", "hr", "hour"),
+    86400.0: ("d", "day"),
+}
+
+
+def seconds_per_unit(unit: str) -> float:
+    """Return the unit's duration in seconds, or NaN if it is no unit of time."""
+    name = str(unit).strip().lower()
+    spelled = {name, name.removesuffix("s")}
+    return next((seconds for seconds, known in _TIME_SPELLINGS.items() if spelled & set(known)), math.nan)
 
 
 def mm_per_unit(unit: str) -> float:

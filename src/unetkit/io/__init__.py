@@ -7,12 +7,16 @@ if TYPE_CHECKING:
     from unetkit.geometry.alignment import align
     from unetkit.geometry.image import Image, StatedLabels
     from unetkit.geometry.orientation import canonical_shape, canonical_spacing, from_canonical, to_canonical
-    from unetkit.io.dicom.series import Series, Source, find_series
+    from unetkit.io.dicom.series import Series, find_series
+    from unetkit.io.frames.reading import read_frames
+    from unetkit.io.frames.sequence import Frames
+    from unetkit.io.sources import Source
     from unetkit.io.names import is_image_file, stem
     from unetkit.io.reading import read, read_channels, read_header_only, read_mask
     from unetkit.io.writing import mask_suffix, probabilities_suffix, write_mask, write_probabilities
 
 __all__ = [
+    "Frames",
     "Image",
     "Series",
     "Source",
@@ -27,6 +31,7 @@ __all__ = [
     "probabilities_suffix",
     "read",
     "read_channels",
+    "read_frames",
     "read_header_only",
     "read_mask",
     "stem",
@@ -38,7 +43,10 @@ _NAMES_BY_MODULE = {
     "geometry.alignment": ("align",),
     "geometry.image": ("Image", "StatedLabels"),
     "geometry.orientation": ("canonical_shape", "canonical_spacing", "from_canonical", "to_canonical"),
-    "io.dicom.series": ("Series", "Source", "find_series"),
+    "io.dicom.series": ("Series", "find_series"),
+    "io.frames.reading": ("read_frames",),
+    "io.frames.sequence": ("Frames",),
+    "io.sources": ("Source",),
     "io.names": ("is_image_file", "stem"),
     "io.reading": ("read", "read_channels", "read_header_only", "read_mask"),
     "io.writing": ("mask_suffix", "probabilities_suffix", "write_mask", "write_probabilities"),

@@ -68,6 +68,13 @@ def unsupported(path: Path, found: str, remedy: str) -> UnetkitError:
     return UnetkitError(Finding("unsupported_file", f"{path} {found}.", remedy, [path]))
 
 
+def is_time_series(path: Path, count: int) -> UnetkitError:
+    """Return the error for a time series that is asked for as one image."""
+    finding = f"{path} is a time series of {count} frames, where one image is needed."
+    remedy = "In Python, read its frames with `unetkit.io.read_frames`."
+    return UnetkitError(Finding("time_series", finding, remedy, [path]))
+
+
 def _too_large(path: Path, finding: str, remedy: str) -> UnetkitError:
     return UnetkitError(Finding("file_too_large", finding, remedy, [path]))
 

@@ -20,6 +20,8 @@ class ReadOptions:
     """The voxel size in mm, as one value or as x, y and z. It replaces what the file states."""
     wanted_spacing: float | None = None
     """A pyramid is read at its coarsest level whose pixels are at most this many mm wide."""
+    position: int | None = None
+    """Which stage position of a microscope file is read. The first is 1."""
 
     def pyramid_level(self, stated_mm: float | None, downsamplings: Sequence[float]) -> int:
         """Return the level to read, from the finest level's pixel width and each level's reduction."""

@@ -13,7 +13,8 @@ from unetkit.geometry.image import Image, placeholder
 from unetkit.geometry.raster import Raster
 from unetkit.geometry.spacing import on_file_grid, with_given_spacing
 from unetkit.io import limits, registry
-from unetkit.io.dicom.series import Series, Source
+from unetkit.io.dicom.series import Series
+from unetkit.io.sources import DerivedSource, Source
 from unetkit.io.formats.dicom import read_dicom_folder, read_series
 from unetkit.io.names import first_bytes, format_of, is_folder
 from unetkit.io.options import AS_STATED, ReadOptions, ReadRequest
@@ -100,7 +101,7 @@ def read_header_only(sources: Sequence[Source], options: ReadOptions = AS_STATED
 def open_raster(path: Path, options: ReadOptions = AS_STATED) -> tuple[Image, Raster]:
     """Return the header-only image of a file that `is_tiled`, and its pixels, to be read box by box."""
     with limits.decoding(path):
-        function = _format_by_content(path).raster_reader
+        function = format_by_content(path).raster_reader
         assert function is not None
         image, raster = registry.load(function)(path, options)
     return with_given_spacing(image, options.spacing), raster
@@ -119,6 +120,10 @@ def read_sample(source: Source, options: ReadOptions = AS_STATED) -> Image:
 
 
 def _read(source: Source | str, request: ReadRequest) -> Image:
+    if isinstance(source, DerivedSource):
+        image = source.read(request)
+        limits.check_real(Path(str(source)), image.array.dtype)
+        return image
     path = source.path if isinstance(source, Series) else Path(source)
     with limits.decoding(path):
         if isinstance(source, Series):
@@ -132,7 +137,7 @@ def _read(source: Source | str, request: ReadRequest) -> Image:
 
 
 def _read_file(path: Path, request: ReadRequest) -> Image:
-    found = _format_by_content(path)
+    found = format_by_content(path)
     if found.needs_image and request.like is None:
         finding = f"{path} holds annotations that have no grid of their own."
         raise UnetkitError(Finding("image_needed", finding, "Give the image that they belong to.", [path]))
@@ -140,7 +145,7 @@ def _read_file(path: Path, request: ReadRequest) -> Image:
     return registry.load(found.reader)(path, request)
 
 
-def _format_by_content(path: Path) -> Format:
+def format_by_content(path: Path) -> Format:
     """Return the format to read the file in. Many a ".png" is a JPEG or a TIFF."""
     named = format_of(path)
     if named is None or named.reader is None or not named.signatures:

@@ -31,6 +31,8 @@ class Writer:
     copies: float
     """The peak memory of writing, in units of the array. It is 0 for a writer that streams."""
     copies_per_class: float = 0.0
+    frames_function: str | None = None
+    """It takes a path and `FramesToWrite`. A format without a time axis has none."""
     holds_volumes: bool = True
     holds_planes: bool = True
     """Whether it holds one channel for each of several overlapping classes."""
@@ -50,6 +52,8 @@ class Format:
     """It takes a path and a `ReadRequest`, and returns an `Image`. A format that is only written has none."""
     raster_reader: str | None = None
     """It takes a path and `ReadOptions`, and returns a header-only `Image` and a `Raster` of its pixels."""
+    frames_reader: str | None = None
+    """It takes a path and a `ReadRequest`, and is a context manager for a `FrameReader` or None."""
     writer: Writer | None = None
     signatures: tuple[bytes, ...] = ()
     """How its files begin. Among the formats that have signatures, the content overrules the suffix."""
@@ -83,10 +87,12 @@ FILE_FORMATS = (
         signatures=(b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
         reader="tiff.reading:read_tiff",
         raster_reader="tiff.tiled:open_tiff",
+        frames_reader="tiff.frames:open_frames",
         writer=Writer(
             name="tiff",
             suffixes=(".tif", ".tiff", ".ome.tif", ".ome.tiff"),
             function="tiff.writing:write_tiff",
+            frames_function="tiff.frames:write_frames",
             copies=2,
         ),
     ),
@@ -94,7 +100,8 @@ FILE_FORMATS = (
         name="nifti",
         suffixes=(".nii.gz", ".nii"),
         reader="nifti:read_nifti",
-        writer=Writer(name="nifti", suffixes=(".nii.gz", ".nii"), function="nifti:write_nifti", copies=0),
+        frames_reader="nifti_frames:open_frames",
+        writer=Writer(name="nifti", suffixes=(".nii.gz", ".nii"), function="nifti:write_nifti", frames_function="nifti_frames:write_frames", copies=0),
     ),
     Format(
         name="nrrd",
@@ -125,6 +132,7 @@ FILE_FORMATS = (
         name="dicom",
         suffixes=(".dcm", ".dicom", ".ima"),
         reader="dicom:read_dicom",
+        frames_reader="dicom:open_frames",
         writer=Writer(
             name="dicom-seg",
             suffixes=(".dcm",),
@@ -141,9 +149,10 @@ FILE_FORMATS = (
         suffixes=(ZARR, ".zarr"),
         reader="ome_zarr.reading:read_zarr",
         raster_reader="ome_zarr.reading:open_zarr",
+        frames_reader="ome_zarr.frames:open_frames",
         is_folder=True,
         writer=Writer(
-            name="ome-zarr", suffixes=(ZARR, ".zarr"), function="ome_zarr.writing:write_zarr", copies=2
+            name="ome-zarr", suffixes=(ZARR, ".zarr"), function="ome_zarr.writing:write_zarr", frames_function="ome_zarr.frames:write_frames", copies=2
         ),
     ),
 )

@@ -5,7 +5,9 @@ It is JSON, percent-encoded into one word of ASCII, because every format's heade
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
+from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import quote, unquote
 
@@ -36,7 +38,46 @@ def pixel_digest(mask: Image) -> str:
 
 def encode(image: Image, digest: Callable[[Image], str] = pixel_digest) -> str | None:
     """Return the statement of a mask or a probability map, or None if it has nothing to state."""
-    fields: dict[str, object] = {}
+    fields = _fields(image, digest)
+    return _as_word(fields) if fields else None
+
+
+def encode_frames(first: Image, digests: Sequence[str], times_s: Sequence[float] | None) -> str:
+    """Return the statement of a time series. Each frame has its own hash, because users correct only some."""
+    return _as_word(_fields(first, lambda _: "") | {"frames": digests, "times_s": times_s})
+
+
+class FrameStatements:
+    """What the statement of a file says about each of its frames."""
+
+    def __init__(self, text: str | None) -> None:
+        self._text, self._digests, self._times_s = text, [], []
+        with suppress(ValueError, TypeError, AttributeError):  # `apply` reports a damaged statement.
+            self._fields = json.loads(unquote(text or "{}", errors="surrogatepass"))
+            self._digests = list(self._fields.pop("frames", ()))
+            self._times_s = list(map(float, self._fields.pop("times_s", None) or ()))
+
+    @property
+    def is_of_frames(self) -> bool:
+        return bool(self._digests)
+
+    @property
+    def is_of_one_image(self) -> bool:
+        return bool(self._text) and not self._digests
+
+    def of(self, index: int, count: int) -> str | None:
+        """Return the statement of one of `count` frames."""
+        if len(self._digests) != count or "digest" not in self._fields:
+            return self._text
+        return _as_word(self._fields | {"digest": self._digests[index]})
+
+    def times_s(self, count: int) -> tuple[float, ...] | None:
+        """Return the time of each frame. Most formats hold only the mean step."""
+        return tuple(self._times_s) if len(self._times_s) == count else None
+
+
+def _fields(image: Image, digest: Callable[[Image], str]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
     if labels := image.stated_labels:
         current = digest(image)
         fields = {
@@ -48,8 +89,12 @@ def encode(image: Image, digest: Callable[[Image], str] = pixel_digest) -> str |
         }
     if image.channel_names:
         fields["channels"] = image.channel_names
+    return fields
+
+
+def _as_word(fields: dict[str, Any]) -> str:
     text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
-    return quote(text, safe='{}[]:,"', errors="surrogatepass") if fields else None
+    return quote(text, safe='{}[]:,"', errors="surrogatepass")
 
 
 def apply(

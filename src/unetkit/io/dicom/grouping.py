@@ -17,6 +17,8 @@ from unetkit.io.dicom.source import Series, SeriesListing
 from unetkit.io.names import stem
 
 Stack = list[DicomFile]
+_CONTRAST_KEYWORDS = ("EchoNumbers", "EchoTime", "ImageType", "DiffusionBValue")
+_TIME_KEYWORDS = ("TemporalPositionIdentifier", "TriggerTime")
 
 
 def lone_file(path: Path) -> Series:
@@ -126,12 +128,39 @@ def _split_repeats(stack: Stack, start: int = 0) -> list[Stack]:
     The same attributes also vary within ordinary stacks: a CT's acquisition number does.
     """
     places = len(set(map(_position, stack)))
+    if places < len(stack) and (cine := _as_cine(stack)):
+        return [cine]
     for index in range(start, len(VARIANT_KEYWORDS) if places < len(stack) else 0):
         parts = _split(stack, lambda header: header.variant[index])  # noqa: B023 (called at once)
         separates = sum(len(set(map(_position, part))) for part in parts) > places
         if separates and (places == 1 or any(len(part) > 1 for part in parts)):
             return [each for part in parts for each in _split_repeats(part, index + 1)]
     return [stack]
+
+
+def _as_cine(stack: Stack) -> Stack | None:
+    """Number the slices in time, if each position has the same number of them, which differ only in time."""
+    places = _split(stack, _position)
+    if len(set(map(len, places))) > 1:
+        return None
+    cine = []
+    for headers in places:
+        variants = [dict(zip(VARIANT_KEYWORDS, header.variant, strict=True)) for header in headers]
+        contrasts = {tuple(each[keyword] for keyword in _CONTRAST_KEYWORDS) for each in variants}
+        moments = [tuple(_number(each[keyword]) for keyword in _TIME_KEYWORDS) for each in variants]
+        if len(contrasts) > 1 or len(set(moments)) < len(headers):
+            return None
+        for rank, at in enumerate(sorted(range(len(headers)), key=moments.__getitem__)):
+            time_ms = moments[at][-1] if variants[at]["TriggerTime"] else None
+            frame = replace(headers[at].frames[0], sort_key=((rank,),), time_point=rank, time_ms=time_ms)
+            cine.append(replace(headers[at], frames=(frame,)))
+    return cine
+
+
+def _number(text: str) -> float:
+    with suppress(ValueError):
+        return float(text)
+    return 0.0
 
 
 def _without_copies(stack: Stack) -> Stack:

@@ -1,6 +1,8 @@
 """The part of a DICOM file's header that unetkit needs, read once."""
 
 import struct
+from collections.abc import Callable
+from typing import NamedTuple
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +34,14 @@ VARIANT_KEYWORDS = (
 )
 """These attributes may tell apart the stacks of one series that cover the same positions."""
 _PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
+
+
+class WholeFile(NamedTuple):
+    """A multi-frame file of which only some frames are read."""
+
+    frame_count: int
+    dataset: Callable[[], Dataset]
+    """This parses the file once for all of its frames."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +76,8 @@ class DicomFile:
     frames: tuple[Frame, ...]
     unsupported: Finding | None
     """The reason why unetkit cannot make an image of this valid file."""
+    whole: WholeFile | None = None
+    """This is set if `frames` are only some of the file's frames."""
 
 
 @dataclass(frozen=True, slots=True)

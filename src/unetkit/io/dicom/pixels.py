@@ -1,10 +1,11 @@
 """Turning the stored values of DICOM frames into real ones."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.encaps import generate_frames
+from pydicom.encaps import generate_frames, get_frame
 from pydicom.pixels import apply_color_lut, pixel_array
 from pydicom.uid import (
     HTJ2K,
@@ -52,8 +53,14 @@ def _plain(header: DicomFile) -> np.ndarray:
     offset, dtype = header.plain_pixels
     shape = (len(header.frames), *header.shape_yx)
     count = shape[0] * shape[1] * shape[2]
-    limits.check_complete(header.path, offset + count * dtype.itemsize)
-    stored = np.fromfile(header.path, dtype, count, offset=offset).reshape(shape)
+    if header.whole:
+        all_frames = (header.whole.frame_count, *header.shape_yx)
+        limits.check_complete(header.path, offset + math.prod(all_frames) * dtype.itemsize)
+        mapped = np.memmap(header.path, dtype, "r", offset, all_frames)
+        stored = np.asarray(mapped[[frame.index for frame in header.frames]])
+    else:
+        limits.check_complete(header.path, offset + count * dtype.itemsize)
+        stored = np.fromfile(header.path, dtype, count, offset=offset).reshape(shape)
     if (unused_bits := 8 * dtype.itemsize - header.bits_stored) > 0:  # they may hold an overlay
         stored <<= unused_bits
         stored >>= unused_bits
@@ -61,7 +68,7 @@ def _plain(header: DicomFile) -> np.ndarray:
 
 
 def _decoded(header: DicomFile, as_mask: bool) -> np.ndarray:
-    dataset = open_dataset(header.path)
+    dataset = header.whole.dataset() if header.whole else open_dataset(header.path)
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
         stored = _decompressed(header, dataset)
@@ -86,13 +93,19 @@ def _decompressed(header: DicomFile, dataset: Dataset) -> np.ndarray:
         import imagecodecs  # pydicom would need further packages for these, one of them under the GPL
 
         decode = imagecodecs.jpeg8_decode if is_deep_jpeg else imagecodecs.jpeg2k_decode
+        if whole := header.whole:
+            data, count = dataset.PixelData, whole.frame_count
+            return np.stack([decode(get_frame(data, each.index, number_of_frames=count)) for each in header.frames])
         frames = generate_frames(dataset.PixelData, number_of_frames=len(header.frames))
         return np.stack([decode(frame) for frame in frames])
     # GDCM, pydicom's first choice, can abort the process on a damaged JPEG 2000 stream.
     pillow_can = syntax in (JPEG2000, JPEG2000Lossless) and header.bits_stored <= (
         16 if header.samples == 1 else 8
     )
-    return pixel_array(dataset, decoding_plugin="pillow" if pillow_can else "")
+    plugin = "pillow" if pillow_can else ""
+    if header.whole:
+        return np.stack([pixel_array(dataset, index=each.index, decoding_plugin=plugin) for each in header.frames])
+    return pixel_array(dataset, decoding_plugin=plugin)
 
 
 def _fill_padding(pixels: np.ndarray, padding: tuple[float, float], header: DicomFile, frame: Frame) -> None:

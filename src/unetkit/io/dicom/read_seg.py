@@ -5,6 +5,7 @@ A SEG usually leaves out its empty frames, so only the image that it was drawn o
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from pydicom import Dataset
@@ -23,6 +24,7 @@ from unetkit.io.dicom.seg_placement import (
     places_by_reference,
 )
 from unetkit.io.dicom.segments import INSTANCES, read_segments, states_its_labels
+from unetkit.io.dicom.source import DicomHeader
 from unetkit.io.dicom.volume import check_parallel, on_dicom_grid
 
 
@@ -35,8 +37,14 @@ def read_seg(header: DicomFile, like: Image | None) -> Image:
     is_placed = all(map(geometry.has_geometry, header.frames))
     if is_placed:
         check_parallel(header.path, header.frames)
+    wanted = [True] * len(header.frames)
     if like is not None:
         check_same_image(header, references, like, is_placed)
+    if like is not None and like.frame and isinstance(like.source, DicomHeader):
+        own = [(each.instance_uid, each.frame.index) for each in like.source.slices]
+        if _refers_to_series(references, like.source):  # All moments of a cine share their positions.
+            wanted = [frame in own for frame in references.frames]
+            references.frames = [frame if frame in own else own[0] for frame in references.frames]
     if like is not None and like.affine is not None and is_placed:
         grid, places = like, list(places_by_position(header, like))
     elif like is not None and (referenced := places_by_reference(header, references, like)):
@@ -52,7 +60,8 @@ def read_seg(header: DicomFile, like: Image | None) -> Image:
     largest = max(segment.value for segment in segments.values()) if are_objects else 1
     # Channels come first in memory, so that pages of zeros that no frame touches are never allocated.
     planes = np.zeros((count, *(*grid.spatial_shape, 1)[:3]), np.min_scalar_type(largest))
-    for frame, pixels, (place, transposed) in zip(header.frames, _pixels(dataset), places, strict=True):
+    frames = zip(header.frames, _pixels(dataset), places, strict=True)
+    for frame, pixels, (place, transposed) in compress(frames, wanted):
         for segment, inside in _segments_in(dataset, frame.segment, pixels.T if transposed else pixels):
             if inside.any():
                 label = segments[segment].value if are_objects else 1
@@ -60,6 +69,17 @@ def read_seg(header: DicomFile, like: Image | None) -> Image:
     array = np.moveaxis(planes.reshape(count, *grid.spatial_shape), 0, -1)
     names = None if are_objects else tuple(segment.name for segment in segments.values())
     return replace(grid.with_array(array), channel_names=names, stated_labels=labels)
+
+
+def names_its_frames(header: DicomFile, frame: Image) -> bool:
+    """Return whether each frame of the SEG refers to its source in the cine that `frame` is a moment of."""
+    assert isinstance(frame.source, DicomHeader)
+    return _refers_to_series(SegReferences(open_dataset(header.path, stop_before_pixels=True)), frame.source)
+
+
+def _refers_to_series(references: SegReferences, source: DicomHeader) -> bool:
+    uids = {uid for uid, _ in references.frames}
+    return all(uids) and (source.series_uid in references.series or source.slices[0].instance_uid in uids)
 
 
 def _pixels(dataset: Dataset) -> Iterator[np.ndarray]:

@@ -7,9 +7,7 @@ from unetkit.io.dicom.source import DicomHeader, Series, SeriesListing
 from unetkit.io.limits import decoding
 from unetkit.io.names import file_format, is_image_file
 
-__all__ = ["Series", "SeriesListing", "Source", "find_series", "list_series", "series_uid"]
-
-Source = Path | Series
+__all__ = ["Series", "SeriesListing", "find_series", "list_series", "series_uid"]
 
 
 def list_series(folder: Path | str) -> SeriesListing:

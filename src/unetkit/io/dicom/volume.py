@@ -28,7 +28,7 @@ def read_volume(series: Series, as_mask: bool, pixels: bool = True) -> Image:
     raise_faults([first.unsupported] if first.unsupported else [])
     frames = [frame for header in series.headers for frame in header.frames]
     files = [header for header in series.headers for _ in header.frames]
-    origins, order = _arranged(series, frames, files)
+    origins, order = arranged(series, frames, files)
     shape = (len(frames) if origins is None else len(origins), *first.shape_yx)
     repeats = len(frames) // shape[0]
     limits.check_size(series.path, shape, repeats * first.samples)
@@ -88,7 +88,7 @@ def check_parallel(path: Path, frames: Sequence[Frame]) -> None:
         raise UnetkitError(Finding("frames_not_parallel", found, "Export each stack on its own.", [path]))
 
 
-def _arranged(
+def arranged(
     series: Series, frames: list[Frame], files: list[DicomFile]
 ) -> tuple[np.ndarray | None, list[int]]:
     """Return the origins of the slices, if the frames have positions, and the order of the frames."""
@@ -100,7 +100,8 @@ def _arranged(
     check_parallel(series.path, frames)
     origins, depths = geometry.slices_of(frames)
     counts = np.bincount(depths)
-    if counts.max() > 1 and (len(series.files) > 1 or counts.min() < counts.max()):
+    is_cine = len(series.files) == 1 or frames[0].time_point is not None
+    if counts.max() > 1 and (not is_cine or counts.min() < counts.max()):
         paths = sorted({files[index].path for index in np.flatnonzero(depths == counts.argmax())})
         names = ", ".join(path.name for path in paths[:4])
         found = (
@@ -124,7 +125,7 @@ def _tell_assumptions(series: Series, time: TimeAxis | None) -> None:
     if time:
         read_as = "channels" if time.axis == "c" else "a stack without a thickness, so sizes are in voxels"
         found = f"The frames of a DICOM file are moments in time. They are read as {read_as}."
-        remedy = "To measure each moment on its own, export each as a file."
+        remedy = "In Python, `unetkit.io.read_frames` gives each moment as an image of its own."
         notes.tell(Finding("frames_are_time", found, remedy, [series.path]))
     if series.headers[0].frames[0].is_spacing_at_detector:
         found = "A radiograph states no magnification, so its sizes are those at the detector."

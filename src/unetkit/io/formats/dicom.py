@@ -1,12 +1,18 @@
 """The entry points of the `dicom` package, in the form that the table of formats calls."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding
 from unetkit.geometry.image import Image
 from unetkit.io.dicom.series import Series, find_series
+from unetkit.io.dicom.source import DicomHeader
+from unetkit.io.frame_access import FrameReader
+from unetkit.io.names import file_format
 from unetkit.io.options import ReadRequest
+from unetkit.io.sources import Source
 
 
 def read_dicom(path: Path, request: ReadRequest) -> Image:
@@ -28,11 +34,15 @@ def read_series(series: Series, request: ReadRequest) -> Image:
 
 
 def read_dicom_folder(folder: Path, request: ReadRequest) -> Image:
-    """Read the only series in a folder. Discs and archives keep the slices some folders further down."""
+    return read_series(only_series(folder, request.as_mask), request)
+
+
+def only_series(folder: Path, as_mask: bool) -> Series:
+    """Return the only series in a folder. Discs and archives keep the slices some folders further down."""
     found = find_series(folder) or [
         series for below in sorted(folder.rglob("*")) if below.is_dir() for series in find_series(below)
     ]
-    wanted = [series for series in found if series.is_segmentation == request.as_mask] or found
+    wanted = [series for series in found if series.is_segmentation == as_mask] or found
     if not wanted:
         remedy = "Name a file, or the folder with the slices."
         raise UnetkitError(Finding("no_series", f"{folder} holds no DICOM images.", remedy, [folder]))
@@ -44,7 +54,46 @@ def read_dicom_folder(folder: Path, request: ReadRequest) -> Image:
             "`unetkit.io.find_series(folder)`."
         )
         raise UnetkitError(Finding("several_series", finding, remedy, [folder]))
-    return read_series(wanted[0], request)
+    return wanted[0]
+
+
+@contextmanager
+def open_frames(path: Path, request: ReadRequest) -> Iterator[FrameReader | None]:
+    from unetkit.io.dicom.cine import moments_of
+
+    series = _as_series(path)
+    yield series and moments_of(series)
+
+
+@contextmanager
+def open_series_frames(series: Series, request: ReadRequest) -> Iterator[FrameReader | None]:
+    from unetkit.io.dicom.cine import moments_of
+
+    yield moments_of(series)
+
+
+def seg_of_frames(source: Source, frame: Image) -> Series | None:
+    """Return the source as a series if it is a SEG that says on which frames of a DICOM cine it was drawn."""
+    if not isinstance(frame.source, DicomHeader):
+        return None
+    from unetkit.io.dicom.read_seg import names_its_frames
+
+    is_file = isinstance(source, Path) and file_format(source) == "dicom"
+    series = _as_series(source) if isinstance(source, Path) and is_file else source
+    is_seg = isinstance(series, Series) and series.is_segmentation
+    return series if isinstance(series, Series) and is_seg and names_its_frames(series.headers[0], frame) else None
+
+
+def _as_series(path: Path) -> Series | None:
+    """Return None for a file that holds no pixels, such as a structure set."""
+    from unetkit.io.dicom.grouping import lone_file
+
+    try:
+        return lone_file(path)
+    except UnetkitError as error:
+        if error.faults[0].kind == "dicom_not_a_scan":
+            return None
+        raise
 
 
 def write_dicom_seg(path: Path, mask: Image) -> None:

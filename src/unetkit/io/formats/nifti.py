@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from io import BufferedIOBase
 from pathlib import Path
@@ -44,18 +45,44 @@ class NiftiHeader(Header):
 
 
 def read_nifti(path: Path, request: ReadRequest) -> Image:
-    zipped = first_bytes(path, 2) == b"\x1f\x8b"
-    with igzip.open(path) if zipped else path.open("rb") as file:
-        fields = _read_fields(path, file.read(540))
+    with open_nifti(path) as file:
+        fields, text = read_header(path, file)
         shape = _shape_xyzc(path, fields)
-        offset, dtype = max(fields.get_data_offset(), fields.single_vox_offset), fields.get_data_dtype()
         limits.check_size(path, shape[:3], shape[3])
-        limits.check_metadata(path, offset)
-        size_bytes = math.prod(shape) * dtype.itemsize
-        limits.check_complete(path, offset + size_bytes, limits.DEFLATE_RATIO if zipped else 1)
-        file.seek(fields.sizeof_hdr)
-        text = _statement_in(file.read(offset - fields.sizeof_hdr), fields.endianness)
-        array = _read_values(path, file, fields, shape, request.pixels)
+        check_length(path, fields)
+        array = read_values(path, file, fields, shape, request.pixels)
+    return as_image(path, array, fields, text, request)
+
+
+def open_nifti(path: Path) -> Any:
+    return igzip.open(path) if _is_zipped(path) else path.open("rb")
+
+
+def _is_zipped(path: Path) -> bool:
+    return first_bytes(path, 2) == b"\x1f\x8b"
+
+
+def data_offset(fields: Any) -> int:
+    return max(fields.get_data_offset(), fields.single_vox_offset)
+
+
+def read_header(path: Path, file: BufferedIOBase) -> tuple[Any, str | None]:
+    """Return the header and any statement, and leave the file at its first voxel."""
+    fields = _read_fields(path, file.read(540))
+    limits.check_metadata(path, data_offset(fields))
+    file.seek(fields.sizeof_hdr)
+    return fields, _statement_in(file.read(data_offset(fields) - fields.sizeof_hdr), fields.endianness)
+
+
+def check_length(path: Path, fields: Any) -> None:
+    """Refuse a file that is too short for the voxels that its header promises."""
+    size_bytes = math.prod(fields.get_data_shape()) * fields.get_data_dtype().itemsize
+    limits.check_complete(path, data_offset(fields) + size_bytes, limits.DEFLATE_RATIO if _is_zipped(path) else 1)
+
+
+def as_image(path: Path, array: np.ndarray, fields: Any, text: str | None, request: ReadRequest) -> Image:
+    """Return an array of x, y, z and channels as an image with the geometry of the header."""
+    shape, dtype = array.shape, fields.get_data_dtype()
     affines = _affines_mm(path, fields, shape)
     affine = affines[0] if affines else None
     image = Image(array, "xyzc", affine, _spacing_mm(fields) if affine is None else None)
@@ -102,14 +129,16 @@ def _read_fields(path: Path, start: bytes) -> Any:
 
 def _shape_xyzc(path: Path, fields: Any) -> tuple[int, ...]:
     shape = fields.get_data_shape()
+    if sum(size > 1 for size in shape[4:]) > 1:
+        found = f"is {size_text(shape)}, with more axes than x, y, z, time and channels"
+        raise limits.unsupported(path, found, "Save it with only these axes.")
     if sum(size > 1 for size in shape[3:]) > 1:
-        found = f"is {size_text(shape)}, with more than one axis beyond x, y and z"
-        raise limits.unsupported(path, found, "Save one time point in each file.")
+        raise limits.is_time_series(path, shape[3])
     return (*(*shape, 1, 1)[:3], math.prod(shape[3:]))
 
 
-def _read_values(
-    path: Path, file: BufferedIOBase, fields: Any, shape: tuple[int, ...], pixels: bool
+def read_values(
+    path: Path, file: Any, fields: Any, shape: tuple[int, ...], pixels: bool
 ) -> np.ndarray:
     """Read the voxels in chunks, because gzip, rescaling and swapping bytes would each hold a second copy."""
     stored, (slope, intercept) = fields.get_data_dtype(), fields.get_slope_inter()
@@ -129,7 +158,7 @@ def _read_values(
         if is_scaled:
             chunk *= slope
             chunk += intercept
-    file.read(1)  # gzip verifies its checksum only on reaching the end
+    file.peek(1)  # gzip verifies its checksum only on reaching the end
     array = values.reshape(shape, order="F")
     # RGB24 and RGBA32 have named fields.
     return structured_to_unstructured(array)[..., :3].reshape(*shape[:3], -1) if stored.names else array
@@ -203,6 +232,13 @@ def _spacing_mm(fields: Any) -> tuple[float, ...] | None:
 
 
 def write_nifti(path: Path, image: Image) -> None:
+    fields, array = in_file_order(image)
+    describe_values(fields, array.shape, array.dtype)
+    write_file(path, fields, statement.encode(image), [array])
+
+
+def in_file_order(image: Image) -> tuple[Any, np.ndarray]:
+    """Return a header with the image's geometry, and the array in that header's axis order."""
     channels = image.array.shape[image.spatial_dims :]
     if isinstance(image.source, NiftiHeader):
         fields, array = image.source.fields.copy(), image.array
@@ -211,17 +247,21 @@ def write_nifti(path: Path, image: Image) -> None:
         order = tuple(map(image.axes.index, "xyz"[: image.spatial_dims]))
         fields, array = _new_fields(image, order), reordered(image.array, order, ())
         shape = array.shape[: image.spatial_dims]
-    array = array.reshape((*shape, 1)[:3] + channels if channels else shape)
-    _describe_values(fields, array)
-    if text := statement.encode(image):
+    return fields, array.reshape((*shape, 1)[:3] + channels if channels else shape)
+
+
+def write_file(path: Path, fields: Any, text: str | None, arrays: Iterable[np.ndarray]) -> None:
+    """Write the header with the statement, and then the arrays one after the other."""
+    if text:
         extension = nibabel.nifti1.Nifti1Extension(_COMMENT_CODE, _STATEMENT_START + text.encode())
         fields.extensions.append(extension)
     fields.set_data_offset(fields.single_vox_offset + fields.extensions.get_sizeondisk())
     with path.open("wb") as raw, _zipped(raw) if suffix(path) == ".nii.gz" else raw as file:
         fields.write_to(file)
-        for index in np.ndindex(array.shape[:1:-1]):  # plane by plane, x fastest
-            file.write(array.T[index].astype(fields.get_data_dtype()).tobytes())
-            let_go(array)
+        for array in arrays:
+            for index in np.ndindex(array.shape[:1:-1]):  # plane by plane, x fastest
+                file.write(array.T[index].astype(fields.get_data_dtype()).tobytes())
+                let_go(array)
 
 
 def _zipped(file: BinaryIO) -> igzip.IGzipFile:
@@ -242,12 +282,12 @@ def _new_fields(image: Image, order: tuple[int, ...]) -> Any:
     return fields
 
 
-def _describe_values(fields: Any, array: np.ndarray) -> None:
+def describe_values(fields: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
     """Make the header describe the new values, and leave its geometry as it is."""
     pixdim = fields["pixdim"].copy()
-    fields.set_data_shape(array.shape)
+    fields.set_data_shape(shape)
     fields["pixdim"][:4] = pixdim[:4]
-    fields.set_data_dtype(array.dtype)
+    fields.set_data_dtype(dtype)
     fields.set_slope_inter(1, 0)
     fields.set_intent("none")
     fields["cal_min"] = fields["cal_max"] = 0

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -45,38 +46,51 @@ class ZarrPixels:
     name: str  # of the array
     letters: str  # of its axes, with "-" for those of length 1 that are left out
     chunk_bytes: int
+    frame: int = 0
 
     def __getitem__(self, box: Box) -> np.ndarray:
         with limits.decoding(self.path):
-            return read_box(zarr.open_array(self.path, path=self.name, mode="r"), self.letters, box)
+            return read_box(zarr.open_array(self.path, path=self.name, mode="r"), self.letters, box, self.frame)
 
 
-def read_box(array: Any, letters: str, box: Box) -> np.ndarray:
+def read_box(array: Any, letters: str, box: Box, frame: int = 0) -> np.ndarray:
     """Return a canonical box of a Zarr array, with any channels last."""
-    sides = dict(zip("xyz", reversed(box), strict=False))
-    values = array[tuple(0 if letter == "-" else sides.get(letter, slice(None)) for letter in letters)]
-    kept = letters.replace("-", "")
+    sides = {"-": 0, "t": frame, **dict(zip("xyz", reversed(box), strict=False))}
+    values = array[tuple(sides.get(letter, slice(None)) for letter in letters)]
+    kept = letters.replace("-", "").replace("t", "")
     values = values.transpose([kept.index(letter) for letter in "zyxc" if letter in kept])
     return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
 def read_zarr(path: Path, request: ReadRequest) -> Image:
-    """Read the image. As a mask, an image that has a `labels` group gives the label image in that group."""
-    if request.as_mask and (inner := label_images(path)):
+    path = image_or_labels(path, request.as_mask)
+    image, pixels, attributes = _open_still(path, request.options)
+    return with_values(image, pixels, attributes, request, lambda _: chunk_digest(path / pixels.name))
+
+
+def image_or_labels(path: Path, as_mask: bool) -> Path:
+    """As a mask, an image that has a `labels` group stands for the label image in that group."""
+    if as_mask and (inner := label_images(path)):
         if len(inner) > 1:
             found = f"holds {len(inner)} label images: {', '.join(each.name for each in inner)}"
             raise limits.unsupported(path, found, f"Name one of them, such as {inner[0]}.")
-        path = inner[0]
-    image, pixels, attributes = _open(path, request.options)
+        return inner[0]
+    return path
+
+
+def with_values(
+    image: Image, pixels: ZarrPixels, attributes: dict[str, Any], request: ReadRequest, digest: Callable[[Image], str]
+) -> Image:
+    """Return the header-only image with its pixels, and with what the attributes say about them."""
     if request.pixels:
-        limits.check_size(path, image.spatial_shape, image.channels)
+        limits.check_size(pixels.path, image.spatial_shape, image.channels)
         image = replace(image, array=pixels[whole(image.spatial_shape)])
     if request.as_mask and image.channels == 1:
         image = replace(image, channel_names=None)
     text = attributes.get(statement.KEY)
     if not text and (described := attributes.get("ome", attributes).get("image-label")) is not None:
         return replace(image, stated_labels=_stated_labels(described))
-    return statement.apply(image, text, request, lambda _: chunk_digest(path / pixels.name))
+    return statement.apply(image, text, request, digest)
 
 
 def _stated_labels(image_label: dict[str, Any]) -> StatedLabels:
@@ -102,11 +116,21 @@ def chunk_digest(folder: Path) -> str:
 
 def open_zarr(path: Path, options: ReadOptions) -> tuple[Image, Raster]:
     """Return the header-only image and its pixels, to be read box by box."""
-    image, pixels, _ = _open(path, options)
+    image, pixels, _ = _open_still(path, options)
     return image, Raster(pixels, image.spatial_shape, image.array.dtype, pixels.chunk_bytes)
 
 
-def _open(path: Path, options: ReadOptions) -> tuple[Image, ZarrPixels, dict[str, Any]]:
+def _open_still(path: Path, options: ReadOptions) -> tuple[Image, ZarrPixels, dict[str, Any]]:
+    image, pixels, attributes, time = open_image(path, options)
+    if time:
+        raise limits.is_time_series(path, time[0])
+    return image, pixels, attributes
+
+
+def open_image(
+    path: Path, options: ReadOptions
+) -> tuple[Image, ZarrPixels, dict[str, Any], tuple[int, Axis] | None]:
+    """Return a frame's header, the pixels, the attributes, and the length and the step of any time axis."""
     group, multiscale = _only_image(path)
     datasets = multiscale["datasets"]
     finest = group[datasets[0]["path"]]
@@ -143,7 +167,9 @@ def _open(path: Path, options: ReadOptions) -> tuple[Image, ZarrPixels, dict[str
         channel_names=real_names([each.get("label") for each in channels], math.prod(shape[dims:])),
     )
     chunk_bytes = decoded_bytes(array.chunks, array.shape, array.dtype)
-    return image, ZarrPixels(path.absolute(), array.path, letters, chunk_bytes), attributes
+    at = letters.find("t")
+    time = (array.shape[at], _axis(multiscale, dataset, at)) if at >= 0 else None
+    return image, ZarrPixels(path.absolute(), array.path, letters, chunk_bytes), attributes, time
 
 
 def _only_image(path: Path) -> tuple[Any, dict[str, Any]]:
@@ -180,17 +206,17 @@ def _letters(path: Path, multiscale: dict[str, Any], shape: tuple[int, ...]) -> 
     usual = "zyx"[-len(spatial) :]
     known = dict(zip(spatial, spatial if set(spatial) == set(usual) else usual, strict=False))
     known |= {
-        name: "c"
+        name: kind[0]
         for name, axis in zip(names, axes, strict=True)
-        if axis.get("type", name) in ("channel", "c")
+        if (kind := axis.get("type", name)) in ("channel", "c", "time", "t")
     }
     letters = "".join(
         letter if (letter := known.get(name, "?")) in "yx" or size > 1 else "-"
         for name, size in zip(names, shape, strict=True)
     )
-    if "?" in letters or letters.count("c") > 1 or not {*"yx"} <= {*letters}:
-        found = f"is {size_text(shape)} ({', '.join(names)}), not slices, channels, y and x"
-        raise limits.unsupported(path, found, "Save each time point in its own file.")
+    if "?" in letters or max(map(letters.count, "ct")) > 1 or not {*"yx"} <= {*letters}:
+        found = f"is {size_text(shape)} ({', '.join(names)}), not time, slices, channels, y and x"
+        raise limits.unsupported(path, found, "Save it with only these axes.")
     return letters
 
 

@@ -16,6 +16,7 @@ from unetkit.geometry.image import Image, StatedLabels
 from unetkit.geometry.orientation import canonical_shape, canonical_spacing, to_canonical
 from unetkit.io import statement
 from unetkit.io.formats.ome_zarr.reading import Axis, ZarrHeader, chunk_digest, read_box
+from unetkit.io.frame_access import FramesToWrite
 from unetkit.io.registry import ZARR_CHUNKS
 
 with needing_extra("OME-Zarr", "scale"):
@@ -30,13 +31,15 @@ class Level:
 
     array: Any
     letters: str
+    frame: int = 0
 
     def __getitem__(self, box: Box) -> np.ndarray:
-        return read_box(self.array, self.letters, box)
+        return read_box(self.array, self.letters, box, self.frame)
 
     def __setitem__(self, box: Box, values: np.ndarray) -> None:
         planes_first = np.moveaxis(values, -1, 0) if values.ndim > len(box) else values
-        self.array[..., *box] = planes_first.astype(self.array.dtype, copy=False)
+        time = (self.frame,) * ("t" in self.letters)
+        self.array[*time, ..., *box] = planes_first.astype(self.array.dtype, copy=False)
 
 
 @contextmanager
@@ -48,6 +51,7 @@ def writing_zarr(
     *,
     stated_labels: StatedLabels | None = None,
     channel_names: tuple[str, ...] | None = None,
+    frames: FramesToWrite | None = None,
 ) -> Iterator[Level]:
     """Yield the finest level of a new image, to be filled. With `stated_labels`, it is a label image.
 
@@ -59,22 +63,24 @@ def writing_zarr(
             Finding("format_cannot_hold", finding, f"Choose another {option('format')}.", [path])
         )
     version, axes = _version_and_axes(grid)
-    shape, letters = canonical_shape(grid), "c" * bool(planes) + "zyx"[-len(axes) :]
+    shape, letters = canonical_shape(grid), "t" * bool(frames) + "c" * bool(planes) + "zyx"[-len(axes) :]
+    first = tuple(filter(None, (frames.count if frames else 0, planes)))
     with atomic_folder(path) as partial:
         group = zarr.open_group(partial, mode="a", zarr_format=3 if version == "0.5" else 2)
-        level, factors = _new_level(group, 0, shape, planes, letters, dtype), [np.ones(len(axes), int)]
+        level, factors = _new_level(group, 0, shape, first, letters, dtype), [np.ones(len(axes), int)]
         yield level
         while max(shape) > ZARR_CHUNKS[len(axes)]:
             steps = _halved_axes(shape, factors[-1] * [axis.scale for axis in axes])
             shape = tuple((-(-np.array(shape) // steps)).tolist())
-            finer, level = level, _new_level(group, len(factors), shape, planes, letters, dtype)
+            finer, level = level, _new_level(group, len(factors), shape, first, letters, dtype)
             _subsample(finer, level, steps)
             factors.append(factors[-1] * steps)
         is_label_map = not planes and np.dtype(dtype).kind != "f"
         names = dict(stated_labels.names if stated_labels else ()) if is_label_map else None
-        attributes = _metadata(version, letters, axes, factors, names)
+        attributes = _metadata(version, letters, axes, factors, names, frames.step_s if frames else None)
         described = replace(grid, stated_labels=stated_labels, channel_names=channel_names)
-        if text := statement.encode(described, lambda _: chunk_digest(partial / "0")):
+        text = frames.statement if frames else statement.encode(described, lambda _: chunk_digest(partial / "0"))
+        if text:
             attributes[statement.KEY] = text
         group.attrs.update(attributes)
 
@@ -97,9 +103,8 @@ def _version_and_axes(grid: Image) -> tuple[str, tuple[Axis, ...]]:
 
 
 def _new_level(
-    group: Any, number: int, shape: tuple[int, ...], planes: int, letters: str, dtype: Any
+    group: Any, number: int, shape: tuple[int, ...], first: tuple[int, ...], letters: str, dtype: Any
 ) -> Level:
-    first = (planes,) if planes else ()
     if group.metadata.zarr_format == 3:
         options = {
             "compressors": BloscCodec(cname="zstd", clevel=1),
@@ -143,14 +148,17 @@ def _metadata(
     axes: tuple[Axis, ...],
     factors: list[np.ndarray],
     names: Mapping[int, str] | None,
+    step_s: float | None,
 ) -> dict[str, Any]:
     channel = len(letters) - len(axes)
-    described = [{"name": "c", "type": "channel"}] * channel + [
+    time = {"name": "t", "type": "time"} | ({"unit": "second"} if step_s else {})
+    steps = [(step_s or 1.0) if letter == "t" else 1.0 for letter in letters[:channel]]
+    described = [time if letter == "t" else {"name": "c", "type": "channel"} for letter in letters[:channel]] + [
         {"name": letter, "type": "space"} | ({"unit": axis.unit} if axis.unit else {})
         for letter, axis in zip(letters[channel:], axes, strict=True)
     ]
     shift = [{"type": "translation", "translation": [0.0] * channel + [axis.offset for axis in axes]}]
-    scales = [[1.0] * channel + (each * [float(axis.scale) for axis in axes]).tolist() for each in factors]
+    scales = [steps + (each * [float(axis.scale) for axis in axes]).tolist() for each in factors]
     datasets = [
         {"path": str(number), "coordinateTransformations": [{"type": "scale", "scale": scale}, *shift]}
         for number, scale in enumerate(scales)

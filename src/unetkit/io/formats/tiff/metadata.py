@@ -14,8 +14,9 @@ from tifffile import RESUNIT
 
 from unetkit import notes
 from unetkit.findings import Finding
-from unetkit.geometry.units import mm_per_unit
+from unetkit.geometry.units import mm_per_unit, seconds_per_unit
 from unetkit.io import statement
+from unetkit.io.frame_access import even_times
 from unetkit.io.names import stem, suffix
 
 _COARSEST_TAG_SPACING_MM = 25.4 / 1200  # Up to 1200 dpi, a resolution tag is a screen's or a printer's.
@@ -81,13 +82,37 @@ def ome_images(file: Any) -> list[tuple[ElementTree.Element, dict[str, int]]]:
     ]
 
 
-def _ome_metadata(file: Any, series: Any) -> TiffMetadata:
-    """Return what the OME-XML states of this series. No other image has its size, so that identifies it."""
+def frame_times(file: Any, series: Any, count: int) -> tuple[float, ...] | None:
+    """Return the seconds from the first frame to each frame, if the file states them."""
+    if not file.is_ome:
+        fields = file.imagej_metadata or {}
+        return even_times(count, float(fields.get("finterval", 0)) * seconds_per_unit(fields.get("tunit", "s")))
+    if (image := _ome_image(file, series)) is None:
+        return None
+    pixels, starts = image.findall("{*}Pixels")[0], dict[int, float]()
+    for plane in pixels.iterfind("{*}Plane[@DeltaT]"):
+        index = int(plane.get("TheT", 0))
+        seconds = float(plane.attrib["DeltaT"]) * seconds_per_unit(plane.get("DeltaTUnit", "s"))
+        starts[index] = min(seconds, starts.get(index, math.inf))
+    times = np.array([starts.get(index, math.nan) for index in range(count)])
+    if (np.diff(times) > 0).all():
+        return tuple((times - times[0]).round(7).tolist())
+    unit = seconds_per_unit(pixels.get("TimeIncrementUnit", "s"))
+    return even_times(count, float(pixels.get("TimeIncrement", 0)) * unit)
+
+
+def _ome_image(file: Any, series: Any) -> ElementTree.Element | None:
+    """Return the description of this series. No other image has its size, so that identifies it."""
     plane = (series.keyframe.imagelength, series.keyframe.imagewidth)
     candidates = [(image, sizes) for image, sizes in ome_images(file) if (sizes["Y"], sizes["X"]) == plane]
     if not candidates:
+        return None
+    return min(candidates, key=lambda each: abs(math.prod(each[1].values()) - series.size))[0]
+
+
+def _ome_metadata(file: Any, series: Any) -> TiffMetadata:
+    if (image := _ome_image(file, series)) is None:
         return TiffMetadata({})
-    image = min(candidates, key=lambda each: abs(math.prod(each[1].values()) - series.size))[0]
     pixels = image.findall("{*}Pixels")[0]
     spacing_mm = {
         letter.lower(): float(pixels.attrib[key]) * mm_per_unit(pixels.get(key + "Unit", "µm"))

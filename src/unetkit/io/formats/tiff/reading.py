@@ -17,7 +17,7 @@ from unetkit.geometry.image import Header, Image, are_axes, check_axes, known_sp
 from unetkit.geometry.orientation import ORIENTATION_TAG, as_viewed, exif_turn
 from unetkit.io import limits, statement
 from unetkit.io.formats.channel_names import real_names
-from unetkit.io.formats.tiff.metadata import calibration_table, ome_images, read_metadata
+from unetkit.io.formats.tiff.metadata import TiffMetadata, calibration_table, ome_images, read_metadata
 from unetkit.io.names import ZARR, suffix
 from unetkit.io.options import ReadOptions, ReadRequest
 
@@ -32,18 +32,25 @@ _BEST_RATIOS = {
 
 def read_tiff(path: Path, request: ReadRequest) -> Image:
     with tifffile.TiffFile(path) as file:
-        _check_pages(path, file)
+        check_pages(path, file)
         finest = only_series(path, file)
         metadata = read_metadata(path, file, finest)
         series = finest.levels[pyramid_level(finest, metadata.spacing_mm, request.options)]
-        stored = stored_axes(path, series, request.options.axes, request.like)
-        image = _read_values(path, file, series, stored, request)
-        page = series.keyframe
-        orientation = page.tags.valueof(ORIENTATION_TAG, 1)
-        is_plain = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
-        is_plain &= orientation == 1 and not page.extrasamples and "c" not in stored.replace("-", "")[:-1]
-        is_plain &= "cf" not in (file.imagej_metadata or {})
-        factors = dict(zip(stored, np.divide(finest.shape, series.shape).tolist(), strict=True))
+        return read_level(path, file, finest, series, metadata, request)
+
+
+def read_level(
+    path: Path, file: Any, finest: Any, series: Any, metadata: TiffMetadata, request: ReadRequest
+) -> Image:
+    """Read `series`, which is `finest` or a coarser level of it, from the open file."""
+    stored = stored_axes(path, series, request.options.axes, request.like)
+    image = _read_values(path, file, series, stored, request)
+    page = series.keyframe
+    orientation = page.tags.valueof(ORIENTATION_TAG, 1)
+    is_plain = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+    is_plain &= orientation == 1 and not page.extrasamples and "c" not in stored.replace("-", "")[:-1]
+    is_plain &= "cf" not in (file.imagej_metadata or {})
+    factors = dict(zip(stored, np.divide(finest.shape, series.shape).tolist(), strict=True))
     letters = image.spatial_axes
     plane = page_axes(stored)
     if exif_turn(orientation)[0]:
@@ -80,7 +87,8 @@ def _read_values(path: Path, file: Any, series: Any, stored: str, request: ReadR
         table = calibration_table(path, file, series.dtype, request.as_mask)
         dtype = np.result_type(series.dtype, np.uint8) if table is None else table.dtype
         return Image(placeholder(shape, dtype), letters)
-    check_pixels(path, series)
+    if isinstance(series, tifffile.TiffPageSeries):  # The reader of frames checks once for all of them.
+        check_pixels(path, series)
     image = Image(series.asarray().reshape(shape), letters)
     array, palette = as_shown(path, file, series.keyframe, image, request.as_mask)
     array = array[..., :-1] if has_alpha(file, series.keyframe, image) else array
@@ -105,7 +113,7 @@ def _mask_suffix(path: Path, image: Image, is_huge: bool) -> str:
     return suffix(path) if "tif" in suffix(path) else ".tif"
 
 
-def _check_pages(path: Path, file: Any) -> None:
+def check_pages(path: Path, file: Any) -> None:
     """Refuse impossible claims, and a broken chain of pages, which tifffile would only log."""
     file.filehandle.seek(file.pages.next_page_offset)
     if struct.unpack(file.tiff.offsetformat, file.filehandle.read(file.tiff.offsetsize))[0] or not file.pages:
@@ -159,8 +167,11 @@ def _axes(path: Path, stated: str, shape: tuple[int, ...], given: str, like: Ima
     """Return the user's axes if they fit this file, else the file's own, else the only sensible ones."""
     own = stated.lower().replace("s", "c")
     if own != "yx" and not (stated == "YXS" and given.endswith("x")):
-        for axes in (given, given.replace("c", "")):  # a mask has its image's axes without the channels
+        # A mask has its image's axes without the channels, and a field of view has them without time.
+        for axes in (given, given.replace("c", ""), given.replace("t", ""), given.replace("c", "").replace("t", "")):
             if len(axes) == len(own):
+                if "t" in axes:
+                    raise limits.is_time_series(path, shape[axes.index("t")])
                 check_axes(axes, shape)
                 return axes
     if are_axes(own):
@@ -172,12 +183,17 @@ def _axes(path: Path, stated: str, shape: tuple[int, ...], given: str, like: Ima
             return "cyx"
         if own[0] != "t" and min(shape[:3]) > _MOST_UNNAMED_CHANNELS:
             return "z" + own[1:]
-    if len(own) > 4:
-        found = f"is {size_text(shape)} ({stated}), with more axes than slices, channels, y and x"
-        raise limits.unsupported(path, found, "Save each time point or position in its own file.")
-    found = "has a time axis" if "t" in own else "does not say what its axes are"
-    examples = f"{option('axes', 'zyx')} for slices or {option('axes', 'cyx')} for channels"
-    remedy = f"Name them in order, as in {examples if len(own) == 3 else option('axes', 'zcyx')}."
+    if "t" in own:
+        raise limits.is_time_series(path, shape[own.index("t")])
+    if len(own) > 5:
+        found = f"is {size_text(shape)} ({stated}), with more axes than time, slices, channels, y and x"
+        raise limits.unsupported(path, found, "Save each position in its own file.")
+    found = "does not say what its axes are"
+    examples = (
+        f"{option('axes', 'zyx')} for slices, {option('axes', 'cyx')} for channels or "
+        f"{option('axes', 'tyx')} for time"
+    )
+    remedy = f"Name them in order, as in {examples if len(own) == 3 else option('axes', 'tzcyx'[-len(own) :])}."
     raise UnetkitError(Finding("axes_unknown", f"{path} is {size_text(shape)} and {found}.", remedy, [path]))
 
 
