@@ -14,6 +14,7 @@ from unetkit.geometry.image import Header, Image, placeholder
 from unetkit.geometry.orientation import to_canonical
 from unetkit.io import read_channels
 from unetkit.io.dicom.series import series_uid
+from unetkit.io.frames.reading import at_frame, find_frames
 from unetkit.io.options import ReadOptions
 from unetkit.io.reading import read_header_only, read_labels
 from unetkit.labels.decode import MaskDecoder
@@ -68,8 +69,13 @@ def read_case(
     return ReadCase(files, without_pixels(image), digest, origin, intensities, mask, roi, image)
 
 
-def read_origin(files: CaseFiles, reading: ReadOptions, shapes: Collection[tuple[int, ...]]) -> ImageOrigin:
+def read_origin(
+    files: CaseFiles, reading: ReadOptions, shapes: Collection[tuple[int, ...]], as_frames: bool = False
+) -> ImageOrigin:
     """Read only what links a test case to the others. `shapes` holds their sizes, each in ascending order."""
+    frames = [find_frames(source, reading) for source in files.images]
+    if as_frames or not all(each.may_be_channels for each in frames if each):
+        files = replace(files, images=at_frame(files.images, frames, 0))
     if any(
         len(shape) == 3 for shape in shapes
     ):  # a volume of another size can be no copy, and is slow to read

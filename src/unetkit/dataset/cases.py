@@ -37,6 +37,14 @@ class CaseFiles:
     not_drawn: tuple[str, ...] = ()
     """The classes that the image may show although the mask lacks them, if a record says so."""
 
+    whole: str | None = None
+    """The name of the listed case that this is a frame or a region of."""
+
+    @property
+    def listed_name(self) -> str:
+        """The name under which discovery and the record know the case."""
+        return self.whole or self.name
+
     @property
     def is_labelled(self) -> bool:
         return bool(self.labels.sources)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from unetkit.dataset.discovery.for_evaluation import LoneMask, MaskPair, find_ma
 from unetkit.dataset.patient_groups import group_cases
 from unetkit.dataset.record.content import DatasetRecord
 from unetkit.dataset.record.lookup import cases_or_path
+from unetkit.dataset.time_series import measured_frames, scored_frames
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.geometry.alignment import align
@@ -22,6 +24,7 @@ from unetkit.io import Series, Source, read_channels, read_header_only
 from unetkit.io.names import file_format
 from unetkit.io.options import AS_STATED, ReadOptions
 from unetkit.io.reading import read_image, read_labels
+from unetkit.io.sources import DerivedSource
 from unetkit.labels.annotation import IGNORE, Annotation
 from unetkit.labels.dataset_json import dataset_json_near
 from unetkit.labels.decode import MaskDecoder
@@ -201,7 +204,16 @@ def load_evaluation_set(
     Example: `predicted, truth, grid = load_evaluation_set(pairs).load(pairs[0])`.
     """
     stored = record.labels if record else None
-    cases = for_each(lambda pair: _read_pair(pair, options, stored, reading), pairs, "Reading masks")
+
+    def read_frames(pair: MaskPair) -> list[tuple[MaskPair, _ReadPair]]:
+        return [
+            (each, _read_pair(each, options, stored, reading))
+            for each in scored_frames(pair, reading, options)
+        ]
+
+    listed, read = pairs, for_each(read_frames, pairs, "Reading masks")
+    owners = [at for at, frames in enumerate(read) for _ in frames]
+    pairs, cases = zip(*chain.from_iterable(read), strict=True)
     predicted, truth = interpret_predictions(
         [case.predicted for case in cases],
         [case.truth for case in cases],
@@ -209,21 +221,20 @@ def load_evaluation_set(
         dataset_json_near(pairs[0].truth.sources[0]),
         stored,
     )
-    names = [pair.name for pair in pairs]
-    files = [CaseFiles(pair.name, (), pair.truth, patient=pair.group, folders=pair.folders) for pair in pairs]
-    groups = group_cases(
-        files, [case.grid.patient_id for case in cases], names, group, from_record=bool(record)
-    )
+    files = [
+        CaseFiles(pair.name, (), pair.truth, patient=pair.group, folders=pair.folders) for pair in listed
+    ]
+    patient_ids = [frames[0][1].grid.patient_id for frames in read]
+    groups = group_cases(files, patient_ids, [pair.name for pair in listed], group, from_record=bool(record))
     for note in truth.notes:
         notes.tell(note)
     not_drawn = {case.labels: case.not_drawn for case in record.cases if case.not_drawn} if record else {}
     by_name = {
-        pair.name: replace(case, not_drawn=not_drawn.get(pair.truth, ()))
-        for pair, case in zip(pairs, cases, strict=True)
+        pair.name: replace(case, not_drawn=not_drawn.get(listed[at].truth, ()))
+        for pair, case, at in zip(pairs, cases, owners, strict=True)
     }
-    return EvaluationSet(
-        pairs, dict(zip(names, groups.names, strict=True)), predicted, truth, by_name, reading
-    )
+    group_of = {pair.name: groups.names[at] for pair, at in zip(pairs, owners, strict=True)}
+    return EvaluationSet(pairs, group_of, predicted, truth, by_name, reading)
 
 
 def load_measurement_set(
@@ -241,9 +252,12 @@ def load_measurement_set(
     def read_one(mask: LoneMask) -> tuple[RawMask, Image]:
         like = _grid_of(mask.image, reading) if mask.image else None
         raw, grid = read_raw_mask(mask.mask, like, reading, options, stored)
-        return raw, without_pixels(grid)
+        return raw, replace(without_pixels(grid), frame=mask.frame)
 
-    cases = for_each(read_one, masks, "Reading masks")
+    def read_frames(mask: LoneMask) -> list[tuple[LoneMask, tuple[RawMask, Image]]]:
+        return [(each, read_one(each)) for each in measured_frames(mask, reading, options)]
+
+    masks, cases = zip(*chain.from_iterable(for_each(read_frames, masks, "Reading masks")), strict=True)
     description = dataset_json_near(masks[0].mask.sources[0])
     decoder = interpret_masks(
         [raw for raw, _ in cases], options, description, stored=stored, for_training=False
@@ -267,7 +281,7 @@ def _read_pair(
         truth, grid = read_raw_mask(pair.truth, like, reading, options, stored)
         predicted, _ = read_raw_mask(pair.prediction, grid, reading, for_predictions)
     roi = read_roi(pair.roi, grid, reading) if pair.roi else None
-    return _ReadPair(predicted, truth, roi, without_pixels(grid))
+    return _ReadPair(predicted, truth, roi, replace(without_pixels(grid), frame=pair.frame))
 
 
 def _grid_of(image: Source, reading: ReadOptions) -> Image:
@@ -278,6 +292,8 @@ def _grid_of(image: Source, reading: ReadOptions) -> Image:
 
 def _may_be_cropped(source: Source, reading: ReadOptions) -> bool:
     """A DICOM SEG may omit slices, and 3D Slicer may crop a segmentation to its segments."""
+    if isinstance(source, DerivedSource):
+        return False
     if isinstance(source, Series) or file_format(source) == "dicom":
         return True
     if not source.name.lower().endswith(".nrrd"):

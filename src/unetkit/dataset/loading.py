@@ -1,7 +1,7 @@
 """Reading a data set once, to decide its record and to find every fault."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,6 +24,7 @@ from unetkit.dataset.record.content import DatasetRecord
 from unetkit.dataset.record.lookup import found_cases, stored_record
 from unetkit.dataset.record.unlisted import paths_of, sources_of
 from unetkit.dataset.source import DataSource
+from unetkit.dataset.time_series import labelled_frames
 from unetkit.dataset.withheld import withheld_cases
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, as_finding
@@ -129,14 +130,29 @@ def _read_labelled(
         case = read_case(files, reading, options, stored.labels if stored else None)
         return as_grey(case) if model and model.channels == 1 else case
 
-    cases = []
-    for case in in_threads(read, wanted, "Reading"):
-        if isinstance(case, UnetkitError):
-            faults += case.faults
-            continue
-        room_bytes -= case.image.array.nbytes if case.image else 0
-        cases.append(case if room_bytes >= 0 else replace(case, image=None))
+    def read_parts(files: CaseFiles) -> list[ReadCase]:
+        parts = labelled_frames(files, reading, options, model.channels if model else 0)
+        return list(_within(room_bytes, map(read, parts)))
+
+    def all_cases() -> Iterator[ReadCase]:
+        for result in in_threads(read_parts, wanted, "Reading"):
+            if isinstance(result, UnetkitError):
+                faults.extend(result.faults)
+            else:
+                yield from result
+
+    cases = list(_within(room_bytes, all_cases()))
+    if not cases and not faults:
+        finding = f"{source.path or source.images} has no labelled frame outside the test part."
+        faults.append(Finding("no_training_case", finding, "Label some frames."))
     return cases
+
+
+def _within(room_bytes: int, cases: Iterable[ReadCase]) -> Iterator[ReadCase]:
+    """Yield the cases, without their images from the first one that no longer fits into `room_bytes`."""
+    for case in cases:
+        room_bytes -= case.image.array.nbytes if case.image else 0
+        yield case if room_bytes >= 0 else replace(case, image=None)
 
 
 def _examine(
@@ -170,7 +186,9 @@ def _examine(
         for each in (groups.patients, groups.names)
     )
     infos = [
-        label_checks.describe_case(case, first_cases[case.files.name], patients[case.files.name], decoder)
+        label_checks.describe_case(
+            case, first_cases[case.files.listed_name], patients[case.files.listed_name], decoder
+        )
         for case in cases
     ]
     if found.roi_is_guessed:
@@ -196,7 +214,10 @@ def _examine(
         channel_names=channel_names,
         modality=modality,
         axes=source.axes,
-        statuses={info.name: info.status for info in infos},
+        statuses={
+            case.files.listed_name: "partly labelled" if case.files.whole else info.status
+            for case, info in zip(cases, infos, strict=True)
+        },
         left_out={
             path: entry.reason
             for entry in found.left_out
@@ -236,11 +257,14 @@ def _patients(
     files: Sequence[CaseFiles], cases: Sequence[ReadCase], source: DataSource, from_record: bool
 ) -> PatientGroups:
     """Group the cases of all parts. Test images are read only for this, so that no copy is learned."""
-    known = {case.files.name: case.origin for case in cases}
+    known = {case.files.listed_name: case.origin for case in reversed(cases)}
+    as_frames = any(case.grid.frame for case in cases)
     shapes = {tuple(sorted(case.grid.spatial_shape)) for case in cases}
     tests = [case for case in files if case.part == "test"]
     results = (
-        in_threads(lambda case: read_origin(case, source.reading, shapes), tests, "Reading") if tests else ()
+        in_threads(lambda case: read_origin(case, source.reading, shapes, as_frames), tests, "Reading")
+        if tests
+        else ()
     )
     for case, result in zip(tests, results, strict=True):
         if isinstance(result, UnetkitError):

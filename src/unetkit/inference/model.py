@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING
 from unetkit import notes
 from unetkit.config.model_metadata import ModelMetadata, read_model, write_model
 from unetkit.config.plan import PredictionSettings, check_level
+from unetkit.errors import UnetkitError
+from unetkit.findings import Finding
 from unetkit.geometry.image import Image
+from unetkit.inference.case_frames import frames_of
 from unetkit.inference.case_image import CaseImage, FieldOfView, ImageSource, as_case
 from unetkit.inference.channels import reference
 from unetkit.inference.ensemble import Ensemble, check_agreement
@@ -133,6 +136,11 @@ class Model:
         others = load_all(ensemble)
         cards = [each.card for each in (self, *others)]
         case = as_case(source, roi, reference(cards), options)
+        if frames := frames_of(case, reference(cards), bool(options.channels)):
+            series = frames.leader.source
+            finding = f"{series} is a time series of {len(frames)} frames, and the model takes one image."
+            remedy = "Use `unetkit.predict`, or predict each image of `unetkit.io.read_frames`."
+            raise UnetkitError(Finding("time_series", finding, remedy, [series]))
         found = self.pipeline(options, others, case.header.array.nbytes).predict(case, outputs)
         for note in model_notes(cards, has_field_of_view=roi is not None):
             notes.tell(note)

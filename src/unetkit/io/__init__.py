@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from unetkit.io.dicom.series import Series, find_series
     from unetkit.io.frames.reading import read_frames
     from unetkit.io.frames.sequence import Frames
-    from unetkit.io.sources import Source
     from unetkit.io.names import is_image_file, stem
     from unetkit.io.reading import read, read_channels, read_header_only, read_mask
+    from unetkit.io.sources import Source
     from unetkit.io.writing import mask_suffix, probabilities_suffix, write_mask, write_probabilities
 
 __all__ = [

@@ -10,7 +10,7 @@ from unetkit.geometry.image import Image
 from unetkit.io.options import ReadRequest
 
 TimeEvidence = Literal["stated", "unit", "none"]
-"""Whether a file says that an axis is time, has only a time unit that many programs always write, or neither."""
+"""Whether a file says that an axis is time, only has a time unit that some programs always write, or not."""
 
 
 @dataclass(frozen=True, kw_only=True)

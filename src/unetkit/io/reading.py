@@ -14,11 +14,11 @@ from unetkit.geometry.raster import Raster
 from unetkit.geometry.spacing import on_file_grid, with_given_spacing
 from unetkit.io import limits, registry
 from unetkit.io.dicom.series import Series
-from unetkit.io.sources import DerivedSource, Source
 from unetkit.io.formats.dicom import read_dicom_folder, read_series
 from unetkit.io.names import first_bytes, format_of, is_folder
 from unetkit.io.options import AS_STATED, ReadOptions, ReadRequest
 from unetkit.io.registry import ZARR, Format
+from unetkit.io.sources import DerivedSource, Source
 
 
 def read(path: Source | str, axes: str | None = None) -> Image:

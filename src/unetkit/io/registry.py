@@ -101,7 +101,13 @@ FILE_FORMATS = (
         suffixes=(".nii.gz", ".nii"),
         reader="nifti:read_nifti",
         frames_reader="nifti_frames:open_frames",
-        writer=Writer(name="nifti", suffixes=(".nii.gz", ".nii"), function="nifti:write_nifti", frames_function="nifti_frames:write_frames", copies=0),
+        writer=Writer(
+            name="nifti",
+            suffixes=(".nii.gz", ".nii"),
+            function="nifti:write_nifti",
+            frames_function="nifti_frames:write_frames",
+            copies=0,
+        ),
     ),
     Format(
         name="nrrd",
@@ -152,7 +158,11 @@ FILE_FORMATS = (
         frames_reader="ome_zarr.frames:open_frames",
         is_folder=True,
         writer=Writer(
-            name="ome-zarr", suffixes=(ZARR, ".zarr"), function="ome_zarr.writing:write_zarr", frames_function="ome_zarr.frames:write_frames", copies=2
+            name="ome-zarr",
+            suffixes=(ZARR, ".zarr"),
+            function="ome_zarr.writing:write_zarr",
+            frames_function="ome_zarr.frames:write_frames",
+            copies=2,
         ),
     ),
 )

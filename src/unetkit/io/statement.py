@@ -6,9 +6,9 @@ It is JSON, percent-encoded into one word of ASCII, because every format's heade
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 from urllib.parse import quote, unquote
 
 import numpy as np

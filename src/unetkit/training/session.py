@@ -102,7 +102,8 @@ class Session:
             if self.dataset.record and not self.folder.record.exists():
                 held_out = self.splits[0][1] if len(self.splits) == 1 else []
                 write_record(
-                    self.folder.record, self.dataset.record.validating_on({c.name for c in held_out})
+                    self.folder.record,
+                    self.dataset.record.validating_on({self.dataset.files(c).listed_name for c in held_out}),
                 )
         self.store.fill(self.dataset, self.plan.training.planes)
         self.ranks.wait_for_all()

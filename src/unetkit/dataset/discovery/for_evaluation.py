@@ -17,7 +17,8 @@ from unetkit.dataset.discovery.pairing.name_matching import Pair
 from unetkit.dataset.discovery.scored_part import Truths, pair_with_part
 from unetkit.errors import raise_faults
 from unetkit.findings import Finding
-from unetkit.io import Series, Source, stem
+from unetkit.geometry.image import FrameInfo
+from unetkit.io import Source, stem
 from unetkit.io.options import AS_STATED, ReadOptions
 from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.mask_files import MaskFiles
@@ -41,6 +42,8 @@ class MaskPair:
     """The patient, if a manifest names one."""
     folders: tuple[str, ...] = ()
     """The folders between the data folder and the image, which can tell the patient."""
+    frame: FrameInfo | None = None
+    """Which frame of a time series the files are."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class LoneMask:
     """Several files are the channels of one image."""
     channel_names: tuple[str, ...] = ()
     """The channel in each file of `images`. It is empty if the files do not name their channels."""
+    frame: FrameInfo | None = None
+    """Which frame of a time series the files are."""
 
     @property
     def image(self) -> Source | None:
@@ -165,7 +170,7 @@ def _pair_with_cases(
     spellings: list[dict[Part | None, list[ListedFile]]] = [defaultdict(list), defaultdict(list)]
     for case in found.labelled():
         mask = case.labels.sources[0]
-        like_mask = ListedFile(mask, case.folders, mask.name if isinstance(mask, Series) else stem(mask))
+        like_mask = ListedFile(mask, case.folders, stem(mask) if isinstance(mask, Path) else mask.name)
         for spelling, entry in zip(spellings, (_as_entry(case), like_mask), strict=True):
             spelling[case.part].append(entry)
             case_of[entry] = case

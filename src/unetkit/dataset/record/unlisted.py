@@ -7,7 +7,8 @@ from pathlib import Path
 
 from unetkit.dataset.cases import CaseFiles
 from unetkit.dataset.record.content import DatasetRecord
-from unetkit.io import Series, Source, is_image_file
+from unetkit.io import Source, is_image_file
+from unetkit.io.sources import files_of
 
 SHEET_NAME = "contact-sheet"
 _OUTPUT_MARKERS = {".unetkit", "model.safetensors", "checkpoint.safetensors"}
@@ -22,7 +23,7 @@ def sources_of(case: CaseFiles) -> tuple[Source, ...]:
 def paths_of(sources: Iterable[Source]) -> Iterator[Path]:
     """Yield the path of each file, which for a DICOM series is each of its slices."""
     for source in sources:
-        yield from source.files if isinstance(source, Series) else (source,)
+        yield from files_of(source)
 
 
 def unlisted(record: DatasetRecord) -> list[Path]:

@@ -15,6 +15,7 @@ from unetkit.dataset.record.unlisted import paths_of, unlisted
 from unetkit.dataset.record.yaml_text import inline
 from unetkit.findings import Finding
 from unetkit.io import Series, Source, is_image_file
+from unetkit.io.sources import files_of
 from unetkit.notes import tell
 
 _HEADER = "What unetkit takes this data set to be. Edit what is wrong, and give this file as DATA."
@@ -129,7 +130,7 @@ class _StoredPaths:
     def source(self, source: Source) -> object:
         if isinstance(source, Series):
             return {"series": self.path(source.files[0])}
-        return self.path(source)
+        return self.path(files_of(source)[0])
 
     def sources(self, sources: Sequence[Source]) -> object:
         return self.source(sources[0]) if len(sources) == 1 else [self.source(each) for each in sources]

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,13 +22,16 @@ from unetkit.inference.batch.output_manifest import (
     file_digest,
     text_digest,
 )
+from unetkit.inference.batch.time_series import write_time_series
+from unetkit.inference.case_frames import CaseFrames, frames_of
 from unetkit.inference.case_image import CaseImage
-from unetkit.inference.channels import in_order, raster_in_order
+from unetkit.inference.channels import in_order, raster_in_order, reference
 from unetkit.inference.memory.files import RequestedOutputs
 from unetkit.inference.model import Model
 from unetkit.inference.options import PredictOptions
 from unetkit.inference.pipeline import Pipeline, Segmentation
 from unetkit.inference.review_info import ReviewInfo
+from unetkit.io.frames.writing import frames_suffix
 from unetkit.io.names import ZARR
 from unetkit.io.reading import open_raster
 
@@ -47,6 +50,8 @@ class BatchCase:
     paths: list[Path]
     """The paths of the mask and of any probabilities."""
     is_read_in_parts: bool
+    frames: CaseFrames | None = None
+    """The frames of a time series. `image` is then the first of them."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,10 @@ class BatchJob:
         """Read the header of a case, and choose the paths of its outputs."""
         image, files = CaseImage.of(found, self.options.reading), files_of(found)
         with _as_fault_of(files[0]):
+            card = reference([model.card for model in self.models])
+            if frames := frames_of(image, card, bool(self.options.channels) and len(found.sources) == 1):
+                paths = self._paths_of_frames(found.name, frames[0].header)
+                return BatchCase(found.name, frames[0], files, paths, False, frames)
             paths, source = self._paths(found.name, image.header), image.header.source
         in_parts = paths[0].name.endswith(ZARR) and source is not None and source.is_tiled
         return BatchCase(found.name, image, files, paths, in_parts)
@@ -98,6 +107,11 @@ class BatchJob:
             if entry := self.manifest.current(case.name, origin):
                 return CaseResult(entry, was_current=True)
             self.manifest.check(case.name, origin, case.paths)
+            if case.frames:
+                begin = partial(self.manifest.begin, case.name, origin, case.paths)
+                pipeline = self.pipeline(case.image.header.array.nbytes)
+                review, case_notes = write_time_series(pipeline, case.frames, case.paths, begin)
+                return self._finish(case.name, origin, case.paths, review, case_notes)
             if case.is_read_in_parts:
                 return self._predict_in_parts(case, origin, cluster)
             return self._predict_whole(case, origin)
@@ -178,6 +192,12 @@ class BatchJob:
             suffix = io.probabilities_suffix(image, chosen)
             paths.append(self.manifest.folder / "probabilities" / f"{name}{suffix}")
         return paths
+
+    def _paths_of_frames(self, name: str, frame: io.Image) -> list[Path]:
+        """Return the paths of the masks and of any probabilities of a time series."""
+        folder, suffix = self.manifest.folder, frames_suffix(frame, self.options.format)
+        paths = [folder / f"{name}{suffix}", folder / "probabilities" / f"{name}{suffix}"]
+        return paths[: 1 + self.options.probabilities]
 
 
 def files_of(case: Input) -> list[Path]:

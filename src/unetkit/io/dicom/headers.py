@@ -2,9 +2,9 @@
 
 import struct
 from collections.abc import Callable
-from typing import NamedTuple
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydicom import Dataset

@@ -95,7 +95,9 @@ def _decompressed(header: DicomFile, dataset: Dataset) -> np.ndarray:
         decode = imagecodecs.jpeg8_decode if is_deep_jpeg else imagecodecs.jpeg2k_decode
         if whole := header.whole:
             data, count = dataset.PixelData, whole.frame_count
-            return np.stack([decode(get_frame(data, each.index, number_of_frames=count)) for each in header.frames])
+            return np.stack(
+                [decode(get_frame(data, each.index, number_of_frames=count)) for each in header.frames]
+            )
         frames = generate_frames(dataset.PixelData, number_of_frames=len(header.frames))
         return np.stack([decode(frame) for frame in frames])
     # GDCM, pydicom's first choice, can abort the process on a damaged JPEG 2000 stream.
@@ -104,7 +106,9 @@ def _decompressed(header: DicomFile, dataset: Dataset) -> np.ndarray:
     )
     plugin = "pillow" if pillow_can else ""
     if header.whole:
-        return np.stack([pixel_array(dataset, index=each.index, decoding_plugin=plugin) for each in header.frames])
+        return np.stack(
+            [pixel_array(dataset, index=each.index, decoding_plugin=plugin) for each in header.frames]
+        )
     return pixel_array(dataset, decoding_plugin=plugin)
 
 

@@ -59,17 +59,23 @@ def only_series(folder: Path, as_mask: bool) -> Series:
 
 @contextmanager
 def open_frames(path: Path, request: ReadRequest) -> Iterator[FrameReader | None]:
-    from unetkit.io.dicom.cine import moments_of
-
     series = _as_series(path)
-    yield series and moments_of(series)
+    yield _moments(series, request) if series else None
 
 
 @contextmanager
 def open_series_frames(series: Series, request: ReadRequest) -> Iterator[FrameReader | None]:
+    yield _moments(series, request)
+
+
+def _moments(series: Series, request: ReadRequest) -> FrameReader | None:
+    """Axes such as "zyx" or "zyxc", which give the frames another meaning, keep the series one image."""
     from unetkit.io.dicom.cine import moments_of
 
-    yield moments_of(series)
+    reader, given = moments_of(series), (request.options.axes or "").lower()
+    if reader and "t" not in given and ("z" if reader.may_be_slices else "c") in given:
+        return None
+    return reader
 
 
 def seg_of_frames(source: Source, frame: Image) -> Series | None:
@@ -81,7 +87,11 @@ def seg_of_frames(source: Source, frame: Image) -> Series | None:
     is_file = isinstance(source, Path) and file_format(source) == "dicom"
     series = _as_series(source) if isinstance(source, Path) and is_file else source
     is_seg = isinstance(series, Series) and series.is_segmentation
-    return series if isinstance(series, Series) and is_seg and names_its_frames(series.headers[0], frame) else None
+    return (
+        series
+        if isinstance(series, Series) and is_seg and names_its_frames(series.headers[0], frame)
+        else None
+    )
 
 
 def _as_series(path: Path) -> Series | None:

@@ -77,7 +77,9 @@ def read_header(path: Path, file: BufferedIOBase) -> tuple[Any, str | None]:
 def check_length(path: Path, fields: Any) -> None:
     """Refuse a file that is too short for the voxels that its header promises."""
     size_bytes = math.prod(fields.get_data_shape()) * fields.get_data_dtype().itemsize
-    limits.check_complete(path, data_offset(fields) + size_bytes, limits.DEFLATE_RATIO if _is_zipped(path) else 1)
+    limits.check_complete(
+        path, data_offset(fields) + size_bytes, limits.DEFLATE_RATIO if _is_zipped(path) else 1
+    )
 
 
 def as_image(path: Path, array: np.ndarray, fields: Any, text: str | None, request: ReadRequest) -> Image:
@@ -137,9 +139,7 @@ def _shape_xyzc(path: Path, fields: Any) -> tuple[int, ...]:
     return (*(*shape, 1, 1)[:3], math.prod(shape[3:]))
 
 
-def read_values(
-    path: Path, file: Any, fields: Any, shape: tuple[int, ...], pixels: bool
-) -> np.ndarray:
+def read_values(path: Path, file: Any, fields: Any, shape: tuple[int, ...], pixels: bool) -> np.ndarray:
     """Read the voxels in chunks, because gzip, rescaling and swapping bytes would each hold a second copy."""
     stored, (slope, intercept) = fields.get_data_dtype(), fields.get_slope_inter()
     is_scaled = not stored.names and slope is not None and (slope, intercept) != (1, 0)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
@@ -39,7 +39,7 @@ class Frames:
     """
 
     # Opening a file again for each frame would be slow, but a data set has too many to keep all open.
-    _opened: deque[weakref.ref["Frames"]] = deque()
+    _opened: ClassVar[deque[weakref.ref["Frames"]]] = deque()
     _opening = threading.Lock()
 
     def __init__(
@@ -47,7 +47,11 @@ class Frames:
     ) -> None:
         assert file.reader is not None
         self.source, self.options, self.as_mask, self._opener = source, options, as_mask, opener
-        self._count, self.times_s, self.evidence = file.reader.count, file.reader.times_s, file.reader.evidence
+        self._count, self.times_s, self.evidence = (
+            file.reader.count,
+            file.reader.times_s,
+            file.reader.evidence,
+        )
         self.may_be_channels, self.may_be_slices = file.reader.may_be_channels, file.reader.may_be_slices
         self._file: OpenFile | None = None
         self._keep_open(file)

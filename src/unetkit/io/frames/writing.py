@@ -30,7 +30,9 @@ def frames_suffix(frame: Image, format: str | None = None) -> str:
     if format is not None:
         writer = registry.writer_named(format)
         if not writer.frames_function:
-            able = " or ".join(option("format", name) for name, each in WRITERS.items() if each.frames_function)
+            able = " or ".join(
+                option("format", name) for name, each in WRITERS.items() if each.frames_function
+            )
             finding = f"Cannot write the masks of {frame.name}: {format.upper()} cannot hold a time series."
             raise UnetkitError(Finding("format_cannot_hold", finding, f"Use {able}.", [frame.name]))
         return writer.suffixes[0]
@@ -68,7 +70,9 @@ class FrameWriter:
         """Write all frames in the format of the path's suffix. The file appears only when it is complete."""
         found = BY_SUFFIX[suffix(path)]
         assert self._first is not None and found.writer and found.writer.frames_function
-        first = replace(self._first, array=np.broadcast_to(np.zeros((), self._dtype), self._first.array.shape))
+        first = replace(
+            self._first, array=np.broadcast_to(np.zeros((), self._dtype), self._first.array.shape)
+        )
         frames = FramesToWrite(
             first=first,
             count=len(self._offsets),

@@ -12,6 +12,7 @@ from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.errors import UnetkitError
 from unetkit.geometry.image import Image
 from unetkit.io import read_header_only
+from unetkit.io.frames.reading import first_frame
 from unetkit.io.options import ReadOptions
 from unetkit.io.reading import read_sample
 
@@ -64,7 +65,7 @@ def are_photographs(family: Sequence[ListedFile], reading: ReadOptions) -> bool:
 def dimensions(entry: ListedFile, reading: ReadOptions) -> tuple[int, int] | None:
     """Return the numbers of axes and channels that the header states. Grey and colour count as one kind."""
     try:
-        image = read_header_only([entry.source], reading)
+        image = read_header_only([first_frame(entry.source, reading)], reading)
     except UnetkitError:
         return None
     is_picture = image.spatial_dims == 2 and image.channels <= _MAX_COLOUR_CHANNELS
@@ -125,7 +126,7 @@ def _shows_labels(arrays: list[np.ndarray], at: int, inside: np.ndarray, away: n
 def _samples(family: Sequence[ListedFile], reading: ReadOptions) -> Iterator[Image]:
     for entry in family[:: max(1, len(family) // _SAMPLES)][: _SAMPLES + 1]:
         try:
-            yield read_sample(entry.source, reading)
+            yield read_sample(first_frame(entry.source, reading), reading)
         except UnetkitError:
             continue
 

@@ -15,6 +15,7 @@ from unetkit.findings import Finding
 from unetkit.io import Series, Source, find_series, is_image_file, stem
 from unetkit.io.names import FORMATS, file_format, is_annotation_file, is_folder, label_images, suffix
 from unetkit.io.registry import BY_SUFFIX
+from unetkit.io.sources import files_of
 from unetkit.util.name_tokens import (
     LABEL_WORDS,
     PREDICTION_WORDS,
@@ -88,7 +89,7 @@ class ListedFile:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return self.source.files if isinstance(self.source, Series) else (self.source,)
+        return files_of(self.source)
 
     @property
     def is_picture(self) -> bool:

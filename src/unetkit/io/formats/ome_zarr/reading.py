@@ -50,7 +50,9 @@ class ZarrPixels:
 
     def __getitem__(self, box: Box) -> np.ndarray:
         with limits.decoding(self.path):
-            return read_box(zarr.open_array(self.path, path=self.name, mode="r"), self.letters, box, self.frame)
+            return read_box(
+                zarr.open_array(self.path, path=self.name, mode="r"), self.letters, box, self.frame
+            )
 
 
 def read_box(array: Any, letters: str, box: Box, frame: int = 0) -> np.ndarray:
@@ -79,7 +81,11 @@ def image_or_labels(path: Path, as_mask: bool) -> Path:
 
 
 def with_values(
-    image: Image, pixels: ZarrPixels, attributes: dict[str, Any], request: ReadRequest, digest: Callable[[Image], str]
+    image: Image,
+    pixels: ZarrPixels,
+    attributes: dict[str, Any],
+    request: ReadRequest,
+    digest: Callable[[Image], str],
 ) -> Image:
     """Return the header-only image with its pixels, and with what the attributes say about them."""
     if request.pixels:

@@ -79,7 +79,9 @@ def writing_zarr(
         names = dict(stated_labels.names if stated_labels else ()) if is_label_map else None
         attributes = _metadata(version, letters, axes, factors, names, frames.step_s if frames else None)
         described = replace(grid, stated_labels=stated_labels, channel_names=channel_names)
-        text = frames.statement if frames else statement.encode(described, lambda _: chunk_digest(partial / "0"))
+        text = (
+            frames.statement if frames else statement.encode(described, lambda _: chunk_digest(partial / "0"))
+        )
         if text:
             attributes[statement.KEY] = text
         group.attrs.update(attributes)
@@ -153,7 +155,9 @@ def _metadata(
     channel = len(letters) - len(axes)
     time = {"name": "t", "type": "time"} | ({"unit": "second"} if step_s else {})
     steps = [(step_s or 1.0) if letter == "t" else 1.0 for letter in letters[:channel]]
-    described = [time if letter == "t" else {"name": "c", "type": "channel"} for letter in letters[:channel]] + [
+    described = [
+        time if letter == "t" else {"name": "c", "type": "channel"} for letter in letters[:channel]
+    ] + [
         {"name": letter, "type": "space"} | ({"unit": axis.unit} if axis.unit else {})
         for letter, axis in zip(letters[channel:], axes, strict=True)
     ]

@@ -34,7 +34,8 @@ class _Frame:
         return value[: self.axis] + value[self.axis + 1 :] if name in ("axes", "shape") else value
 
     def asarray(self) -> np.ndarray:
-        series, place = self.series, (*[slice(None)] * self.axis, self.index)
+        series = self.series
+        place: Any = (*[slice(None)] * self.axis, self.index)
         if series.dataoffset is not None:  # ImageJ lists only the first page of a very large file.
             dtype = series.dtype.newbyteorder(series.parent.byteorder)
             stored = np.memmap(series.parent.filehandle.path, dtype, "r", series.dataoffset, series.shape)

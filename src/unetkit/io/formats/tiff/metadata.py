@@ -86,7 +86,9 @@ def frame_times(file: Any, series: Any, count: int) -> tuple[float, ...] | None:
     """Return the seconds from the first frame to each frame, if the file states them."""
     if not file.is_ome:
         fields = file.imagej_metadata or {}
-        return even_times(count, float(fields.get("finterval", 0)) * seconds_per_unit(fields.get("tunit", "s")))
+        return even_times(
+            count, float(fields.get("finterval", 0)) * seconds_per_unit(fields.get("tunit", "s"))
+        )
     if (image := _ome_image(file, series)) is None:
         return None
     pixels, starts = image.findall("{*}Pixels")[0], dict[int, float]()

@@ -168,7 +168,12 @@ def _axes(path: Path, stated: str, shape: tuple[int, ...], given: str, like: Ima
     own = stated.lower().replace("s", "c")
     if own != "yx" and not (stated == "YXS" and given.endswith("x")):
         # A mask has its image's axes without the channels, and a field of view has them without time.
-        for axes in (given, given.replace("c", ""), given.replace("t", ""), given.replace("c", "").replace("t", "")):
+        for axes in (
+            given,
+            given.replace("c", ""),
+            given.replace("t", ""),
+            given.replace("c", "").replace("t", ""),
+        ):
             if len(axes) == len(own):
                 if "t" in axes:
                     raise limits.is_time_series(path, shape[axes.index("t")])
@@ -193,7 +198,9 @@ def _axes(path: Path, stated: str, shape: tuple[int, ...], given: str, like: Ima
         f"{option('axes', 'zyx')} for slices, {option('axes', 'cyx')} for channels or "
         f"{option('axes', 'tyx')} for time"
     )
-    remedy = f"Name them in order, as in {examples if len(own) == 3 else option('axes', 'tzcyx'[-len(own) :])}."
+    remedy = (
+        f"Name them in order, as in {examples if len(own) == 3 else option('axes', 'tzcyx'[-len(own) :])}."
+    )
     raise UnetkitError(Finding("axes_unknown", f"{path} is {size_text(shape)} and {found}.", remedy, [path]))
 
 
