@@ -95,7 +95,7 @@ def classic_cine(folder, dicom_slice, cine):
 
 def test_the_files_of_a_classic_cine_are_one_series(tmp_path, dicom_slice):
     cine = noise(3, 2, 9, 11)
-    (series,) = io.find_series(classic_cine(tmp_path, dicom_slice, cine))
+    (series,) = io.find_series(classic_cine(tmp_path, dicom_slice, cine), join_frames=True)
     frames = io.read_frames(series)
     assert frames.times_s == (0, 0.05, 0.1)
     assert np.array_equal([frame.array for frame in frames], cine)
@@ -157,7 +157,7 @@ def test_a_corrected_frame_is_no_longer_the_models(tmp_path):
             writer.add(replace(mask))
         writer.write(tmp_path / "a.nii.gz")
     stored = nibabel.load(tmp_path / "a.nii.gz")
-    values = np.array(stored.dataobj)
+    values = np.asarray(stored.dataobj).copy()
     values[0, 0, :, 1] = 1 - values[0, 0, :, 1]
     nibabel.save(nibabel.Nifti1Image(values, None, stored.header), tmp_path / "b.nii.gz")
     frames = io.read_frames(tmp_path / "b.nii.gz", as_mask=True)

@@ -68,10 +68,10 @@ def unsupported(path: Path, found: str, remedy: str) -> UnetkitError:
     return UnetkitError(Finding("unsupported_file", f"{path} {found}.", remedy, [path]))
 
 
-def is_time_series(path: Path, count: int) -> UnetkitError:
+def is_time_series(path: Path, shape: tuple[int, ...], remedy: str = "") -> UnetkitError:
     """Return the error for a time series that is asked for as one image."""
-    finding = f"{path} is a time series of {count} frames, where one image is needed."
-    remedy = "In Python, read its frames with `unetkit.io.read_frames`."
+    finding = f"{path} is {size_text(shape)} and has a time axis, but one image is needed."
+    remedy = f"In Python, read its frames with `unetkit.io.read_frames`. {remedy}".strip()
     return UnetkitError(Finding("time_series", finding, remedy, [path]))
 
 

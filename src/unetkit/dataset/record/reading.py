@@ -164,7 +164,9 @@ class _Sources:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._series_in: Callable[[Path], dict[Path, Series]] = cache(
-            lambda folder: {file: series for series in find_series(folder) for file in series.files}
+            lambda folder: {
+                file: series for series in find_series(folder, join_frames=True) for file in series.files
+            }
         )
 
     def one(self, node: Node) -> Source:

@@ -30,7 +30,7 @@ def lone_file(path: Path) -> Series:
     return _series(stem(path), [header])
 
 
-def group_into_series(folder: Path, paths: list[Path]) -> SeriesListing:
+def group_into_series(folder: Path, paths: list[Path], join_frames: bool) -> SeriesListing:
     """Sort the DICOM files `paths` of `folder` into series, and say why any file is left out."""
     headers, faults = [], {}
     others: dict[str, list[Path]] = defaultdict(list)
@@ -49,7 +49,7 @@ def group_into_series(folder: Path, paths: list[Path]) -> SeriesListing:
     left_out = [
         _left_out("dicom_not_a_scan", files, f"it is no scan ({kind})") for kind, files in others.items()
     ]
-    stacks = _stacks(headers)
+    stacks = _stacks(headers, join_frames)
     kept = {header.path for stack in stacks for header in stack}
     if copies := [header.path for header in headers if header.path not in kept]:
         left_out.append(_left_out("dicom_copy", copies, "it is an exact copy of another slice"))
@@ -74,12 +74,12 @@ def _series(name: str, stack: Stack) -> Series:
     return Series(name, first.path.parent, files, first.patient_id, first.is_segmentation, tuple(stack))
 
 
-def _stacks(headers: list[DicomFile]) -> list[Stack]:
+def _stacks(headers: list[DicomFile], join_frames: bool) -> list[Stack]:
     """Radiographs, SEGs and multi-frame files stand alone, even where they share a series."""
     stacks = [[header] for header in headers if not _is_slice(header)]
     for series in _split(filter(_is_slice, headers), lambda each: (each.series_uid, each.patient_id)):
         for parallel in _parallel_stacks(series):
-            stacks += map(_without_copies, _split_repeats(parallel))
+            stacks += map(_without_copies, _split_repeats(parallel, join_frames))
     return stacks
 
 
@@ -122,19 +122,19 @@ def _position(header: DicomFile) -> Hashable:
     return tuple(round(each, 3) for each in header.frames[0].position or ())
 
 
-def _split_repeats(stack: Stack, start: int = 0) -> list[Stack]:
+def _split_repeats(stack: Stack, join_frames: bool, start: int = 0) -> list[Stack]:
     """Split a stack by echo, phase and so on, but only where that separates slices with one position.
 
     The same attributes also vary within ordinary stacks: a CT's acquisition number does.
     """
     places = len(set(map(_position, stack)))
-    if places < len(stack) and (cine := _as_cine(stack)):
+    if join_frames and places < len(stack) and (cine := _as_cine(stack)):
         return [cine]
     for index in range(start, len(VARIANT_KEYWORDS) if places < len(stack) else 0):
         parts = _split(stack, lambda header: header.variant[index])  # noqa: B023 (called at once)
         separates = sum(len(set(map(_position, part))) for part in parts) > places
         if separates and (places == 1 or any(len(part) > 1 for part in parts)):
-            return [each for part in parts for each in _split_repeats(part, index + 1)]
+            return [each for part in parts for each in _split_repeats(part, join_frames, index + 1)]
     return [stack]
 
 

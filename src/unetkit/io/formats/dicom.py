@@ -39,8 +39,11 @@ def read_dicom_folder(folder: Path, request: ReadRequest) -> Image:
 
 def only_series(folder: Path, as_mask: bool) -> Series:
     """Return the only series in a folder. Discs and archives keep the slices some folders further down."""
-    found = find_series(folder) or [
-        series for below in sorted(folder.rglob("*")) if below.is_dir() for series in find_series(below)
+    found = find_series(folder, join_frames=True) or [
+        series
+        for below in sorted(folder.rglob("*"))
+        if below.is_dir()
+        for series in find_series(below, join_frames=True)
     ]
     wanted = [series for series in found if series.is_segmentation == as_mask] or found
     if not wanted:

@@ -135,7 +135,7 @@ def _shape_xyzc(path: Path, fields: Any) -> tuple[int, ...]:
         found = f"is {size_text(shape)}, with more axes than x, y, z, time and channels"
         raise limits.unsupported(path, found, "Save it with only these axes.")
     if sum(size > 1 for size in shape[3:]) > 1:
-        raise limits.is_time_series(path, shape[3])
+        raise limits.is_time_series(path, shape)
     return (*(*shape, 1, 1)[:3], math.prod(shape[3:]))
 
 

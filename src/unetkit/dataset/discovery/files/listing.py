@@ -199,7 +199,7 @@ class Listing:
             self._add_series(folder, folders, dicom, is_ours)
 
     def _add_series(self, folder: Path, folders: tuple[str, ...], dicom: set[Path], is_ours: bool) -> None:
-        found = find_series(folder)
+        found = find_series(folder, join_frames=True)
         for series in found:
             if dicom.issuperset(series.files):
                 is_whole = len(series.files) > 1 and series.name == folder.name

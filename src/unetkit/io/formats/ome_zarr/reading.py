@@ -129,7 +129,7 @@ def open_zarr(path: Path, options: ReadOptions) -> tuple[Image, Raster]:
 def _open_still(path: Path, options: ReadOptions) -> tuple[Image, ZarrPixels, dict[str, Any]]:
     image, pixels, attributes, time = open_image(path, options)
     if time:
-        raise limits.is_time_series(path, time[0])
+        raise limits.is_time_series(path, (time[0], *image.array.shape))
     return image, pixels, attributes
 
 

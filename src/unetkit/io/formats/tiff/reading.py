@@ -176,7 +176,7 @@ def _axes(path: Path, stated: str, shape: tuple[int, ...], given: str, like: Ima
         ):
             if len(axes) == len(own):
                 if "t" in axes:
-                    raise limits.is_time_series(path, shape[axes.index("t")])
+                    raise limits.is_time_series(path, shape)
                 check_axes(axes, shape)
                 return axes
     if are_axes(own):
@@ -189,7 +189,8 @@ def _axes(path: Path, stated: str, shape: tuple[int, ...], given: str, like: Ima
         if own[0] != "t" and min(shape[:3]) > _MOST_UNNAMED_CHANNELS:
             return "z" + own[1:]
     if "t" in own:
-        raise limits.is_time_series(path, shape[own.index("t")])
+        as_slices = f"If its frames are slices, give {option('axes', own.replace('t', 'z'))}."
+        raise limits.is_time_series(path, shape, as_slices * ("z" not in own))
     if len(own) > 5:
         found = f"is {size_text(shape)} ({stated}), with more axes than time, slices, channels, y and x"
         raise limits.unsupported(path, found, "Save each position in its own file.")
