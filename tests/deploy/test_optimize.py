@@ -13,7 +13,7 @@ from any_network import NETWORKS, model_of, noise, plain_probabilities
 import unetkit
 from unetkit import UnetkitError
 from unetkit.deploy import candidates
-from unetkit.deploy.calibration import Calibration
+from unetkit.deploy.calibration import Int8Calibration
 from unetkit.runtime.int8_weights import input_ranges, rounded
 from unetkit.runtime.select import open_runtimes
 
@@ -29,7 +29,7 @@ def nested_run(pictures, tmp_path_factory):
 
 
 def in_int8(model, patches):
-    calibration = Calibration(model.card, model.members[0], patches)
+    calibration = Int8Calibration(model.card, model.members[0], patches)
     return unetkit.Model(model.card, [calibration.weights(calibration.layers)])
 
 

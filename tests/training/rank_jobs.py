@@ -10,7 +10,7 @@ import torch
 
 import unetkit
 from unetkit.training import loop
-from unetkit.training.steps import SupervisedStep
+from unetkit.training.step.supervised import SupervisedStep
 
 data, folder, jobs = Path(sys.argv[1]), Path(sys.argv[2]), json.loads(sys.argv[3])
 rank = int(os.environ["RANK"])

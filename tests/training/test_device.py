@@ -9,7 +9,7 @@ import unetkit
 from unetkit import networks
 from unetkit.config.plan import Optimiser
 from unetkit.training.loop import Loop
-from unetkit.training.optimisers import Muon, make_optimisers
+from unetkit.training.step.optimisers import Muon, make_optimisers
 
 READS = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "equal", "is_nonzero")
 

@@ -16,9 +16,9 @@ import unetkit
 from unetkit import UnetkitError
 from unetkit.planning.time_budget import TimeBudget
 from unetkit.training import loop
-from unetkit.training.optimisers import orthogonalised
 from unetkit.training.schedule import ProgressSchedule
-from unetkit.training.steps import SupervisedStep
+from unetkit.training.step.optimisers import orthogonalised
+from unetkit.training.step.supervised import SupervisedStep
 from unetkit.training.storage.checkpoint import Position
 
 DROPOUT = with_settings(TINY, network={"dropout": 0.2}, training={"keep": "best"})

@@ -1,9 +1,6 @@
 """The command: parse, call, show."""
 
-import time
-
-STARTED = time.monotonic()
-"""A time budget is that of the whole command, imports included."""
+from unetkit.cli import start  # noqa: F401  # the clock starts before the slow imports
 
 
 def main() -> None:

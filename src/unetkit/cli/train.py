@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from unetkit import cli
 from unetkit.cli import options
 from unetkit.cli.console import out as console
+from unetkit.cli.start import STARTED
 from unetkit.cli.tables import show_rows
 from unetkit.networks.methods import METHODS
 
@@ -65,7 +65,7 @@ def train(
     from unetkit.training.distributed import Ranks
     from unetkit.training.storage.run_folder import RunFolder
 
-    with job_started_at(cli.STARTED):
+    with job_started_at(STARTED):
         train(
             source,
             out,

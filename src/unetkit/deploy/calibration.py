@@ -1,4 +1,4 @@
-"""Calibration for int8: the range of each layer's input, and the layers that rounding harms most."""
+"""Int8Calibration for int8: the range of each layer's input, and the layers that rounding harms most."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -69,7 +69,7 @@ class _Watcher:
         return image
 
 
-class Calibration:
+class Int8Calibration:
     """The calibration of one network, on patches of a size that it takes without padding."""
 
     def __init__(self, card: ModelMetadata, weights: Weights, samples: Sequence[np.ndarray]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from unetkit import notes
 from unetkit.config.plan import levels
-from unetkit.deploy.calibration import Calibration
+from unetkit.deploy.calibration import Int8Calibration
 from unetkit.findings import Finding
 from unetkit.inference.model import Model
 from unetkit.runtime.compiling import has_fast_int8
@@ -35,7 +35,7 @@ def int8_forms(model: Model, patches: Sequence[np.ndarray]) -> Iterator[tuple[st
         model = _at_level(model, level, model.card.prediction.mean_of_levels)
     card = model.card
     try:
-        members = [Calibration(card, weights, patches) for weights in model.members]
+        members = [Int8Calibration(card, weights, patches) for weights in model.members]
     except ConversionError as reason:
         notes.tell(Finding("no_int8_form", f"This network has no int8 form, because {reason}."))
         return

@@ -1,4 +1,4 @@
-"""How much computing a budget buys, counted in seconds of the reference machine (see `machine`)."""
+"""How much computing a budget buys, counted in seconds of the reference machine (see `util.hardware`)."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -57,5 +57,5 @@ def step_seconds(cost: Cost, batch: int) -> float:
 
 
 def step_bytes(cost: Cost, batch: int, machine: Machine) -> int:
-    """Activations and part of their gradients; weights, gradients and two optimiser moments."""
+    """Return the memory of a step: activations, weights, their gradients and two optimiser moments."""
     return int(1.5 * batch * cost.activations * machine.dtype.itemsize + 16 * cost.parameters)

@@ -2,6 +2,7 @@
 
 from unetkit.config.plan import Plan
 from unetkit.errors import UnetkitError
+from unetkit.findings import option
 from unetkit.networks.cost import cost
 from unetkit.networks.spec import NetworkSpec
 from unetkit.networks.trace import trace
@@ -25,20 +26,21 @@ def refuse_the_impossible(plan: Plan, data: Fingerprint, machine: Machine) -> No
     if training.head_weights:
         dry = trace(network, training.patch)
         if len(training.head_weights) != (heads := len(dry.network.outputs(dry.image).heads)):
-            raise UnetkitError(f"training.head_weights needs {heads} value(s), one a head.")
+            raise UnetkitError(f"training.head_weights needs {heads} value(s), one for each head.")
     grids = grid.working_shapes(data, plan.preprocessing)
     planes = network.out_channels + plan.preprocessing.working_channels
     if (held := _BYTES_PER_PLANE_VOXEL * planes * grids.prod(axis=1).max()) > host_memory_bytes():
         raise UnetkitError(
             f"The largest case, with its {planes} classes and channels, needs {held / 2**30:.0f} GiB. "
-            "Give --config a plan with a coarser preprocessing.spacing_mm or scale."
+            f"Give {option('config')} a plan with a coarser preprocessing.spacing_mm or scale."
         )
     needed = step_bytes(cost(network, training.patch), training.batch, machine)
     if needed > machine.memory_bytes:
         raise UnetkitError(
             f"{plan.model} with a batch of {training.batch} × {'×'.join(map(str, training.patch))} "
             f"needs about {needed / 2**30:.1f} GiB, of {machine.memory_bytes / 2**30:.1f} here. "
-            "Leave out --preset, or give --config a plan with a smaller training.patch or batch."
+            f"Leave out {option('preset')}, or give {option('config')} a plan with a smaller "
+            "training.patch or batch."
         )
 
 

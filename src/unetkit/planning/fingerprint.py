@@ -126,7 +126,7 @@ def _class_intensities(cases: list[CaseStatistics]) -> np.ndarray:
 
 
 def _small_diameter(cases: list[CaseStatistics]) -> float:
-    """A median over cases, so that the specks of one careless mask do not set the grid."""
+    """Take the median over the cases, so that the specks of one careless mask do not set the grid."""
     by_class = zip(*(case.diameters for case in cases), strict=True)
     quartiles = ([np.percentile(each, 25, method="higher") for each in own if len(each)] for own in by_class)
     return min((float(np.median(own)) for own in quartiles if own), default=np.inf)
@@ -158,6 +158,6 @@ def _intensities(case_statistics: list[CaseStatistics], channel: int) -> Intensi
 
 
 def _looks_like_ct(values: np.ndarray) -> bool:
-    """Air near −1000 and tissue near 0 are what Hounsfield units mean."""
+    """Return whether there is air near −1000 and tissue near 0, as in Hounsfield units."""
     air, tissue = (values > -1100) & (values < _AIR_HU), np.abs(values) < 200
     return bool(air.mean() > 0.01 and tissue.mean() > 0.05 and np.percentile(values, 99) < 4000)

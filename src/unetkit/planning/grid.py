@@ -51,7 +51,7 @@ def choose_dims(data: Fingerprint, compute_minutes: float) -> tuple[int, str]:
 def choose_grid(
     choices: Choices, data: Fingerprint, compute_minutes: float, dims: int, keep_slices: bool, light: bool
 ) -> None:
-    """Set one of size, spacing_mm and scale, unless the user has."""
+    """Set one of size, spacing_mm and scale, unless the user has set one."""
     if data.spacing_mm:
         choices.choose("assumed_spacing_mm", data.spacing_mm, "The median of the training files.")
     if any(choices.given.get(key) for key in ("size", "spacing_mm", "scale")):

@@ -1,15 +1,15 @@
-"""From the data's fingerprint, the budget and the machine to a plan."""
+"""Making a plan from the data's fingerprint, the budget and the machine."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
 
-from unetkit import networks
+from unetkit import networks, notes
 from unetkit.config.plan import Plan, PredictionSettings, Training
 from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
 from unetkit.networks.methods import method_named
 from unetkit.networks.spec import NetworkSpec
 from unetkit.planning import grid, intensity, sizing
@@ -23,8 +23,6 @@ from unetkit.planning.papers import paper_config
 from unetkit.preprocessing.preprocess import Plane, Preprocessing
 from unetkit.preprocessing.targets import Separation, Targets
 from unetkit.util.hardware import Machine
-
-log = logging.getLogger(__name__)
 
 _LONG_OBJECTS = 1.3  # times the surface that balls of the same sizes would have
 _PAPER_MINUTES = 60.0  # papers work near full resolution, whatever the budget
@@ -107,8 +105,13 @@ class Planner:
         planes: dict[Plane, float] = {"axial": 1.0}
         reason = "Volumes are cut into axial slices."
         if self.data.spacing_mm and max(self.data.spacing_mm[1:]) > 2 * self.data.spacing_mm[0]:
-            log.warning(
-                "These volumes were not scanned axially, so a 3D model such as auto will suit them better."
+            finding = "These volumes were not scanned axially, but this method cuts axial slices."
+            notes.tell(
+                Finding(
+                    "not_axial",
+                    finding,
+                    f"A 3D model such as auto suits them better.",
+                )
             )
         if len(self.method.planes) > 1:
             planes = dict.fromkeys(cast(tuple[Plane], self.method.planes), 1 / len(self.method.planes))
@@ -118,8 +121,8 @@ class Planner:
             if not (self.data.oriented and self.data.spacing_mm):
                 raise UnetkitError(
                     "Some volumes state no orientation or spacing, so their axial and coronal planes cannot "
-                    "be found. Train on the original DICOM or NIfTI files, or give --config a plan with "
-                    "`prediction: {planes: {axial: 1}}`."
+                    f"be found. Train on the original DICOM or NIfTI files, or give {option('config')} a plan "
+                    "with `prediction: {planes: {axial: 1}}`."
                 )
             self.prediction.choose(
                 "fit_planes", len(planes) > 1, "Fitted weights never lose to a single plane."
@@ -146,7 +149,7 @@ class Planner:
             wanted = self.method.neighbour_slices
             neighbours = choices.choose("neighbour_slices", wanted, "Slices on each side, as extra channels.")
         if self.request.axes:
-            choices.choose("axes", self.request.axes, "As given with --axes.")
+            choices.choose("axes", self.request.axes, "As you gave them.")
         compute_minutes = (
             max(self.compute.compute_minutes, _PAPER_MINUTES)
             if self.request.preset
@@ -172,7 +175,7 @@ class Planner:
                 reason = "The cores of long objects break into pieces, so flows lead to each object's centre."
             separation = self.training.choose("separation", separation, reason)
         elif self.training.given.get("separation"):
-            raise UnetkitError("training.separation needs instance labels. See --label-kind.")
+            raise UnetkitError(f"training.separation needs instance labels. See {option('label_kind')}.")
         return Targets(self.data.scheme, separation, dims=self.data.dims)
 
     def _network_and_step(self, preprocessing: Preprocessing, dims: int, encoder: str | None) -> NetworkSpec:

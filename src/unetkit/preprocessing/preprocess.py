@@ -1,4 +1,4 @@
-"""From an image to the array that a network sees. Training and prediction share this one path."""
+"""Turning an image into the array that a network sees. Training and prediction share this one path."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -78,7 +78,7 @@ class Preprocessing(Settings):
     def working_shape(
         self, shape: tuple[int, ...], spacing_mm: tuple[float, ...] | None, plane: Plane = "axial"
     ) -> tuple[int, ...]:
-        """The grid for an image of this canonical shape, with the axis through `plane` first."""
+        """Return the grid for an image of this canonical shape, with the axis through `plane` first."""
         order = PLANE_AXES[plane][: self.image_dims]
         if self.size:
             return self.size
@@ -106,7 +106,7 @@ class WorkingView:
         )
 
     def turn(self, array: np.ndarray) -> np.ndarray:
-        """An array on the image's own grid, as (channels, *axes of this view), not yet resized."""
+        """Return an array of the image's own grid as (channels, *axes of this view), without resizing."""
         dims = self.image.spatial_dims
         canonical = to_canonical(array, self.image)
         if canonical.ndim == dims:
@@ -115,7 +115,7 @@ class WorkingView:
 
 
 def preprocess(view: WorkingView, settings: Preprocessing) -> np.ndarray:
-    """The normalised float32 channels on the working grid."""
+    """Return the normalised float32 channels on the working grid."""
     return Channels(Raster.of(view.image), settings, view.plane, view.shape).whole()
 
 
@@ -136,7 +136,7 @@ class Channels:
         return self._normalised(values, self._scalings(pieces))
 
     def measured(self, spread: Spread = map) -> Self:
-        """With what normalisation must know of the whole image."""
+        """Return a copy that holds the whole image's statistics, so that it can normalise any box."""
         known = self._with_darkest(spread)
         boxes = (piece.box for piece in self._pieces(whole(self.shape)))
         return replace(known, scalings=self._scalings(spread(known._statistics_of, boxes)))
@@ -170,7 +170,7 @@ class Channels:
         return result
 
     def _with_darkest(self, spread: Spread) -> Self:
-        """NaN and infinity mark voxels that were not measured; they become the darkest value."""
+        """Return a copy that knows each channel's darkest value, which replaces NaN and infinity."""
         if self.raster.dtype.kind != "f":
             return self
         darkest = np.min(list(spread(self._darkest_of, self.raster.pieces())), axis=0)
@@ -211,7 +211,7 @@ class Channels:
 
 
 def slice_with_neighbours(volume: np.ndarray, index: int, neighbours: int) -> np.ndarray:
-    """One slice of (channels, z, y, x) as (channels × slices, y, x). The end slices repeat."""
+    """Return one slice of (channels, z, y, x) as (channels × slices, y, x). The end slices repeat."""
     indices = np.clip(np.arange(index - neighbours, index + neighbours + 1), 0, volume.shape[1] - 1)
     return volume[:, indices].reshape(-1, *volume.shape[2:])
 

@@ -15,7 +15,7 @@ from unetkit.settings import Settings
 Separation = Literal["core", "flow", "gap"]
 """How touching objects are told apart: by their cores, by flows as well as cores, or by a background line."""
 
-_CORE_DEPTH_SHARE = 0.4
+_CORE_DEPTH_FRACTION = 0.4
 _CORE_MAX_DEPTH = 2
 
 
@@ -46,7 +46,7 @@ class Targets:
 
     @property
     def planes(self) -> int:
-        """Outputs other than a softmax's background."""
+        """The number of outputs, without a softmax's background."""
         return len(self.scheme.names) + self.has_cores + self.flow_planes
 
     @property
@@ -68,17 +68,17 @@ class Targets:
         return self.planes if self.independent or self.planes == 1 else self.planes + 1
 
     def make(self, annotation: Annotation, view: WorkingView) -> list[np.ndarray]:
-        """Planes on the working grid: the targets, which voxels are annotated, and any weights.
+        """Return the planes on the working grid: the targets, which voxels are annotated, and any weights.
 
-        Targets are shares of a voxel, so a coarse grid still tells where in a voxel the border lies.
+        Targets are fractions of a voxel, so a coarse grid still tells where in a voxel the border lies.
         """
         classes = view.turn(annotation.classes)
         if self.scheme.label_kind.has_planes:
             masks = (plane == 1 for plane in classes)
         else:
             masks = (classes[0] == index + 1 for index in range(len(self.scheme.names)))
-        targets = [_share(mask, view.shape) for mask in masks]
-        valid = [_share(plane != IGNORE, view.shape) for plane in classes]
+        targets = [_fraction(mask, view.shape) for mask in masks]
+        valid = [_fraction(plane != IGNORE, view.shape) for plane in classes]
         if not (self.separation or self.weight_map):
             return targets + valid
         objects = _objects(annotation, view, targets)
@@ -106,7 +106,7 @@ class Targets:
         )
 
 
-def _share(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _fraction(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if mask.all() or not mask.any():
         return np.broadcast_to(np.float32(mask.flat[0]), shape)
     return resize(mask, shape)
@@ -155,13 +155,13 @@ def _cores(objects: np.ndarray, depth: np.ndarray) -> np.ndarray:
     owners = objects[foreground]
     deepest = np.zeros(int(objects.max()) + 1, depth.dtype)
     np.maximum.at(deepest, owners, depth[foreground])
-    rim = np.minimum(np.ceil(_CORE_DEPTH_SHARE * deepest), _CORE_MAX_DEPTH + 1)
+    rim = np.minimum(np.ceil(_CORE_DEPTH_FRACTION * deepest), _CORE_MAX_DEPTH + 1)
     foreground[foreground] = depth[foreground] >= rim[owners]
     return foreground
 
 
 def border_term(objects: np.ndarray, sigma_px: float) -> np.ndarray:
-    """exp(−(d1 + d2)² / 2σ²) on the background, for the distances to the two nearest objects.
+    """Return exp(−(d1 + d2)² / 2σ²) on the background, for the distances to the two nearest objects.
 
     Distances are taken in a box around each object, since the term is below 4e-6 further out.
     """

@@ -26,7 +26,7 @@ class TrainingRanges(Settings):
 
     @classmethod
     def of(cls, image: Image, channels: int, thumbnail: Image | None = None) -> Self:
-        """A `thumbnail` gives the values of an image that is only an outline."""
+        """Return the values of one image. If it has no pixels in memory, `thumbnail` gives intensities."""
         shape, shown = canonical_shape(image), thumbnail or image
         step = ceil((prod(shown.spatial_shape) / _SAMPLES) ** (1 / len(shape)))
         sample = to_canonical(shown.array, shown)[(slice(None, None, step),) * len(shape)]
@@ -53,7 +53,7 @@ class TrainingRanges(Settings):
         return cls(**{name: span(name) for name in cls.model_fields})
 
     def departures(self, image: Image, size_matters: bool, thumbnail: Image | None = None) -> list[str]:
-        """How the image differs from the training data. Size matters if images are resized as a whole."""
+        """Return in words how the image differs from the training data, in size only if that matters."""
         seen = TrainingRanges.of(image, len(self.mean), thumbnail)
         found = [*_outside("spacing in mm", seen.spacing_mm, self.spacing_mm, _SPACING_SLACK)]
         if self.spacing_mm and not seen.spacing_mm:

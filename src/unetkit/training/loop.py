@@ -16,7 +16,7 @@ from unetkit.runtime.torch_runtime import weights_of
 from unetkit.training.distributed import RankLostError
 from unetkit.training.sampling import Sampler
 from unetkit.training.schedule import ProgressSchedule
-from unetkit.training.steps import SupervisedStep
+from unetkit.training.step.supervised import SupervisedStep
 from unetkit.training.storage.checkpoint import Checkpoint, LogRow
 from unetkit.util.random_state import RandomState
 from unetkit.util.signals import ignore_termination

@@ -84,7 +84,7 @@ class Sampler:
         return planes, np.array(np.unravel_index(locations[rng.integers(len(locations))], planes.shape[1:]))
 
     def _turn_flows(self, patch: Tensor, warp: Warp | None, flips: list[int]) -> None:
-        """Flows are directions, so they turn with the patch."""
+        """Turn the flows with the patch, because they are directions."""
         end = self.store.preprocessing.network_channels + self.store.targets.planes
         flows = patch[end - len(self.patch) : end]
         turn = np.linalg.inv(warp.matrix) if warp else np.eye(len(self.patch))
@@ -93,7 +93,7 @@ class Sampler:
         flows.copy_(torch.tensordot(self._tensor(turn), flows, 1))
 
     def _draw_origin(self, location: np.ndarray, shape: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Around the location, but inside the image; where the patch is the larger, around the image."""
+        """Place the patch around the location and inside the image, or around an image that is smaller."""
         labelled = np.array(self.patch) - 2 * np.array(self.margin)
         room = shape - labelled
         origin = location - labelled // 2 + rng.integers(-(labelled // 4), labelled // 4 + 1)
@@ -108,7 +108,7 @@ class Sampler:
         return np.concatenate([images, planes[settings.working_channels :, index]])
 
     def _crop(self, planes: np.ndarray, low: np.ndarray, high: np.ndarray) -> Tensor:
-        """Beyond the image, the box is unannotated, or mirrored for an unpadded network."""
+        """Return a box. What lies beyond the image is not annotated, or mirrored for an unpadded network."""
         start, stop = np.maximum(low, 0), np.minimum(high, planes.shape[1:])
         inside = planes[(slice(None), *map(slice, start, stop))]
         beyond = [(0, 0), *zip(start - low, high - stop, strict=True)]

@@ -31,7 +31,8 @@ from unetkit.training.postprocess_search import clean_ups_to_try
 from unetkit.training.prepare import splits
 from unetkit.training.sampling import Sampler
 from unetkit.training.schedule import ProgressSchedule
-from unetkit.training.steps import SupervisedStep, make_recipe
+from unetkit.training.step.adversarial import AdversarialStep
+from unetkit.training.step.supervised import SupervisedStep
 from unetkit.training.storage.checkpoint import Checkpoint, Position, State, restore, snapshot
 from unetkit.training.storage.logs import TrainingLog
 from unetkit.training.storage.run_folder import RunFolder
@@ -154,9 +155,7 @@ class Session:
 
     def _loop(self, fold: int, init: Model | None) -> Loop:
         with RandomState(self.seed * 1000 + fold) as random_state:
-            recipe = make_recipe(
-                self._network(init), self.plan.training, self.machine, self.ranks, self.store.targets.planes
-            )
+            recipe = self._step(self._network(init))
         random_state.serve_dropout(recipe.modules)
         if self.checkpoint.current:
             restore(recipe, self.checkpoint.current)
@@ -176,6 +175,12 @@ class Session:
             partial(self._save, recipe),
             reserve,
         )
+
+    def _step(self, network: Network) -> SupervisedStep:
+        settings = self.plan.training
+        if settings.adversarial:
+            return AdversarialStep(network, settings, self.machine, self.ranks, self.store.targets.planes)
+        return SupervisedStep(network, settings, self.machine, self.ranks)
 
     def _network(self, init: Model | None) -> Network:
         fresh = not self.checkpoint.current and self.ranks.leads  # the other ranks are sent its weights

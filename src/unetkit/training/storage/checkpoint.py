@@ -15,7 +15,7 @@ from unetkit.findings import Finding, option
 from unetkit.planning.time_budget import TimeBudget
 from unetkit.runtime.torch_runtime import weights_of
 from unetkit.settings import Settings
-from unetkit.training.steps import SupervisedStep
+from unetkit.training.step.supervised import SupervisedStep
 from unetkit.util.tensor_file import UNREADABLE, Weights, in_number_order, numbered, read_groups, write_groups
 
 

@@ -14,26 +14,26 @@ from unetkit.io.colours import segment_colour
 
 
 @dataclass(frozen=True)
-class Segment:
+class SlicerSegment:
     name: str
     layer: int
     value: int | None
     """Before Slicer 4.11, each segment had a layer of its own and no value."""
 
 
-def segments_of(entries: Mapping[str, str]) -> list[Segment]:
+def segments_of(entries: Mapping[str, str]) -> list[SlicerSegment]:
     """Return the segments that a header's entries describe, in Slicer's order."""
-    keys = (re.fullmatch(r"Segment(\d+)_(?:ID|Name)", key) for key in entries)
+    keys = (re.fullmatch(r"SlicerSegment(\d+)_(?:ID|Name)", key) for key in entries)
     segments = []
     for position, number in enumerate(sorted({int(key[1]) for key in keys if key})):
         name = entries.get(f"Segment{number}_Name") or entries.get(f"Segment{number}_ID", str(number + 1))
         value = entries.get(f"Segment{number}_LabelValue")
         layer = int(entries.get(f"Segment{number}_Layer", 0 if value else position))
-        segments.append(Segment(name, layer, int(value) if value else None))
+        segments.append(SlicerSegment(name, layer, int(value) if value else None))
     return segments
 
 
-def with_segments(path: Path, image: Image, segments: list[Segment], pixels: bool) -> Image:
+def with_segments(path: Path, image: Image, segments: list[SlicerSegment], pixels: bool) -> Image:
     """Return one layer as a label map with names, and several as one named 0/1 channel for each segment."""
     labels = replace(image.stated_labels or StatedLabels(), background=0)
     # A header line cannot hold every name exactly, but our own statement can.
@@ -62,11 +62,11 @@ def _one_line(name: str) -> str:
     return name if name.isprintable() and name.strip() == name != "" else ascii(name)
 
 
-def _unlisted_segments(layers: np.ndarray, segments: list[Segment]) -> list[Segment]:
+def _unlisted_segments(layers: np.ndarray, segments: list[SlicerSegment]) -> list[SlicerSegment]:
     """Return a segment for each value that another program painted without listing it."""
     listed = {(segment.layer, segment.value) for segment in segments}
     return [
-        Segment(f"value {value} of layer {number}", number, value)
+        SlicerSegment(f"value {value} of layer {number}", number, value)
         for number, layer in enumerate(layers)
         for value in np.unique(layer[layer != 0]).tolist()
         if not listed & {(number, value), (number, None)}
@@ -111,13 +111,13 @@ def segment_entries(mask: Image, size_xyz: tuple[int, ...], list_all_values: boo
         layers = np.moveaxis(mask.array, -1, 0) if mask.channels > 1 else [mask.array]
         unnamed = [str(number + 1) for number in range(mask.channels)] if list_all_values else []
         segments = [
-            Segment(name, number, int(layers[number].max()) or 1)
+            SlicerSegment(name, number, int(layers[number].max()) or 1)
             for number, name in enumerate(mask.channel_names or unnamed)
         ]
     else:
         present = np.unique(mask.array[mask.array != 0]).tolist() if list_all_values else []
         names |= {value: str(value) for value in present if value not in names}
-        segments = [Segment(name, 0, value) for value, name in names.items()]
+        segments = [SlicerSegment(name, 0, value) for value, name in names.items()]
     extent = " ".join(f"0 {size - 1}" for size in (*size_xyz, 1)[:3])
     entries: dict[str, str] = {}
     for number, segment in enumerate(segments):

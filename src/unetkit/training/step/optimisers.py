@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from unetkit.config.plan import Optimiser
 from unetkit.networks.base import Network
-from unetkit.training.replicas import Map
+from unetkit.training.step.replicas import Map
 
 # Coefficients of the quintic that drives singular values towards 1 (Jordan et al. 2024).
 _QUINTIC = (3.4445, -4.7750, 2.0315)
@@ -87,7 +87,7 @@ def make_optimisers(network: Network, settings: Optimiser, dtype: torch.dtype) -
 
 
 def rate_factor(progress: float, warm_up: float) -> float:
-    """Up over the warm-up, then linearly down to zero."""
+    """Return the factor of the learning rate. It rises over the warm-up, and then falls linearly to zero."""
     return min((progress + 1e-3) / (warm_up + 1e-3), 1.0) * max(1 - progress, 0.0)
 
 

@@ -8,9 +8,9 @@ import torch
 import unetkit
 from unetkit import networks
 from unetkit.config.plan import Training
-from unetkit.training.class_balance import ClassBalance
 from unetkit.training.sampling import Batch
-from unetkit.training.steps import SupervisedStep
+from unetkit.training.step.class_balance import ClassBalance
+from unetkit.training.step.supervised import SupervisedStep
 from unetkit.util.hardware import Machine
 
 CPU = Machine(torch.device("cpu"), torch.float32)

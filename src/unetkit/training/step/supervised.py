@@ -1,4 +1,4 @@
-"""What one training step does. The loop is the same for every recipe."""
+"""The training step of every method that learns from its masks alone."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,20 +7,17 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unetkit import losses
 from unetkit.config.plan import Training
-from unetkit.losses import adversarial
-from unetkit.networks.architectures.discriminator import Discriminator
 from unetkit.networks.base import Network, Outputs, probabilities
-from unetkit.training.class_balance import ClassBalance
 from unetkit.training.distributed import Ranks
-from unetkit.training.optimisers import Muon, make_optimisers, rate_factor
 from unetkit.training.precision import keep_small_maps_in_float32
-from unetkit.training.replicas import Map, replica, replica_threads
 from unetkit.training.sampling import Batch, Sampler
+from unetkit.training.step.class_balance import ClassBalance
+from unetkit.training.step.optimisers import Muon, make_optimisers, rate_factor
+from unetkit.training.step.replicas import Map, replica, replica_threads
 from unetkit.util.hardware import Machine
 from unetkit.util.random_state import dropout_layers
 
@@ -28,7 +25,7 @@ _ALONE = Ranks()
 
 
 class SupervisedStep:
-    """The plan's loss on each head of the network."""
+    """Lowers the plan's loss on each head of the network."""
 
     def __init__(self, network: Network, settings: Training, machine: Machine, ranks: Ranks = _ALONE) -> None:
         self.machine = machine
@@ -148,7 +145,7 @@ class SupervisedStep:
 
     @torch.no_grad()
     def overlap(self, batch: Batch) -> Tensor:
-        """For each target plane: twice the voxels that prediction and target share, and their two sizes."""
+        """Return the two terms of each target plane's Dice: twice the overlap, and the sum of the sizes."""
         with self.machine.autocast():
             logits = self.network.eval()(batch.images.contiguous(memory_format=self._format))
         predicted = (self._probabilities(logits, batch) > 0.5) * batch.valid
@@ -221,77 +218,3 @@ def _flow_loss(logits: Tensor, flows: Tensor, inside: Tensor) -> Tensor:
     """Return the mean squared error of the flows inside the objects. A flow is 2 × sigmoid − 1."""
     errors = (logits.to(torch.float32, memory_format=torch.contiguous_format) / 2).tanh() - flows
     return (errors.square() * inside).sum() / inside.sum().clamp(min=1)
-
-
-class AdversarialStep(SupervisedStep):
-    """U3+GAN: one step of the fine and coarse discriminators for each step of the generator."""
-
-    def __init__(
-        self, network: Network, settings: Training, machine: Machine, ranks: Ranks, planes: int
-    ) -> None:
-        super().__init__(network, settings, machine, ranks)
-        assert settings.adversarial
-        self._terms = terms = settings.adversarial
-        self._discriminators = nn.ModuleList()
-        if terms.needs_discriminators:
-            channels = network.spec.in_channels + planes
-            self._discriminators.extend(Discriminator(channels, terms.discriminator_width) for _ in range(2))
-            self._discriminators.to(machine.device, memory_format=self._format)  # type: ignore[call-overload]
-            self.modules["discriminators"] = self._discriminators
-            parameters = self._discriminators.parameters()
-            self.optimisers.append(
-                torch.optim.Adam(parameters, terms.discriminator_rate, (0.5, 0.999), fused=True)
-            )
-            self._judges_loss = ranks.averaging(self._discriminators, self._hinge_loss)
-
-    def _total_loss(self, outputs: Outputs, batch: Batch) -> Tensor:
-        assert outputs.coarse is not None
-        fine = (batch.images, 2 * batch.targets - 1, batch.valid)
-        scales = [fine, tuple(F.avg_pool2d(tensor, 2) for tensor in fine)]
-        masks = [2 * self._probabilities(logits, batch) - 1 for logits in (outputs.heads[-1], outputs.coarse)]
-        total = super()._total_loss(outputs, batch)
-        for mask, (_, real, valid) in zip(masks, scales, strict=True):
-            total = total + self._terms.reconstruction * adversarial.reconstruction(mask, real, valid)
-        if not self._discriminators:
-            return total
-        # Where nothing is annotated, both pairs show the same mask, so they cannot be told apart by it.
-        pairs = [
-            (torch.cat([images, real], 1), torch.cat([images, torch.lerp(real, mask, valid)], 1), valid)
-            for mask, (images, real, valid) in zip(masks, scales, strict=True)
-        ]
-        self._discriminators.requires_grad_(True)
-        self._descend(self._judges_loss(pairs), self.optimisers[-1:])
-        self._discriminators.requires_grad_(False)
-        judged = zip(self._discriminators, pairs, strict=True)
-        return total + torch.stack([self._generator_loss(judge, *pair) for judge, pair in judged]).sum()
-
-    def _judge(self, judge: nn.Module, pair: Tensor) -> tuple[Tensor, list[Tensor]]:
-        with self.machine.autocast():
-            return judge(pair.contiguous(memory_format=self._format))
-
-    def _hinge_loss(self, pairs: Sequence[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
-        terms = [
-            adversarial.hinge_discriminator(
-                self._judge(judge, real)[0], self._judge(judge, fake.detach())[0], valid
-            )
-            for judge, (real, fake, valid) in zip(self._discriminators, pairs, strict=True)
-        ]
-        return torch.stack(terms).sum()
-
-    def _generator_loss(self, judge: nn.Module, real: Tensor, fake: Tensor, valid: Tensor) -> Tensor:
-        terms = self._terms
-        scores, features = self._judge(judge, fake)
-        matching = adversarial.feature_matching(
-            features, self._judge(judge, real)[1], valid, terms.encoder_features, terms.decoder_features
-        )
-        return (
-            terms.adversarial * adversarial.hinge_generator(scores, valid) + terms.feature_matching * matching
-        )
-
-
-def make_recipe(
-    network: Network, settings: Training, machine: Machine, ranks: Ranks, planes: int
-) -> SupervisedStep:
-    if settings.adversarial:
-        return AdversarialStep(network, settings, machine, ranks, planes)
-    return SupervisedStep(network, settings, machine, ranks)

@@ -1,0 +1,5 @@
+"""When the command started. A time budget includes the imports."""
+
+import time
+
+STARTED = time.monotonic()

@@ -1,0 +1,1 @@
+"""One training step: the loss, the gradients and the update of the weights."""
