@@ -110,7 +110,7 @@ class Planner:
                 Finding(
                     "not_axial",
                     finding,
-                    f"A 3D model such as auto suits them better.",
+                    "A 3D model such as auto suits them better.",
                 )
             )
         if len(self.method.planes) > 1:
@@ -121,7 +121,7 @@ class Planner:
             if not (self.data.oriented and self.data.spacing_mm):
                 raise UnetkitError(
                     "Some volumes state no orientation or spacing, so their axial and coronal planes cannot "
-                    f"be found. Train on the original DICOM or NIfTI files, or give {option('config')} a plan "
+                    f"be found. Use the original DICOM or NIfTI files, or give {option('config')} a plan "
                     "with `prediction: {planes: {axial: 1}}`."
                 )
             self.prediction.choose(

@@ -162,11 +162,13 @@ def _devices() -> Any:
 
 def _disconnect() -> None:
     """Free all groups. A thread of theirs that is still busy at Python's exit would abort the process."""
+    # DDP's wrappers go first. If one held the last reference, it would wait for the group's threads while
+    # it holds the interpreter's lock, which they may need.
+    gc.unfreeze()
+    gc.collect()
     distributed.destroy_process_group()
     _hosts.cache_clear()
     _devices.cache_clear()
-    gc.unfreeze()
-    gc.collect()  # DDP's wrappers hold their group
 
 
 @contextmanager
