@@ -1,0 +1,240 @@
+"""Outlines on the grid of an image, and the masks that they give."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from unetkit import notes
+from unetkit.errors import UnetkitError
+from unetkit.findings import Finding, option
+from unetkit.geometry.boxes import Box, extent, whole
+from unetkit.geometry.image import Header, Image, StatedLabels, placeholder, size_text
+from unetkit.io import limits, registry
+from unetkit.io.annotations.origin import INSTANCES, OVERLAPPING, Origin
+from unetkit.io.annotations.outlines import Outlines
+from unetkit.io.annotations.rasterise import rasterise
+from unetkit.io.annotations.runs import Runs, paint, union
+from unetkit.io.annotations.traced_mask import downsampling_yx
+from unetkit.io.names import annotation_format
+from unetkit.util.text import counted, some
+
+_MANY_OBJECTS = 5
+_SMALL_FRACTION, _SMALL_PIXELS = 0.05, 200 * 200
+_SAME_OBJECT_IOU = 0.25
+
+
+class ObjectSizes(NamedTuple):
+    """The evidence on whether the outlines of one image are objects to count or regions of classes."""
+
+    count: int  # type: ignore[assignment]
+    small: int
+    classes: int
+
+
+def are_instances(sizes: Sequence[ObjectSizes]) -> bool:
+    """Return whether images have many small outlines of each class, as they do where nuclei are drawn."""
+    count, small, classes = (sum(column) for column in zip(*sizes, ObjectSizes(0, 0, 0), strict=True))
+    return count >= _MANY_OBJECTS * classes and 2 * small > count
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """The outlines of an image within a box. Arrays have the image's axis order, and the size of the box.
+
+    For a part of a slide, use `read_drawing(path, header).within(box)`, which reads the file only once.
+    """
+
+    outlines: Outlines
+    grid: Image
+    box: Box
+    """A slice for each spatial axis of the grid."""
+
+    def within(self, box: Box) -> "Drawing":
+        """Return the same outlines in another box of the grid. Objects and classes keep their numbers."""
+        return replace(self, box=box)
+
+    @cached_property
+    def runs(self) -> Runs:
+        """The pixels of the objects. Smaller objects come later, so that larger ones do not hide them."""
+        limits.check_size(self.outlines.path, extent(self.box))
+        runs = rasterise(self.outlines, self._box_zyx, downsampling_yx(self.grid))
+        limits.check_outline_area(self.outlines.path, int(runs.lengths.sum()))
+        return runs.take(np.argsort(-self._areas(runs)[runs.owners], kind="stable"))
+
+    @property
+    def sizes(self) -> ObjectSizes:
+        areas = self._areas(self.runs)
+        most = min(_SMALL_FRACTION * math.prod(extent(self._box_zyx)[1:]), _SMALL_PIXELS)
+        small = 0 if self.outlines.are_structures else np.count_nonzero(areas[areas > 0] <= most)
+        return ObjectSizes(int(np.count_nonzero(areas)), int(small), len(self.outlines.names))
+
+    @cached_property
+    def overlap(self) -> float:
+        """The fraction of the labelled pixels that a second class covers too."""
+        if len(self.outlines.names) < 2:
+            return 0.0
+        by_class = union(self.runs._replace(owners=self.outlines.object_classes[self.runs.owners]))
+        covered = int(union(by_class._replace(owners=by_class.owners * 0)).lengths.sum())
+        return min(int(by_class.lengths.sum()) / covered - 1, 1.0) if covered else 0.0
+
+    def painted(self, values: np.ndarray, background: int = 0) -> np.ndarray:
+        """Return an array in which each object has its entry of `values`."""
+        out = np.zeros(extent(self._box_zyx), np.min_scalar_type(max(values.max(initial=0), background)))
+        if background:
+            out[...] = background
+        return self._in_array_order(paint(self.runs, values[self.runs.owners], out))
+
+    def class_map(self) -> np.ndarray:
+        """Return an array with the value 1 for the first of `outlines.names`, 2 for the second, and so on."""
+        return self.painted(self.outlines.object_classes + 1)
+
+    def plane(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
+        """Return an array that is 1 within the outlines of a class, whatever else lies there."""
+        is_own = np.array([each == name for each in self.outlines.names], bool)[self.outlines.object_classes]
+        out = np.zeros(extent(self._box_zyx), np.uint8) if out is None else out
+        return self._in_array_order(paint(self.runs.take(is_own[self.runs.owners]), 1, out))
+
+    def object_map(self) -> np.ndarray:
+        """Return an array with a number for each object. Outlines that go on in the next slice are joined."""
+        numbers = np.arange(1, len(self.outlines.object_classes) + 1)
+        if self.grid.spatial_dims == 3 and not self.outlines.are_structures:
+            slices = np.moveaxis(self.painted(numbers), self.grid.axes.index(self.outlines.axes[0]), 0)
+            numbers = _joined_through_slices(slices, self.outlines.object_classes)
+        return self.painted(numbers)
+
+    def mask(self) -> Image:
+        """Return numbered objects, a label map of classes, or a channel for each class if some overlap."""
+        if self.outlines.origin:
+            return self._original_mask(self.outlines.origin)
+        names = tuple(enumerate(self.outlines.names, start=1))
+        if are_instances([self.sizes]):
+            return self._image(self.object_map(), StatedLabels(INSTANCES, names if len(names) == 1 else (), 0))
+        labels = StatedLabels(None, names, 0)
+        return self._stack(labels) if self.overlap else self._image(self.class_map(), labels)
+
+    def _original_mask(self, origin: Origin) -> Image:
+        outlines, labels = self.outlines, origin.labels
+        if labels.kind == OVERLAPPING:
+            return self._stack(labels)
+        if labels.kind == INSTANCES:
+            return self._image(self.painted(outlines.object_numbers), labels)
+        array = self.painted(outlines.object_numbers, labels.background or 0)
+        if origin.are_colours:
+            array = (array[..., None] >> np.uint32([16, 8, 0])).astype(np.uint8)
+        return self._image(array, labels)
+
+    def _stack(self, labels: StatedLabels) -> Image:
+        names = tuple(name for _, name in labels.names)
+        limits.check_size(self.outlines.path, extent(self.box), len(names))
+        # Channels come first in memory, so that the pages that no outline touches are never allocated.
+        planes = np.zeros((len(names), *extent(self._box_zyx)), np.uint8)
+        for name, plane in zip(names, planes, strict=True):
+            self.plane(name.strip(), plane)
+        return replace(self._image(self._in_array_order(np.moveaxis(planes, 0, -1)), labels), channel_names=names)
+
+    def _image(self, array: np.ndarray, labels: StatedLabels) -> Image:
+        grid = self.grid
+        if self.box != whole(grid.spatial_shape):
+            grid = Image(placeholder(extent(self.box), np.uint8), grid.spatial_axes, spacing=grid.spacing)
+        return replace(grid.with_array(array), stated_labels=labels)
+
+    def _areas(self, runs: Runs) -> np.ndarray:
+        return np.bincount(runs.owners, runs.lengths, len(self.outlines.object_classes))
+
+    @property
+    def _box_zyx(self) -> Box:
+        sides = dict(zip(self.grid.spatial_axes, self.box, strict=True))
+        return tuple(sides.get(axis, slice(0, 1)) for axis in self.outlines.axes)
+
+    def _in_array_order(self, array: np.ndarray) -> np.ndarray:
+        order = [self.outlines.axes.index(axis) for axis in self.grid.spatial_axes]
+        if len(order) == 2:
+            return array[0].transpose(order[0] - 1, order[1] - 1, *range(2, array.ndim - 1))
+        return array.transpose(*order, *range(3, array.ndim))
+
+
+def read_drawing(path: Path, like: Image | None) -> Drawing:
+    """Read an annotation file for the image `like`, whose header is enough. No pixel is drawn yet.
+
+    `like` may be None if the file states the size of its image. For example,
+    `read_drawing(Path("slide.geojson"), header).within(box).class_map()` gives the classes in one box.
+    """
+    with limits.decoding(path):
+        found = annotation_format(path)
+        assert found is not None and found.reader is not None
+        limits.check_annotation_bytes(path, path.stat().st_size)
+        outlines: Outlines = registry.load(found.reader)(path, like)
+        grid = like if like is not None else _own_grid(outlines)
+    drawing = Drawing(outlines, grid, whole(grid.spatial_shape))
+    _check_fits(outlines, grid, extent(drawing._box_zyx))
+    return drawing
+
+
+def image_needed(path: Path) -> UnetkitError:
+    """Return the error for an annotation file that is read without its image."""
+    finding = f"{path} holds annotations that have no grid of their own."
+    remedy = f"Give the image that they belong to, with {option('images')}, or to `read_mask` as `like`."
+    return UnetkitError(Finding("image_needed", finding, remedy, [path]))
+
+
+def other_image(path: Path, grid: Image, reason: str) -> UnetkitError:
+    """Return the error for an annotation file that does not belong to the image."""
+    remedy = "Pair it with the image that it was drawn on, at that image's full size."
+    finding = f"{path} does not fit {grid.name}: {reason}."
+    return UnetkitError(Finding("outlines_of_another_image", finding, remedy, [path, grid.name]))
+
+
+def _own_grid(outlines: Outlines) -> Image:
+    if outlines.origin and (grid := outlines.origin.image(outlines.path)) is not None:
+        return grid
+    if outlines.size_yx is None:
+        raise image_needed(outlines.path)
+    source = Header(path=outlines.path, mask_suffix=".png")
+    return Image(placeholder(outlines.size_yx, np.uint8), "yx", source=source)
+
+
+def _check_fits(outlines: Outlines, grid: Image, shape_zyx: tuple[int, ...]) -> None:
+    path, scale = outlines.path, np.array(downsampling_yx(grid))
+    size = scale * shape_zyx[1:]
+    if outlines.size_yx and (np.abs(size - outlines.size_yx) >= scale).any():
+        sizes = f"{size_text(outlines.size_yx)} pixels, but the image has {size_text(tuple(size.astype(int)))}"
+        raise other_image(path, grid, f"it was drawn on {sizes}")
+    if not (count := len(outlines.object_classes)):
+        return
+    # For each part, whether some corner lies on the inner side of each of the image's four borders.
+    reaches = (outlines.part_slices >= 0) & (outlines.part_slices < shape_zyx[0])
+    for values, end in ((outlines.edges[:, 1], size[0]), (outlines.edges[:, 0], size[1])):
+        for is_beyond in (values < 0, values > end):
+            if is_beyond.any():
+                reaches &= np.bincount(outlines.edge_parts[~is_beyond], minlength=len(reaches)) > 0
+    is_outside = np.bincount(outlines.part_objects, reaches, count) == 0
+    is_outside &= np.bincount(outlines.part_objects, minlength=count) > 0
+    outside = int(is_outside.sum())
+    # A structure set often covers more of the body than a second scan does.
+    if outside == count or (2 * outside > count and not outlines.are_structures):
+        raise other_image(path, grid, f"{outside:,} of its {counted(count, 'outline')} lie outside the image")
+    if outside:
+        names = some(outlines.names[at] for at in np.unique(outlines.object_classes[is_outside]))
+        finding = f"{outside:,} of the {count:,} outlines in {path} lie outside {grid.name} ({names})."
+        notes.tell(Finding("outlines_outside", finding, "Check that the two belong together.", [path]))
+
+
+def _joined_through_slices(slices: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return a number for each outline. Those of one class that cover each other in two slices share one."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    count = len(classes)
+    is_both = (slices[:-1] > 0) & (slices[1:] > 0)
+    pairs = (slices[:-1][is_both].astype(np.int64) - 1) * count + slices[1:][is_both] - 1
+    pairs, shared = np.unique(pairs, return_counts=True)
+    (first, second), areas = np.divmod(pairs, max(count, 1)), np.bincount(slices[slices > 0])[1:]
+    is_same = shared >= _SAME_OBJECT_IOU * (areas[first] + areas[second] - shared)
+    is_same &= classes[first] == classes[second]
+    links = csr_array((shared[is_same], (first[is_same], second[is_same])), (count, count))
+    return connected_components(links, directed=False)[1] + 1
