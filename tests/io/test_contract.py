@@ -16,7 +16,7 @@ from unetkit.io.reading import open_raster
 
 NAMES = ((1, "left kidney"), (5, 'Tumör 肝 = 50% \\n "x"'))
 STATED = io.StatedLabels("classes", NAMES, 0, by_model=True)
-SUFFIXES = [each for writer in registry.WRITERS.values() for each in writer.suffixes if each != ".dcm"]
+SUFFIXES = [each for f in registry.FILE_FORMATS if f.writer for each in f.writer.suffixes if each != ".dcm"]
 """A DICOM SEG needs a series to refer to, so it has tests of its own."""
 
 
@@ -101,12 +101,14 @@ def test_a_name_need_not_be_utf8(tmp_path, suffix, name):
     np.testing.assert_array_equal(io.read_mask(path, like=io.Image(labels, "yx")), labels)
 
 
-def test_a_format_without_a_grid_asks_for_the_image(tmp_path, monkeypatch):
-    io.write_mask(tmp_path / "a.nii", image := io.Image(np.eye(4, 5), "yx"))
-    monkeypatch.setitem(registry.BY_SUFFIX, ".nii", replace(registry.BY_NAME["nifti"], needs_image=True))
+def test_a_format_without_a_grid_asks_for_the_image(tmp_path):
+    (tmp_path / "a.geojson").write_text(
+        '{"type": "Polygon", "coordinates": [[[0, 0], [1, 0], [1, 1], [0, 1]]]}'
+    )
     with pytest.raises(UnetkitError, match="no grid of their own"):
-        io.read_mask(tmp_path / "a.nii")
-    np.testing.assert_array_equal(io.read_mask(tmp_path / "a.nii", like=image), image)
+        io.read_mask(tmp_path / "a.geojson")
+    mask = io.read_mask(tmp_path / "a.geojson", like=io.Image(np.zeros((1, 3)), "yx"))
+    np.testing.assert_array_equal(mask, [[1, 0, 0]])
 
 
 def test_the_table_loads_no_library():

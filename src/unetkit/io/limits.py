@@ -18,6 +18,11 @@ MAX_CHANNELS = 1024
 MAX_VALUES = 2**35
 """The limit for voxels times channels."""
 MAX_METADATA_BYTES = 2**28
+MAX_ANNOTATION_BYTES = 2**31
+MAX_OUTLINE_PIXELS = 2**28
+MAX_EXPANSION = 100
+"""How many times its size an archive of annotations may hold, once that is more than 16 MiB."""
+_ANY_ARCHIVE_BYTES = 2**24
 
 DEFLATE_RATIO = 1032
 """No deflate stream (gzip, PNG) expands more than this."""
@@ -100,3 +105,34 @@ def decoding(path: Path) -> Iterator[None]:
     except Exception as error:
         lines = str(error).strip().splitlines() or [type(error).__name__]
         raise damaged(path, lines[-1].strip(" .")[:200]) from error
+
+
+def check_annotation_bytes(path: Path, size_bytes: int) -> None:
+    """Refuse an annotation file that is too large to parse."""
+    if size_bytes > MAX_ANNOTATION_BYTES:
+        finding = f"{path} holds {size_bytes:,} bytes of annotations; the limit is {MAX_ANNOTATION_BYTES:,}."
+        raise _too_large(path, finding, "Export the annotations in several files.")
+
+
+def check_expansion(path: Path, expanded_bytes: int) -> None:
+    """Refuse an archive of annotations that expands far more than real ones do."""
+    most = min(max(MAX_EXPANSION * path.stat().st_size, _ANY_ARCHIVE_BYTES), MAX_ANNOTATION_BYTES)
+    if expanded_bytes > most:
+        finding = f"{path} expands to {expanded_bytes:,} bytes; the limit for a file of its size is {most:,}."
+        raise _too_large(path, finding, "Save the annotations again, or in several files.")
+
+
+def check_outline_length(path: Path, pixels: int) -> None:
+    """Refuse outlines that are too long to draw."""
+    if pixels > MAX_OUTLINE_PIXELS:
+        finding = (
+            f"The outlines in {path} are more than {MAX_OUTLINE_PIXELS:,} pixels long, which is the limit."
+        )
+        raise _too_large(path, finding, "Cut the image and its annotations into parts.")
+
+
+def check_outline_area(path: Path, pixels: int) -> None:
+    """Refuse outlines that cover each other so often that drawing them would not end."""
+    if pixels > MAX_VALUES:
+        finding = f"The outlines in {path} enclose {pixels:,} pixels in all; the limit is {MAX_VALUES:,}."
+        raise _too_large(path, finding, "Remove repeated outlines.")

@@ -1,14 +1,19 @@
 """Which files are images, and what they are called without their suffix."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 
-from unetkit.io.registry import BY_NAME, BY_SUFFIX, Format
+from unetkit.io.registry import ANNOTATION_FORMATS, BY_NAME, BY_SUFFIX, AnnotationFormat, Format, load
 from unetkit.io.registry import ZARR as ZARR
 
 FORMATS = {suffix: BY_SUFFIX[suffix].name for suffix in sorted(BY_SUFFIX, key=len, reverse=True)}
 """The name of each suffix's format. Longer suffixes come first, so ".seg.nrrd" is found before ".nrrd"."""
 _DICOM_INDEXES = ("dicomdir", "dirfile")
 _ZARR_GROUP_FILES = ("zarr.json", ".zgroup")
+_ANNOTATION_ENDING = re.compile(
+    r"([._ -]*(coco|rtstruct|roi_?set|rois))?\.(geojson|json|xml|zip|roi|stl|csv|tsv|dcm)$", re.IGNORECASE
+)
 
 
 def suffix(path: Path) -> str:
@@ -28,6 +33,25 @@ def format_of(path: Path) -> Format | None:
     if _is_label_image(path):
         return BY_NAME["zarr"]
     return BY_SUFFIX.get(suffix(path)) or (BY_NAME["dicom"] if has_dicom_magic(path) else None)
+
+
+def annotation_format(path: Path) -> AnnotationFormat | None:
+    """Return the format of a file that holds outlines or run lengths, and None for any other path."""
+    named = BY_SUFFIX.get(suffix(path))
+    if named and named.name != "dicom":
+        return None
+    ending = path.suffix.lower()
+    fitting = [each for each in ANNOTATION_FORMATS if each.suffixes and ending in each.suffixes]
+    with suppress(OSError):  # Whoever reads the file reports that it cannot be opened.
+        for each in fitting or [each for each in ANNOTATION_FORMATS if not each.suffixes]:
+            if path.is_file() and load(each.recogniser)(path):
+                return each
+    return None
+
+
+def annotation_stem(path: Path) -> str:
+    """Return the name of the image that an annotation file is named for: "a.tif_RoiSet.zip" gives "a"."""
+    return stem(_ANNOTATION_ENDING.sub("", path.name) or path.stem)
 
 
 def file_format(path: Path) -> str | None:

@@ -15,7 +15,7 @@ from unetkit.geometry.spacing import on_file_grid, with_given_spacing
 from unetkit.io import limits, registry
 from unetkit.io.dicom.series import Series
 from unetkit.io.formats.dicom import read_dicom_folder, read_series
-from unetkit.io.names import first_bytes, format_of, is_folder
+from unetkit.io.names import annotation_format, first_bytes, format_of, is_folder
 from unetkit.io.options import AS_STATED, ReadOptions, ReadRequest
 from unetkit.io.registry import ZARR, Format
 from unetkit.io.sources import DerivedSource, Source
@@ -41,6 +41,8 @@ def read_mask(path: Source | str, like: Image | None = None, axes: str | None = 
     Class names that the file states are in `.stated_labels`. A palette picture gives its indices and
     `.palette`. Segments that may overlap give one 0/1 channel each, and `.channel_names`.
 
+    Outlines and run lengths are drawn on the grid of `like`. Many small outlines give numbered objects.
+
     Args:
         path: A file, a folder, or one of the series that `find_series` returns.
         like: The image that the mask belongs to. The result then has its grid and axis order.
@@ -61,10 +63,21 @@ def read_image(source: Source | str, options: ReadOptions = AS_STATED) -> Image:
 def read_labels(source: Source | str, like: Image | None, options: ReadOptions = AS_STATED) -> Image:
     """Read a mask as `read_mask` does, with the options as one object."""
     grid = None if like is None else on_file_grid(like)
-    mask = _read(source, ReadRequest(options, as_mask=True, like=grid))
+    if path := annotation_path(source):
+        from unetkit.io.annotations.drawing import read_drawing
+
+        with limits.decoding(path):
+            mask = read_drawing(path, grid).mask()
+    else:
+        mask = _read(source, ReadRequest(options, as_mask=True, like=grid))
     if mask.channel_names is None:
         mask = _without_lone_channel(mask)
     return with_given_spacing(mask, options.spacing) if like is None else align(mask, like)
+
+
+def annotation_path(source: Source | str) -> Path | None:
+    """Return the path of a source that holds outlines or run lengths, and None for any other source."""
+    return Path(source) if isinstance(source, Path | str) and annotation_format(Path(source)) else None
 
 
 def read_channels(sources: Sequence[Source], options: ReadOptions = AS_STATED) -> Image:
@@ -138,9 +151,6 @@ def _read(source: Source | str, request: ReadRequest) -> Image:
 
 def _read_file(path: Path, request: ReadRequest) -> Image:
     found = format_by_content(path)
-    if found.needs_image and request.like is None:
-        finding = f"{path} holds annotations that have no grid of their own."
-        raise UnetkitError(Finding("image_needed", finding, "Give the image that they belong to.", [path]))
     assert found.reader is not None
     return registry.load(found.reader)(path, request)
 
@@ -150,6 +160,9 @@ def format_by_content(path: Path) -> Format:
     named = format_of(path)
     if named is None or named.reader is None or not named.signatures:
         path.stat()  # A missing file is reported as missing, whatever its name.
+    if named is None and annotation_format(path):
+        finding = f"{path} holds annotations, and not an image."
+        raise UnetkitError(Finding("not_an_image", finding, "Give it as the labels of its image.", [path]))
     if named is None or named.reader is None:
         readable = ", ".join(suffix for suffix, each in registry.BY_SUFFIX.items() if each.reader)
         finding = f"{path} is in no format that unetkit reads."

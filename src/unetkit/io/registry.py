@@ -1,4 +1,4 @@
-"""The table of file formats. A new format is one module or package in `formats` and one entry here.
+"""The tables of file formats. A new format is one module in `formats` or `annotations` and one entry here.
 
 Functions are named as "module:function" and imported on first use, so this module loads no library.
 """
@@ -6,7 +6,7 @@ Functions are named as "module:function" and imported on first use, so this modu
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -27,13 +27,20 @@ class Writer:
     suffixes: tuple[str, ...]
     """The suffixes that it writes. The first is the usual one."""
     function: str
-    """It takes a path and an `Image`, whose `stated_labels` and `channel_names` it stores too."""
+    """It takes a path and an `Image`, whose `stated_labels` and `channel_names` it stores too.
+
+    The writer of an annotation format takes a path and `MaskRuns`.
+    """
     copies: float
     """The peak memory of writing, in units of the array. It is 0 for a writer that streams."""
     copies_per_class: float = 0.0
     frames_function: str | None = None
     """It takes a path and `FramesToWrite`. A format without a time axis has none."""
     holds_volumes: bool = True
+    holds_pictures: bool = True
+    holds_several_classes: bool = True
+    needs_series: bool = False
+    """Whether the image must be DICOM slices with positions."""
     holds_planes: bool = True
     """Whether it holds one channel for each of several overlapping classes."""
     holds_probabilities: bool = True
@@ -60,8 +67,22 @@ class Format:
     is_folder: bool = False
     is_annotation: bool = False
     """Whether its files always hold labels, and never an image."""
-    needs_image: bool = False
-    """Whether a file has no grid of its own, so that it can be read only with `like=`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnnotationFormat:
+    """A format that holds outlines or run lengths. Other files share its suffixes, so the content decides."""
+
+    name: str
+    suffixes: tuple[str, ...] | None
+    """None means that a file may have any name, as a DICOM file may."""
+    recogniser: str
+    """It takes a path, and quickly returns whether the file is in this format."""
+    reader: str
+    """It takes a path and the image or None, and returns `Outlines`."""
+    index: str | None = None
+    """For a format that lists many images: it takes a path, and returns an `ImageIndex`."""
+    writer: Writer | None = None
 
 
 FILE_FORMATS = (
@@ -166,15 +187,105 @@ FILE_FORMATS = (
         ),
     ),
 )
+_OutlineWriter = partial(Writer, copies=2, holds_probabilities=False)
+ANNOTATION_FORMATS = (
+    AnnotationFormat(
+        name="rtstruct",
+        suffixes=None,
+        recogniser="annotations.recognise:is_structure_set",
+        reader="annotations.formats.rtstruct:read_rtstruct",
+        writer=_OutlineWriter(
+            name="rtstruct",
+            suffixes=(".rtstruct.dcm",),
+            function="annotations.formats.write_rtstruct:write_rtstruct",
+            needs_series=True,
+            holds_uneven_gaps=True,
+        ),
+    ),
+    AnnotationFormat(
+        name="labelme",
+        suffixes=(".json",),
+        recogniser="annotations.recognise:is_labelme",
+        reader="annotations.formats.labelme:read_labelme",
+    ),
+    AnnotationFormat(
+        name="geojson",
+        suffixes=(".geojson", ".json"),
+        recogniser="annotations.recognise:is_geojson",
+        reader="annotations.formats.geojson:read_geojson",
+        writer=_OutlineWriter(
+            name="geojson",
+            suffixes=(".geojson",),
+            function="annotations.formats.geojson:write_geojson",
+            holds_volumes=False,
+        ),
+    ),
+    AnnotationFormat(
+        name="imagej",
+        suffixes=(".zip", ".roi"),
+        recogniser="annotations.recognise:is_imagej",
+        reader="annotations.formats.imagej:read_imagej",
+        writer=_OutlineWriter(
+            name="imagej", suffixes=(".zip",), function="annotations.formats.imagej:write_imagej"
+        ),
+    ),
+    AnnotationFormat(
+        name="coco",
+        suffixes=(".json",),
+        recogniser="annotations.recognise:is_coco",
+        reader="annotations.formats.coco:read_coco",
+        index="annotations.formats.coco:index_coco",
+        writer=_OutlineWriter(
+            name="coco",
+            suffixes=(".coco.json", ".json"),
+            function="annotations.formats.coco:write_coco",
+            holds_volumes=False,
+        ),
+    ),
+    AnnotationFormat(
+        name="aperio",
+        suffixes=(".xml",),
+        recogniser="annotations.recognise:is_aperio",
+        reader="annotations.formats.aperio:read_aperio",
+    ),
+    AnnotationFormat(
+        name="kaggle",
+        suffixes=(".csv", ".tsv"),
+        recogniser="annotations.formats.kaggle:is_run_length_table",
+        reader="annotations.formats.kaggle:read_table",
+        index="annotations.formats.kaggle:index_table",
+    ),
+    AnnotationFormat(
+        name="stl",
+        suffixes=(".stl",),
+        recogniser="annotations.recognise:is_own_mesh",
+        reader="annotations.formats.stl:read_stl",
+        writer=_OutlineWriter(
+            name="stl",
+            suffixes=(".stl",),
+            function="annotations.formats.stl:write_stl",
+            copies=6,
+            holds_pictures=False,
+            holds_several_classes=False,
+            holds_uneven_gaps=True,
+            largest_value=2**16 - 1,
+        ),
+    ),
+)
+OUTLINE_WRITERS = {
+    suffix: each.writer for each in ANNOTATION_FORMATS if each.writer for suffix in each.writer.suffixes
+}
 BY_NAME = {each.name: each for each in FILE_FORMATS}
 BY_SUFFIX = {suffix: each for each in FILE_FORMATS for suffix in each.suffixes}
 WRITERS = {each.writer.name: each.writer for each in FILE_FORMATS if each.writer}
+WRITERS |= {writer.name: writer for writer in OUTLINE_WRITERS.values()}
 
 
 @cache
 def load(function: str) -> Callable[..., Any]:
     """Import and return a function that the table names, such as "nifti:read_nifti"."""
-    return resolve_name(f"unetkit.io.formats.{function}")
+    package = "unetkit.io" if function.startswith("annotations.") else "unetkit.io.formats"
+    return resolve_name(f"{package}.{function}")
 
 
 def writer_named(name: str) -> Writer:

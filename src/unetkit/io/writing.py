@@ -15,8 +15,9 @@ from unetkit.findings import Finding, option
 from unetkit.geometry.image import Image, StatedLabels
 from unetkit.geometry.spacing import on_file_grid
 from unetkit.io import limits, registry
+from unetkit.io.dicom.source import DicomHeader
 from unetkit.io.names import suffix
-from unetkit.io.registry import BY_SUFFIX, WRITERS, ZARR, Writer
+from unetkit.io.registry import BY_SUFFIX, OUTLINE_WRITERS, WRITERS, ZARR, Writer
 
 
 def check_format(format: str | None) -> None:
@@ -89,13 +90,13 @@ def write_mask(
         >>> write_mask("bone.nii.gz", image.with_array(image.array > 300), {1: "bone"})
     """
     path = Path(path)
-    writer = _writer_of(suffix(path), path)
+    writer = outline_writer(path) or _writer_of(suffix(path), path)
     mask = _with_names(replace(mask, array=_as_labels(path, mask.array)), class_names, background)
     is_wide = mask.array.dtype != np.uint8 and np.iinfo(mask.array.dtype).max > writer.largest_value
     _check_holds(path, writer, mask, mask.channels, int(mask.array.max()) if is_wide else 0, objects=0)
     if mask.source is not None and mask.source.slice_origins is not None and not writer.holds_uneven_gaps:
         finding = f"The slices of {mask.name} have uneven gaps, but those of {path} lie at the mean gap."
-        remedy = f"Only {option('format', 'dicom-seg')} keeps the true positions."
+        remedy = f"{option('format', 'dicom-seg')} keeps the true positions."
         notes.tell(Finding("uneven_gaps_not_kept", finding, remedy, [path]))
     _write(path, writer, mask)
 
@@ -114,8 +115,15 @@ def write_probabilities(path: Path | str, image: Image) -> None:
     _write(path, writer, replace(image, array=array, palette=None, stated_labels=None))
 
 
+def outline_writer(path: Path) -> Writer | None:
+    """Return the writer of the annotation format that the path's suffix names, if it names one."""
+    return next(
+        (each for ending, each in OUTLINE_WRITERS.items() if path.name.lower().endswith(ending)), None
+    )
+
+
 def _writer_of(suffix: str, path: Path | None = None) -> Writer:
-    writer = BY_SUFFIX[suffix].writer if suffix else None
+    writer = BY_SUFFIX[suffix].writer if suffix in BY_SUFFIX else OUTLINE_WRITERS.get(suffix)
     if writer is None or suffix not in writer.suffixes:
         remedy = f"Its name must end in {', '.join(each.suffixes[0] for each in WRITERS.values())}."
         raise UnetkitError(Finding("unknown_format", f"Cannot write {path}.", remedy, [path]))
@@ -130,6 +138,11 @@ def _general_suffix(image: Image, usual: str) -> str:
 def _what_does_not_fit(writer: Writer, grid: Image, planes: int, largest_value: int, objects: int) -> str:
     if grid.spatial_dims == 3 and not writer.holds_volumes:
         return "a volume"
+    if grid.spatial_dims == 2 and not writer.holds_pictures:
+        return "a picture"
+    is_series = isinstance(grid.source, DicomHeader) and grid.source.slices and grid.affine is not None
+    if writer.needs_series and not is_series:
+        return "the mask of anything but DICOM slices that have positions"
     if planes not in (0, 1, 3) and not writer.holds_planes:  # Three channels can be stored as colours.
         return f"{planes} overlapping classes"
     if largest_value > writer.largest_value:
@@ -184,6 +197,12 @@ def _write(path: Path, writer: Writer, image: Image) -> None:
     if image.axes.endswith("c") and image.channels == 1:
         image = replace(image, array=image.array[..., 0], axes=image.spatial_axes)
     write = registry.load(writer.function)
+    if outline_writer(path):
+        from unetkit.io.annotations.traced_mask import mask_runs
+
+        with atomic_path(path) as partial:
+            write(partial, mask_runs(on_file_grid(image)))
+        return
     # A format that is a folder makes itself atomic, because it can also be written in parts.
     with nullcontext(path) if BY_SUFFIX[suffix(path)].is_folder else atomic_path(path) as partial:
         write(partial, on_file_grid(image))

@@ -37,7 +37,9 @@ class PlanarContours:
         return np.cumsum(self.sizes) - self.sizes
 
 
-def place(builder: OutlineBuilder, contours: PlanarContours, grid: Image, is_related: bool, is_own: bool) -> str:
+def place(
+    builder: OutlineBuilder, contours: PlanarContours, grid: Image, is_related: bool, is_own: bool
+) -> str:
     """Add the contours to the builder, and return the grid's axes that are their slices, y and x.
 
     `is_related` says that they share the grid's frame of reference, and `is_own` that they were drawn on it.
@@ -77,7 +79,12 @@ def _usual_gap(owners: np.ndarray, depths: np.ndarray) -> float | None:
 
 
 def _add_slabs(
-    builder: OutlineBuilder, rings: list[np.ndarray], owners: np.ndarray, depths: np.ndarray, gap: float, count: int
+    builder: OutlineBuilder,
+    rings: list[np.ndarray],
+    owners: np.ndarray,
+    depths: np.ndarray,
+    gap: float,
+    count: int,
 ) -> None:
     """Give each of `count` slices the nearest plane of each structure. Nested contours of a plane are holes."""
     order = np.lexsort((depths, owners))
@@ -86,7 +93,9 @@ def _add_slabs(
     planes = depths[order[firsts]]
     gaps = np.diff(planes, prepend=-np.inf, append=np.inf)
     gaps[np.append(is_new[firsts], True) | (gaps > _MISSING_PLANE * gap)] = gap
-    lows, highs = (np.ceil(each.round(6)).astype(int) for each in (planes - gaps[:-1] / 2, planes + gaps[1:] / 2))
+    lows, highs = (
+        np.ceil(each.round(6)).astype(int) for each in (planes - gaps[:-1] / 2, planes + gaps[1:] / 2)
+    )
     for members, low, high in zip(np.split(order, firsts[1:]), lows.tolist(), highs.tolist(), strict=True):
         own = [rings[at] for at in members.tolist()]
         # A plane beyond the grid stays, so that the structure is known to lie outside.
@@ -103,7 +112,9 @@ def _add_tilted(builder: OutlineBuilder, contours: PlanarContours, grid: Image) 
     local = contours.points @ directions.T
     depths = np.add.reduceat(local[:, 0], contours.firsts) / contours.sizes
     if np.abs(local[:, 0] - np.repeat(depths, contours.sizes)).max() > 1:
-        raise limits.unsupported(builder.path, "has contours that are not parallel", "Export one series' contours.")
+        raise limits.unsupported(
+            builder.path, "has contours that are not parallel", "Export one series' contours."
+        )
     gap_mm = _usual_gap(contours.owners, depths) or max(grid.spacing)
     steps = np.array([gap_mm / 8, min(grid.spacing) / 2, min(grid.spacing) / 2])
     for owner in np.unique(contours.owners).tolist():
@@ -121,17 +132,24 @@ def _add_tilted(builder: OutlineBuilder, contours: PlanarContours, grid: Image) 
         bounds = (np.column_stack([runs.starts, runs.stops]) + runs.rows[:, None] * shape[2]).ravel()
         near = to_indices(grid, contours.points[is_own_point])
         margin = gap_mm / np.array(grid.spacing) + 1
-        low, high = (each.clip(0, grid.spatial_shape).astype(int) for each in (near.min(0) - margin, near.max(0) + margin))
+        low, high = (
+            each.clip(0, grid.spatial_shape).astype(int)
+            for each in (near.min(0) - margin, near.max(0) + margin)
+        )
         if (high <= low).any():
             builder.add_part(owner, depth=-1)
             continue
         for depth in range(low[0], high[0]):
             voxels = np.mgrid[depth : depth + 1, low[1] : high[1], low[2] : high[2]].reshape(3, -1).T
             cells = np.floor((to_patient(grid, voxels) @ directions.T - corner) / steps).astype(int)
-            inside = np.searchsorted(bounds, np.ravel_multi_index(cells.T, shape, mode="clip"), "right") % 2 == 1
+            inside = (
+                np.searchsorted(bounds, np.ravel_multi_index(cells.T, shape, mode="clip"), "right") % 2 == 1
+            )
             inside &= ((cells >= 0) & (cells < shape)).all(axis=1)
             found, part = runs_of(inside.reshape(high[1:] - low[1:])), builder.add_part(owner, depth=depth)
-            builder.add_runs(Runs(found.owners * part, found.rows + low[1], found.starts + low[2], found.stops + low[2]))
+            builder.add_runs(
+                Runs(found.owners * part, found.rows + low[1], found.starts + low[2], found.stops + low[2])
+            )
 
 
 def _tell_resampled(path: Path, grid: Image) -> None:

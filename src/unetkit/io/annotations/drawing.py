@@ -31,7 +31,7 @@ _SAME_OBJECT_IOU = 0.25
 class ObjectSizes(NamedTuple):
     """The evidence on whether the outlines of one image are objects to count or regions of classes."""
 
-    count: int  # type: ignore[assignment]
+    objects: int
     small: int
     classes: int
 
@@ -113,7 +113,9 @@ class Drawing:
             return self._original_mask(self.outlines.origin)
         names = tuple(enumerate(self.outlines.names, start=1))
         if are_instances([self.sizes]):
-            return self._image(self.object_map(), StatedLabels(INSTANCES, names if len(names) == 1 else (), 0))
+            return self._image(
+                self.object_map(), StatedLabels(INSTANCES, names if len(names) == 1 else (), 0)
+            )
         labels = StatedLabels(None, names, 0)
         return self._stack(labels) if self.overlap else self._image(self.class_map(), labels)
 
@@ -135,7 +137,9 @@ class Drawing:
         planes = np.zeros((len(names), *extent(self._box_zyx)), np.uint8)
         for name, plane in zip(names, planes, strict=True):
             self.plane(name.strip(), plane)
-        return replace(self._image(self._in_array_order(np.moveaxis(planes, 0, -1)), labels), channel_names=names)
+        return replace(
+            self._image(self._in_array_order(np.moveaxis(planes, 0, -1)), labels), channel_names=names
+        )
 
     def _image(self, array: np.ndarray, labels: StatedLabels) -> Image:
         grid = self.grid
@@ -166,7 +170,7 @@ def read_drawing(path: Path, like: Image | None) -> Drawing:
     """
     with limits.decoding(path):
         found = annotation_format(path)
-        assert found is not None and found.reader is not None
+        assert found is not None
         limits.check_annotation_bytes(path, path.stat().st_size)
         outlines: Outlines = registry.load(found.reader)(path, like)
         grid = like if like is not None else _own_grid(outlines)
@@ -202,7 +206,9 @@ def _check_fits(outlines: Outlines, grid: Image, shape_zyx: tuple[int, ...]) -> 
     path, scale = outlines.path, np.array(downsampling_yx(grid))
     size = scale * shape_zyx[1:]
     if outlines.size_yx and (np.abs(size - outlines.size_yx) >= scale).any():
-        sizes = f"{size_text(outlines.size_yx)} pixels, but the image has {size_text(tuple(size.astype(int)))}"
+        sizes = (
+            f"{size_text(outlines.size_yx)} pixels, but the image has {size_text(tuple(size.astype(int)))}"
+        )
         raise other_image(path, grid, f"it was drawn on {sizes}")
     if not (count := len(outlines.object_classes)):
         return

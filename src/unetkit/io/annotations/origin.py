@@ -1,6 +1,6 @@
 """What an annotation file that unetkit wrote says about the mask that it was made from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -52,6 +52,14 @@ class Origin:
         labels = StatedLabels(fields["kind"], names, fields["background"], bool(fields["by_model"]))
         return cls(labels, fields["grid"], bool(fields["colours"]))
 
+    def describes(self, names: Sequence[str], classes: np.ndarray, values: np.ndarray) -> bool:
+        """Return whether all objects still have the classes that their mask values stood for."""
+        own = {value: name.strip() for value, name in self.labels.names}
+        if self.labels.kind == INSTANCES:
+            return not own or set(names) <= set(own.values())
+        pairs = set(zip(classes.tolist(), values.tolist(), strict=True))
+        return all(own.get(value) == names[at] for at, value in pairs)
+
     def image(self, path: Path) -> Image | None:
         """Return a header-only image of the grid, if the file at `path` states it."""
         if not self.grid:
@@ -62,6 +70,6 @@ class Origin:
         return Image(array, grid["axes"], grid["affine"], grid["spacing"], source=source)
 
 
-def checksum(points: np.ndarray, objects: int) -> list[int]:
-    """Return numbers that change when somebody edits the outlines, whose corners are the rows x, y."""
-    return [objects, *np.rint(points * 100).astype(np.int64).sum(axis=0).tolist()]
+def checksum(points: np.ndarray, values: np.ndarray) -> list[int]:
+    """Return numbers that change when somebody edits outlines, from their corners and their mask values."""
+    return [len(values), int(values.sum()), *np.rint(points * 100).astype(np.int64).sum(axis=0).tolist()]

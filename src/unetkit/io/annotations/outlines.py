@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from unetkit import notes
 from unetkit.findings import Finding
 from unetkit.io import limits
-from unetkit.io.annotations.origin import Origin
+from unetkit.io.annotations.origin import Origin, checksum
 from unetkit.io.annotations.runs import Runs, counting
 from unetkit.util.text import some
 
@@ -52,6 +52,23 @@ class Outlines:
     """What a file that unetkit wrote says about the mask that it was made from."""
     are_structures: bool = False
     """Whether each object is a whole class, and a class that is missing may be present but not drawn."""
+
+    def with_origin(self, stated: Mapping[str, Any] | None) -> "Outlines":
+        """Return the outlines with the origin that their JSON file states, unless they were edited since."""
+        if not stated or stated["checksum"] != checksum(self.edges[:, :2], self.object_numbers):
+            return self
+        origin = Origin.from_dict(stated)
+        if not origin.describes(self.names, self.object_classes, self.object_numbers):
+            return self
+        return replace(self, origin=origin, size_yx=tuple(stated["size"]))
+
+    def boxes(self) -> np.ndarray:
+        """Return the left, top, right and bottom of each object. One without edges has infinite bounds."""
+        low, owners = np.full((len(self.object_classes), 2), np.inf), self.part_objects[self.edge_parts]
+        high = -low
+        np.minimum.at(low, owners, np.minimum(self.edges[:, :2], self.edges[:, 2:]))
+        np.maximum.at(high, owners, np.maximum(self.edges[:, :2], self.edges[:, 2:]))
+        return np.hstack([low, high])
 
 
 class OutlineBuilder:
@@ -112,7 +129,10 @@ class OutlineBuilder:
             shapes = some((f"{kind} ({count:,})" for kind, count in self.without_area.items()), 6)
             finding = f"{self.path} has shapes that enclose no area, and they are left out: {shapes}."
             notes.tell(Finding("shapes_without_area", finding, "Draw labels as areas.", [self.path]))
-        parts, objects = np.array(self._parts, int).reshape(-1, 3), np.array(self._objects, int).reshape(-1, 2)
+        parts, objects = (
+            np.array(self._parts, int).reshape(-1, 3),
+            np.array(self._objects, int).reshape(-1, 2),
+        )
         return Outlines(
             path=self.path,
             edges=edges,

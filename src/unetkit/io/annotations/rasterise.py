@@ -21,7 +21,9 @@ def rasterise(outlines: Outlines, box: Box, scale_yx: tuple[float, ...] = (1, 1)
     is_in_box = (slices >= 0) & (slices < depth)
     places, total = [np.empty(0, np.int64)], 0
     for first in range(0, len(outlines.edges), _EDGES_AT_ONCE):
-        edges, parts = (each[first : first + _EDGES_AT_ONCE] for each in (outlines.edges, outlines.edge_parts))
+        edges, parts = (
+            each[first : first + _EDGES_AT_ONCE] for each in (outlines.edges, outlines.edge_parts)
+        )
         rows = np.ceil(edges[:, 1::2] / scale_yx[0] - 0.5).clip(box[1].start, box[1].stop).astype(np.int64)
         counts = np.abs(rows[:, 1] - rows[:, 0]) * is_in_box[parts]
         total += int(counts.sum())
@@ -32,9 +34,13 @@ def rasterise(outlines: Outlines, box: Box, scale_yx: tuple[float, ...] = (1, 1)
         # Starting from the upper end gives neighbours that share an edge exactly the same crossings.
         x, y = np.where(y0 < y1, x0, x1), np.minimum(y0, y1)
         slope = (x1 - x0) / (y1 - y0)
-        x = np.repeat(x, counts) + ((row + 0.5) * scale_yx[0] - np.repeat(y, counts)) * np.repeat(slope, counts)
+        x = np.repeat(x, counts) + ((row + 0.5) * scale_yx[0] - np.repeat(y, counts)) * np.repeat(
+            slope, counts
+        )
         column = (np.ceil(x / scale_yx[1] - 0.5) - box[2].start).clip(0, width).astype(np.int64)
-        places.append((np.repeat(parts[crossing] * height, counts) + row - box[1].start) * (width + 1) + column)
+        places.append(
+            (np.repeat(parts[crossing] * height, counts) + row - box[1].start) * (width + 1) + column
+        )
     crossings = np.concatenate(places)
     crossings.sort()
     firsts, lengths = crossings[::2], crossings[1::2] - crossings[::2]
@@ -42,6 +48,8 @@ def rasterise(outlines: Outlines, box: Box, scale_yx: tuple[float, ...] = (1, 1)
         raise limits.damaged(outlines.path, "an outline is not closed")
     lines, starts = np.divmod(firsts[lengths > 0], width + 1)
     parts, rows = np.divmod(lines, height)
-    runs = Runs(outlines.part_objects[parts], slices[parts] * height + rows, starts, starts + lengths[lengths > 0])
+    runs = Runs(
+        outlines.part_objects[parts], slices[parts] * height + rows, starts, starts + lengths[lengths > 0]
+    )
     has_several_parts = np.bincount(outlines.part_objects, minlength=1).max() > 1
     return union(runs, outlines.part_is_hole[parts]) if has_several_parts else runs

@@ -43,7 +43,7 @@ def is_imagej(path: Path) -> bool:
 def is_structure_set(path: Path) -> bool:
     """The first SOP class that a file names is its own. A plan names a structure set further down."""
     found = re.search(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.\d+(\.\d+)*", first_bytes(path, 1024))
-    return found is not None and found[0].startswith(_STRUCTURE_SET_CLASS)
+    return found is not None and found[0] == _STRUCTURE_SET_CLASS
 
 
 def is_own_mesh(path: Path) -> bool:

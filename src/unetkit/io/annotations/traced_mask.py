@@ -18,8 +18,8 @@ from unetkit.io.colours import segment_colour
 
 class TracedObject(NamedTuple):
     class_value: int
-    number: int
-    """Its value in a mask of instances, and otherwise its place among the objects, from 1."""
+    value: int
+    """The value of its pixels. In a mask of instances, this is its number."""
     area: int
     rings: range
     """The indices of its rings in the contours."""
@@ -76,9 +76,15 @@ class TracedMask:
         contours, only_class = self.contours, next(iter(self.mask.class_names))
         bounds = np.searchsorted(contours.objects, np.arange(len(contours.values) + 1)).tolist()
         rows = zip(contours.values.tolist(), contours.areas.tolist(), pairwise(bounds), strict=True)
-        for place, (value, area, rings) in enumerate(rows, start=1):
-            class_value, number = (only_class, value) if self.mask.has_objects else (value, place)
-            yield TracedObject(class_value, number, area, range(*rings))
+        has_objects = self.mask.has_objects
+        for value, area, rings in rows:
+            yield TracedObject(only_class if has_objects else value, value, area, range(*rings))
+
+    def boxes(self, points: np.ndarray) -> list[list[float]]:
+        """Return the left, top, right and bottom of each object, from a row x, y for each corner."""
+        sizes, objects = self.contours.sizes, self.contours.objects
+        firsts = (np.cumsum(sizes) - sizes)[np.diff(objects, prepend=-1) != 0]
+        return np.hstack([np.minimum.reduceat(points, firsts), np.maximum.reduceat(points, firsts)]).tolist()
 
 
 def mask_runs(mask: Image) -> MaskRuns:
@@ -110,12 +116,14 @@ def named_runs(mask: Image, planes: Sequence[Runs], are_colours: bool) -> MaskRu
         if len(names) != len(planes):
             unnamed = [f"class {at + 1}" for at in range(len(planes))]
             names = dict(enumerate(mask.channel_names or unnamed, start=1))
-        planes = [runs._replace(owners=runs.owners * value) for runs, value in zip(planes, names, strict=True)]
+        planes = [
+            runs._replace(owners=runs.owners * value) for runs, value in zip(planes, names, strict=True)
+        ]
     elif labels.kind == INSTANCES:
         kind = INSTANCES
     else:
         kind = CLASSES
-        names.pop(background, None)  # type: ignore[arg-type]
+        names = {value: name for value, name in names.items() if value != background}
         for value in np.unique(planes[0].owners).tolist():
             names.setdefault(value, f"#{value:06x}" if are_colours else str(value))
     labels = replace(labels, kind=kind, names=tuple(names.items()), background=background)
@@ -126,6 +134,12 @@ def downsampling_yx(grid: Image) -> tuple[Any, ...]:
     """Return how many pixels of a pyramid's finest level one pixel of the grid spans."""
     factors = grid.source and grid.source.downsampling
     return tuple(factors[grid.axes.index(axis)] for axis in "yx") if factors else (1, 1)
+
+
+def full_size_yx(grid: Image) -> tuple[int, ...]:
+    """Return the height and the width of the image at its full resolution."""
+    sides = zip("yx", downsampling_yx(grid), strict=True)
+    return tuple(round(grid.spatial_shape[grid.axes.index(axis)] * factor) for axis, factor in sides)
 
 
 def _background(mask: Image) -> int | None:

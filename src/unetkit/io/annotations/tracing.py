@@ -104,7 +104,9 @@ def _following_sides(runs: Runs, polygons: np.ndarray) -> np.ndarray:
 
 def _graph(following: np.ndarray) -> csr_array:
     count = len(following)
-    return csr_array((np.ones(count), following.astype(np.int32), np.arange(count + 1, dtype=np.int32)), (count, count))
+    return csr_array(
+        (np.ones(count), following.astype(np.int32), np.arange(count + 1, dtype=np.int32)), (count, count)
+    )
 
 
 def _cycles(following: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -22,8 +22,8 @@ from unetkit.io.dicom.study import copy_patient_and_study, valid_text
 
 def seg_header(mask: Image, source: DicomHeader, frames: Sequence[tuple[int, int]]) -> Dataset:
     """Return a SEG without segments or pixels. `frames` holds each frame's segment and slice, from 0."""
-    scan = _source_header(source.slices[0].path)
-    seg = _new_object(scan)
+    scan = source_header(source.slices[0].path)
+    seg = _new_seg(scan)
     seg.NumberOfFrames = len(frames)
     seg.Rows, seg.Columns = mask.spatial_shape[-2:]
     is_placed = mask.affine is not None
@@ -39,7 +39,7 @@ def seg_header(mask: Image, source: DicomHeader, frames: Sequence[tuple[int, int
     sop_class = value(scan, "SOPClassUID") or value(scan.file_meta, "MediaStorageSOPClassUID")
     instances = [
         item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=uid)
-        for uid in dict.fromkeys(_instance_uid(each) for each in source.slices)
+        for uid in dict.fromkeys(instance_uid(each) for each in source.slices)
     ]
     series_uid = source.series_uid or generate_uid()
     seg.ReferencedSeriesSequence = [item(SeriesInstanceUID=series_uid, ReferencedInstanceSequence=instances)]
@@ -56,45 +56,58 @@ def seg_header(mask: Image, source: DicomHeader, frames: Sequence[tuple[int, int
     return seg
 
 
-def _source_header(path: Path) -> Dataset:
+def source_header(path: Path) -> Dataset:
+    """Return the attributes of a source image, without its pixels."""
     with limits.decoding(path):
         return open_dataset(path, stop_before_pixels=True)
 
 
-def _new_object(scan: Dataset) -> Dataset:
-    now, is_lossy = datetime.now(), value(scan, "LossyImageCompression") == "01"
-    seg = item(
+def _new_seg(scan: Dataset) -> Dataset:
+    seg, is_lossy = new_object(scan, SegmentationStorage, "SEG"), value(scan, "LossyImageCompression") == "01"
+    seg.update(
+        item(
+            ContentDate=seg.InstanceCreationDate,
+            ContentTime=seg.InstanceCreationTime,
+            ContentLabel="SEGMENTATION",
+            ContentCreatorName="",
+            ImageType=["DERIVED", "PRIMARY"],
+            SegmentationType="BINARY",
+            SamplesPerPixel=1,
+            PhotometricInterpretation="MONOCHROME2",
+            PixelRepresentation=0,
+            BitsAllocated=1,
+            BitsStored=1,
+            HighBit=0,
+            LossyImageCompression="01" if is_lossy else "00",  # also if derived (C.8.20.2.2)
+        )
+    )
+    return seg
+
+
+def new_object(scan: Dataset, sop_class: str, modality: str) -> Dataset:
+    """Return a new DICOM object in a series of its own, in the study of the slice `scan`."""
+    now = datetime.now()
+    dataset = item(
         SpecificCharacterSet="ISO_IR 192",  # UTF-8
-        SOPClassUID=SegmentationStorage,
+        SOPClassUID=sop_class,
         SOPInstanceUID=generate_uid(),
         StudyInstanceUID=value(scan, "StudyInstanceUID") or generate_uid(),
         SeriesInstanceUID=generate_uid(),
         SeriesNumber=1000 + int(number(scan, "SeriesNumber") or 0) % 1000,
         SeriesDescription=f"{MAKER} segmentation",
         InstanceNumber=1,
-        Modality="SEG",
+        Modality=modality,
         Manufacturer=MAKER,
         ManufacturerModelName=MAKER,
         DeviceSerialNumber="0",
         SoftwareVersions=version("unetkit"),
-        ContentDate=f"{now:%Y%m%d}",
-        ContentTime=f"{now:%H%M%S}",
-        ContentLabel="SEGMENTATION",
-        ContentCreatorName="",
-        ImageType=["DERIVED", "PRIMARY"],
-        SegmentationType="BINARY",
-        SamplesPerPixel=1,
-        PhotometricInterpretation="MONOCHROME2",
-        PixelRepresentation=0,
-        BitsAllocated=1,
-        BitsStored=1,
-        HighBit=0,
-        LossyImageCompression="01" if is_lossy else "00",  # this holds for derived images too (C.8.20.2.2)
+        InstanceCreationDate=f"{now:%Y%m%d}",
+        InstanceCreationTime=f"{now:%H%M%S}",
     )
-    seg.file_meta = FileMetaDataset()
-    seg.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    copy_patient_and_study(scan, seg)
-    return seg
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    copy_patient_and_study(scan, dataset)
+    return dataset
 
 
 def _add_dimensions(seg: Dataset, is_placed: bool) -> None:
@@ -136,7 +149,7 @@ def _slice_groups(
     """Return the functional groups that all frames on one slice have in common."""
     reference = item(
         ReferencedSOPClassUID=sop_class,
-        ReferencedSOPInstanceUID=_instance_uid(source),
+        ReferencedSOPInstanceUID=instance_uid(source),
         PurposeOfReferenceCodeSequence=code("121322", "DCM", "Source image for image processing operation"),
         SpatialLocationsPreserved="YES",
     )
@@ -151,7 +164,8 @@ def _slice_groups(
     return groups
 
 
-def _instance_uid(source: SourceFrame) -> str:
+def instance_uid(source: SourceFrame) -> str:
+    """Return the UID of a frame's file. A file that lacks one gets the same new UID every time."""
     return source.instance_uid or generate_uid(entropy_srcs=[ascii(source.path)])
 
 

@@ -61,7 +61,7 @@ def describe(seg: Dataset, segments: Sequence[Segment], labels: StatedLabels, ar
     seg.SegmentSequence = [
         item(
             SegmentNumber=number,
-            SegmentLabel=_label(f"{name} {value}" if labels.kind == INSTANCES else name),
+            SegmentLabel=long_string(f"{name} {value}" if labels.kind == INSTANCES else name),
             SegmentDescription=f"Label value {value}: {name}"[:1024],
             RecommendedDisplayCIELabValue=colour,
             **common,
@@ -108,7 +108,7 @@ def _segment(description: Dataset, is_ours: bool) -> Segment:
     return Segment(number, str(description.get("SegmentLabel") or number))
 
 
-def _label(name: str) -> str:
+def long_string(name: str) -> str:
     """Fit a name into a Long String, which has 64 bytes, and no backslash or control character."""
     text = " ".join(name.replace("\\", "/").split())
     return text.encode()[:64].decode(errors="ignore") or "unnamed"

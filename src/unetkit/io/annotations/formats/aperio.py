@@ -8,7 +8,13 @@ import numpy as np
 
 from unetkit.geometry.image import Image
 from unetkit.io import limits
-from unetkit.io.annotations.outlines import OutlineBuilder, Outlines, ellipse, rectangle, without_serial_number
+from unetkit.io.annotations.outlines import (
+    OutlineBuilder,
+    Outlines,
+    ellipse,
+    rectangle,
+    without_serial_number,
+)
 
 _RECTANGLE, _ELLIPSE = "1", "2"
 _WITHOUT_AREA = {"3": "arrow", "4": "ruler", "5": "point"}

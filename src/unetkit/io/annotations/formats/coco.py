@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from unetkit.geometry.image import Image
 from unetkit.io import limits
 from unetkit.io.annotations.collection import ImageIndex, parsed_once
-from unetkit.io.annotations.origin import KEY, Origin, checksum
+from unetkit.io.annotations.origin import KEY, checksum
 from unetkit.io.annotations.outlines import OutlineBuilder, Outlines, runs_in_lines
 from unetkit.io.annotations.runs import counting
 from unetkit.io.annotations.traced_mask import MaskRuns, full_size_yx
@@ -39,7 +39,7 @@ def read_coco(path: Path, like: Image | None) -> Outlines:
     is_one_mask = content.stated and len(content.images) == 1
     image = content.images[content.index.entry_of(None if is_one_mask else like)]
     size = (int(image["height"]), int(image["width"])) if image.get("height") and image.get("width") else None
-    builder, encoded = OutlineBuilder(path), {}
+    builder, encoded = OutlineBuilder(path), dict[int, Any]()
     for annotation in content.annotations.get(str(image["id"]), ()):
         if not (shape := annotation.get("segmentation")):
             builder.without_area["box without a segmentation"] += 1
@@ -58,11 +58,7 @@ def read_coco(path: Path, like: Image | None) -> Outlines:
                 builder.add_part(owner, [polygon])
     if encoded and size:
         _add_run_lengths(builder, encoded, size)
-    outlines = builder.finished(size_yx=size)
-    if not content.stated or content.stated["checksum"] != checksum(outlines.edges[:, :2], outlines.object_numbers):
-        return outlines
-    origin = Origin.from_dict(content.stated)
-    return replace(outlines, origin=origin) if origin.has_names(outlines.names) else outlines
+    return builder.finished(size_yx=size).with_origin(content.stated)
 
 
 def write_coco(path: Path, mask: MaskRuns) -> None:
@@ -76,7 +72,8 @@ def write_coco(path: Path, mask: MaskRuns) -> None:
     head = {
         "info": {"description": "Written by unetkit"},
         "licenses": [],
-        KEY: mask.origin.to_dict() | {"checksum": checksum(points, traced.contours.values)},
+        KEY: mask.origin.to_dict()
+        | {"size": (height, width), "checksum": checksum(points, traced.contours.values)},
         "images": [{"id": 1, "file_name": Path(mask.grid.name).name, "height": height, "width": width}],
         "categories": [
             {"id": ids[value], "name": name, "supercategory": "", "color": mask.colour(value)}

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from unetkit.findings import Finding
 from unetkit.geometry.image import Image
 from unetkit.io import limits
 from unetkit.io.annotations.drawing import other_image
-from unetkit.io.annotations.origin import KEY, Origin, checksum
+from unetkit.io.annotations.origin import KEY, checksum
 from unetkit.io.annotations.outlines import OutlineBuilder, Outlines, without_serial_number
 from unetkit.io.annotations.traced_mask import MaskRuns, full_size_yx
 
@@ -37,14 +36,7 @@ def read_geojson(path: Path, like: Image | None) -> Outlines:
             owner = builder.add_object(_class_name(properties), number if isinstance(number, int) else 0)
             for rings in polygons:
                 builder.add_part(owner, list(map(_flat, rings)), depth)
-    outlines = builder.finished()
-    stated = content.get(KEY) if isinstance(content, dict) else None
-    if not stated or stated["checksum"] != checksum(outlines.edges[:, :2], outlines.object_numbers):
-        return outlines
-    origin = Origin.from_dict(stated)
-    if not origin.has_names(outlines.names):
-        return outlines
-    return replace(outlines, origin=origin, size_yx=tuple(stated["size"]))
+    return builder.finished().with_origin(content.get(KEY) if isinstance(content, dict) else None)
 
 
 def write_geojson(path: Path, mask: MaskRuns) -> None:
@@ -59,7 +51,8 @@ def write_geojson(path: Path, mask: MaskRuns) -> None:
     # QuPath stays quick with many detections, and lets people edit annotations.
     kind = "detection" if mask.has_objects else "annotation"
     classes = {
-        value: json.dumps({"name": name, "color": mask.colour(value)}) for value, name in mask.class_names.items()
+        value: json.dumps({"name": name, "color": mask.colour(value)})
+        for value, name in mask.class_names.items()
     }
     with path.open("w", encoding="ascii") as file:
         file.write(f'{{"type":"FeatureCollection","{KEY}":{json.dumps(stated)},"features":[')
@@ -85,11 +78,17 @@ def _without_parents(path: Path, features: list[Any]) -> list[Any]:
 
     def is_detection(feature: Any) -> bool:
         properties = feature.get("properties") or {}
-        return (properties.get("objectType") or properties.get("object_type") or feature.get("id")) in _DETECTIONS
+        return (
+            properties.get("objectType") or properties.get("object_type") or feature.get("id")
+        ) in _DETECTIONS
 
     if not any(map(is_detection, features)):
         return features
-    kept = [each for each in features if is_detection(each) or (each.get("properties") or {}).get("classification")]
+    kept = [
+        each
+        for each in features
+        if is_detection(each) or (each.get("properties") or {}).get("classification")
+    ]
     if len(kept) < len(features):
         finding = f"{path} has detections, so its annotations without a class are taken to be their regions."
         notes.tell(Finding("parent_regions", finding, "To use them as labels, give them a class.", [path]))

@@ -14,7 +14,14 @@ import numpy as np
 from unetkit.geometry.image import Image
 from unetkit.io import limits
 from unetkit.io.annotations.drawing import other_image
-from unetkit.io.annotations.formats.imagej_shapes import HEADER, RECTANGLE, TRACED, Header, rings_of, segments_of
+from unetkit.io.annotations.formats.imagej_shapes import (
+    HEADER,
+    RECTANGLE,
+    TRACED,
+    Header,
+    rings_of,
+    segments_of,
+)
 from unetkit.io.annotations.origin import KEY, Origin
 from unetkit.io.annotations.outlines import OutlineBuilder, Outlines, without_serial_number
 from unetkit.io.annotations.traced_mask import MaskRuns, full_size_yx
@@ -141,6 +148,8 @@ def _encode(name: str, rings: list[np.ndarray], box: list[float], position: int,
         body = segments_of(rings).tobytes()
     text, end = name.encode("utf-16-be"), HEADER.size + len(body)
     kind, count, floats = (TRACED, len(rings[0]), 0) if is_plain else (RECTANGLE, 0, len(body) // 4)
-    header = Header(b"Iout", _VERSION, kind, top, left, bottom, right, count, floats, colour, 0, 0, 0, position, end)
+    header = Header(
+        b"Iout", _VERSION, kind, top, left, bottom, right, count, floats, colour, 0, 0, 0, position, end
+    )
     second = _SECOND_HEADER.pack(0, 0, 0, end + _SECOND_HEADER.size, len(text) // 2, 0)
     return HEADER.pack(*header) + body + second + text

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,13 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unetkit import notes
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
 from unetkit.geometry.image import Image
 from unetkit.io import limits
 from unetkit.io.annotations.collection import ImageIndex, parsed_once
 from unetkit.io.annotations.drawing import image_needed, other_image
-from unetkit.io.annotations.formats.run_direction import go_down_columns
+from unetkit.io.annotations.formats.run_direction import Direction, find_direction
 from unetkit.io.annotations.outlines import OutlineBuilder, Outlines, runs_in_lines
 from unetkit.io.annotations.traced_mask import full_size_yx
 from unetkit.io.names import first_bytes
@@ -26,7 +28,17 @@ from unetkit.io.names import first_bytes
 _RUN_TITLE = re.compile(
     r"(encodedpixels|rle|rlemask|maskrle|runlengths?|segmentation|encoding|annotation|mask)(rows|columns)?"
 )
-_IMAGE_TITLES = ("imageidclassid", "imagelabel", "imageid", "id", "image", "img", "imagename", "filename", "name")
+_IMAGE_TITLES = (
+    "imageidclassid",
+    "imagelabel",
+    "imageid",
+    "id",
+    "image",
+    "img",
+    "imagename",
+    "filename",
+    "name",
+)
 _CLASS_TITLES = ("class", "classid", "classname", "category", "categoryid", "label", "celltype")
 _EMPTY_CELLS = ("", "-1", "na", "n/a", "#n/a", "nan", "none", "null", "-")
 _SOME_RUNS = re.compile(r"(^|[,;\t|])[\"' \[]*\d+ +\d+( +\d+ +\d+|[\"' \]]*([,;\t|\r]|$))", re.MULTILINE)
@@ -49,6 +61,9 @@ class _Table:
     are_relative: bool = False
     """Whether each run starts from the end of the run before, as in the SIIM pneumothorax data."""
     are_columns: bool | None = None
+    """The direction, if the title states it."""
+    direction: Direction | None = None
+    deciding: threading.Lock = field(default_factory=threading.Lock)
     index: ImageIndex = field(init=False)
 
     def runs(self, image: str) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -60,7 +75,9 @@ class _Table:
             if self.are_relative:
                 firsts = np.cumsum(numbers)[::2]
             if firsts[0] < 0 or (firsts[1:] < (firsts + lengths)[:-1]).any():
-                raise _bad_row(self.path, row.line, "the runs overlap, are out of order or start before pixel 1")
+                raise _bad_row(
+                    self.path, row.line, "the runs overlap, are out of order or start before pixel 1"
+                )
             found.append((firsts, lengths))
         return found
 
@@ -89,20 +106,29 @@ def read_table(path: Path, like: Image | None) -> Outlines:
         parts = [builder.add_part(builder.add_object(row.name)) for row in table.rows[image]]
         firsts, lengths = map(np.concatenate, zip(*runs, strict=True))
         if (last := int((firsts + lengths).max())) > height * width:
-            raise other_image(path, like, f"its runs reach pixel {last:,}, but the image has {height * width:,}")
-        if table.are_columns is None:
-            table.are_columns = parsed_once(lambda _: _direction(table, like, image), path)
+            raise other_image(
+                path, like, f"its runs reach pixel {last:,}, but the image has {height * width:,}"
+            )
+        are_columns = _are_columns(table, like, image) if table.are_columns is None else table.are_columns
         owners = np.repeat(parts, [len(each) for each, _ in runs])
         limits.check_outline_length(path, int(lengths.sum()) // min(height, width))
-        line = height if table.are_columns else width
-        builder.add_runs(runs_in_lines(owners, firsts, lengths, line), table.are_columns)
+        line = height if are_columns else width
+        builder.add_runs(runs_in_lines(owners, firsts, lengths, line), are_columns)
     return builder.finished(size_yx=table.sizes.get(image))
 
 
-def _direction(table: _Table, like: Image, image: str) -> bool:
-    if table.are_columns is None:  # Another thread may have decided meanwhile.
-        table.are_columns = go_down_columns(table.index, table.runs, like, image, table.title)
-    return table.are_columns
+def _are_columns(table: _Table, like: Image, image: str) -> bool:
+    """Decide once for the whole table, and tell every job that reads it."""
+    with table.deciding:
+        if table.direction is None:
+            table.direction = find_direction(table.index, table.runs, like, image, table.title)
+        direction = table.direction
+        if direction.are_columns is None and direction.depends_on_case:
+            table.direction = None
+    if direction.are_columns is None:
+        raise UnetkitError(direction.finding)
+    notes.tell(direction.finding)
+    return direction.are_columns
 
 
 def _parse(path: Path) -> _Table:
@@ -114,11 +140,15 @@ def _parse(path: Path) -> _Table:
         raise limits.unsupported(path, "has no readable header", "Save it as 'CSV UTF-8'.")
     delimiter, header = found
     titles = list(map(_title, header))
-    runs_at, stated = next((at, match[2]) for at, each in enumerate(titles) if (match := _RUN_TITLE.fullmatch(each)))
+    runs_at, stated = next(
+        (at, match[2]) for at, each in enumerate(titles) if (match := _RUN_TITLE.fullmatch(each))
+    )
     image_at = next(titles.index(each) for each in _IMAGE_TITLES if each in titles)
     class_at = next((titles.index(each) for each in _CLASS_TITLES if each in titles), None)
-    size_at = [at for side in ("height", "width") for at, each in enumerate(titles) if each in (side, f"img{side}")]
-    table = _Table(path, header[runs_at], are_columns=stated and stated == "columns")
+    size_at = [
+        at for side in ("height", "width") for at, each in enumerate(titles) if each in (side, f"img{side}")
+    ]
+    table = _Table(path, header[runs_at], are_columns=stated == "columns" if stated else None)
     rows = _rows(text, delimiter)
     next(row for row in rows if row[1] == header)
     for line, cells in rows:
@@ -139,7 +169,9 @@ def _parse(path: Path) -> _Table:
         if len(size_at) == 2 and all(cells[at].isdecimal() for at in size_at):
             table.sizes[image] = tuple(int(cells[at]) for at in size_at)
     samples = (row.runs.split()[:200:2] for own in table.rows.values() for row in own)
-    firsts = [list(map(int, each)) for each in islice(samples, 100) if len(each) > 3 and "".join(each).isdecimal()]
+    firsts = [
+        list(map(int, each)) for each in islice(samples, 100) if len(each) > 3 and "".join(each).isdecimal()
+    ]
     table.are_relative = 2 * sum(max(each[1:]) < each[0] for each in firsts) > len(firsts)
     table.index = ImageIndex(path, table.rows)
     return table

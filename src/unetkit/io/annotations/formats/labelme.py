@@ -57,7 +57,9 @@ def _under_lines(path: Path, rings: dict[int, np.ndarray]) -> Runs:
     limits.check_outline_length(path, int(np.abs(moves).max(axis=1).sum()))
     steps = np.abs(moves).max(axis=1).astype(np.int64)
     fractions = counting(steps) / np.repeat(steps, steps)
-    x, y = np.floor(np.repeat(firsts, steps, 0) + np.repeat(moves, steps, 0) * fractions[:, None]).astype(int).T
+    x, y = (
+        np.floor(np.repeat(firsts, steps, 0) + np.repeat(moves, steps, 0) * fractions[:, None]).astype(int).T
+    )
     parts = np.repeat(np.repeat(list(rings), sizes), steps)
     return union(Runs(parts, y, x, x + 1).take((x >= 0) & (y >= 0)))
 

@@ -36,14 +36,19 @@ class References:
     def of(cls, dataset: Dataset) -> Self:
         frames = value(dataset, "ReferencedFrameOfReferenceSequence", ())
         uids = {value(each, "FrameOfReferenceUID") for each in frames}
-        uids |= {value(each, "ReferencedFrameOfReferenceUID") for each in value(dataset, "StructureSetROISequence", ())}
+        uids |= {
+            value(each, "ReferencedFrameOfReferenceUID")
+            for each in value(dataset, "StructureSetROISequence", ())
+        }
         series = {
             value(each, "SeriesInstanceUID")
             for frame in frames
             for study in value(frame, "RTReferencedStudySequence", ())
             for each in value(study, "RTReferencedSeriesSequence", ())
         }
-        return cls(str(dataset.get("PatientID") or "") or None, frozenset(uids - {None}), frozenset(series - {None}))
+        return cls(
+            str(dataset.get("PatientID") or "") or None, frozenset(uids - {None}), frozenset(series - {None})
+        )
 
 
 def read_references(path: Path) -> References:
@@ -120,7 +125,9 @@ def _relation(path: Path, references: References, grid: Image) -> tuple[bool, bo
         return True, True
     if len({references.patient_id, grid.patient_id} - {None}) > 1:
         raise other_image(path, grid, "it belongs to another patient, as its Patient ID shows")
-    if not (isinstance(source, DicomHeader) and source.frame_of_reference_uid and references.frames_of_reference):
+    if not (
+        isinstance(source, DicomHeader) and source.frame_of_reference_uid and references.frames_of_reference
+    ):
         return False, False
     if source.frame_of_reference_uid not in references.frames_of_reference:
         raise other_image(path, grid, "it was drawn on another scan, which has another frame of reference")
@@ -130,9 +137,16 @@ def _relation(path: Path, references: References, grid: Image) -> tuple[bool, bo
 def _origin(dataset: Dataset) -> Origin | None:
     """A program that edits a structure set names itself as the manufacturer, and may keep our texts."""
     text = str(dataset.get("StructureSetDescription") or "")
-    described = [_OWN_DESCRIPTION.fullmatch(str(each.get("ROIDescription"))) for each in dataset.StructureSetROISequence]
+    described = [
+        _OWN_DESCRIPTION.fullmatch(str(each.get("ROIDescription")))
+        for each in dataset.StructureSetROISequence
+    ]
     if dataset.get("Manufacturer") != MAKER or not text.startswith("{") or not all(described):
         return None
     origin = Origin.from_dict(json.loads(text))
     names = tuple((int(each[1]), each[2]) for each in described if each)
-    return origin if origin.labels.kind == INSTANCES else replace(origin, labels=replace(origin.labels, names=names))
+    return (
+        origin
+        if origin.labels.kind == INSTANCES
+        else replace(origin, labels=replace(origin.labels, names=names))
+    )

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from unetkit import notes
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
 from unetkit.geometry.image import Image
@@ -26,15 +26,25 @@ _SHIFTS = ((0, 3), (0, -3), (3, 0), (-3, 0))
 _CLEAR, _FAINT, _LEAST_T = math.log(1.5), math.log(1.03), 4
 
 
-def go_down_columns(index: ImageIndex, runs_of: RunsOf, like: Image, name: str, title: str) -> bool:
-    """Return whether the runs go down the columns, or raise an error that asks if the images do not show it.
+class Direction(NamedTuple):
+    are_columns: bool | None
+    """None means that the images do not show it."""
+    finding: Finding
+    """The note that tells the decision, or the fault that asks for it."""
+    depends_on_case: bool = False
+    """Whether so few images were found that another case could decide."""
+
+
+def find_direction(index: ImageIndex, runs_of: RunsOf, like: Image, name: str, title: str) -> Direction:
+    """Return whether the runs go down the columns. `title` is that of their column in the table.
 
     The images beside the table decide, together with `like`, whose entry is `name`.
     """
-    evidence = []
-    for entry, image in islice(_images(index, runs_of, like, name), _SAMPLES):
+    evidence, images = [], list(islice(_images(index, runs_of, like, name), _SAMPLES))
+    for entry, image in images:
         with suppress(UnetkitError):  # The case of a bad row or image reports it.
-            evidence += _evidence(*map(np.concatenate, zip(*runs_of(entry), strict=True)), image)
+            firsts, lengths = map(np.concatenate, zip(*runs_of(entry), strict=True))
+            evidence += _evidence(firsts, lengths, image)
     mean = float(np.mean(evidence)) if evidence else 0.0
     error = float(np.std(evidence, ddof=1)) / len(evidence) ** 0.5 if len(evidence) > 2 else math.inf
     is_unanimous = all(each * mean > 0 for each in evidence)
@@ -44,11 +54,11 @@ def go_down_columns(index: ImageIndex, runs_of: RunsOf, like: Image, name: str, 
     )
     if not ((is_unanimous and abs(mean) > _CLEAR) or abs(mean) > max(_FAINT, _LEAST_T * error)):
         finding = f"The images do not show in which direction the run lengths of {index.path} go."
-        raise UnetkitError(Finding("unclear_run_direction", finding, f"To say so, {remedy}", [index.path]))
+        fault = Finding("unclear_run_direction", finding, f"To say so, {remedy}", [index.path])
+        return Direction(None, fault, len(images) < _SAMPLES)
     direction = "down the columns" if mean > 0 else "along the rows"
     finding = f"The run lengths of {index.path} go {direction}, because the masks then fit the images better."
-    notes.tell(Finding("run_direction", finding, f"To state the direction, {remedy}", [index.path]))
-    return mean > 0
+    return Direction(mean > 0, Finding("run_direction", finding, f"To state it, {remedy}", [index.path]))
 
 
 def _images(index: ImageIndex, runs_of: RunsOf, like: Image, name: str) -> Iterator[tuple[str, Image]]:
@@ -57,7 +67,12 @@ def _images(index: ImageIndex, runs_of: RunsOf, like: Image, name: str) -> Itera
     for folder in (index.path.parent, *([like.source.path.parent] if like.source else [])):
         for path in islice(_files(folder), _MOST_FILES):
             with suppress(UnetkitError):
-                if (entry := index.name_of(path)) and entry not in seen and runs_of(entry) and is_image_file(path):
+                if (
+                    (entry := index.name_of(path))
+                    and entry not in seen
+                    and runs_of(entry)
+                    and is_image_file(path)
+                ):
                     seen.add(entry)
                     yield entry, read_header_only([path])
     if name not in seen:
@@ -107,7 +122,10 @@ def _edge_fit(mask: np.ndarray, pixels: np.ndarray) -> float:
         steps = []
         for dy, dx, (y, x) in borders:
             before, after = (
-                pixels[(y + down + k * dy).clip(0, len(mask) - 1), (x + right + k * dx).clip(0, mask.shape[1] - 1)]
+                pixels[
+                    (y + down + k * dy).clip(0, len(mask) - 1),
+                    (x + right + k * dx).clip(0, mask.shape[1] - 1),
+                ]
                 for k in (0, 1)
             )
             steps.append(np.abs(after.astype(float) - before).sum())

@@ -23,7 +23,9 @@ def write_stl(path: Path, mask: MaskRuns) -> None:
     """Write the surface of the mask's one class. Numbered objects each get a surface of their own."""
     if len(mask.class_names) > 1:
         remedy = "Write each class to a file of its own."
-        raise limits.unsupported(Path(mask.grid.name), "has several classes, but an STL file holds one", remedy)
+        raise limits.unsupported(
+            Path(mask.grid.name), "has several classes, but an STL file holds one", remedy
+        )
     (value, name), labels = next(iter(mask.class_names.items())), mask.origin.labels
     runs = mask.planes[0].take(np.argsort(mask.planes[0].owners, kind="stable"))
     firsts = np.flatnonzero(np.diff(runs.owners, prepend=-1)).tolist()
@@ -58,7 +60,9 @@ def read_stl(path: Path, like: Image | None) -> Outlines:
     cut, depths, edges = _cross_sections(path, corners)
     builder, name = OutlineBuilder(path), name.strip() or UNNAMED
     places, parts = np.unique(triangles["object"][cut].astype(int) << 32 | depths, return_inverse=True)
-    objects = {each: builder.add_object(name, each or int(value)) for each in np.unique(places >> 32).tolist()}
+    objects = {
+        each: builder.add_object(name, each or int(value)) for each in np.unique(places >> 32).tolist()
+    }
     for place in places.tolist():
         builder.add_part(objects[place >> 32], depth=place & 0xFFFFFFFF)
     builder.add_edges(edges, parts)
@@ -73,7 +77,9 @@ def _surface(runs: Runs, grid: Image) -> np.ndarray:
     corner = np.array([depths.min(), rows.min(), runs.starts.min()]) - 1  # A margin closes the surface.
     shape = np.array([depths.max(), rows.max(), runs.stops.max() - 1]) + 2 - corner
     rows = (depths - corner[0]) * shape[1] + rows - corner[1]
-    volume = paint(Runs(runs.owners, rows, runs.starts - corner[2], runs.stops - corner[2]), 1, np.zeros(shape, "f4"))
+    volume = paint(
+        Runs(runs.owners, rows, runs.starts - corner[2], runs.stops - corner[2]), 1, np.zeros(shape, "f4")
+    )
     vertices, faces, _, _ = marching_cubes(volume, _LEVEL)
     points = to_patient(grid, (vertices + corner)[:, ["zyx".index(axis) for axis in grid.spatial_axes]])
     corners = points[faces]
@@ -81,7 +87,10 @@ def _surface(runs: Runs, grid: Image) -> np.ndarray:
     if np.vdot(normals, corners[:, 0] - points[0]) < 0:  # The volume is negative, so it is inside out.
         corners, normals = corners[:, ::-1], -normals
     triangles = np.zeros(len(faces), _TRIANGLE)
-    triangles["corners"], triangles["normal"] = corners, normals / np.linalg.norm(normals, axis=1, keepdims=True)
+    triangles["corners"], triangles["normal"] = (
+        corners,
+        normals / np.linalg.norm(normals, axis=1, keepdims=True),
+    )
     return triangles
 
 

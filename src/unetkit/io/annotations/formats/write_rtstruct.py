@@ -47,8 +47,14 @@ def write_rtstruct(path: Path, mask: MaskRuns) -> None:
         ReferencedSOPInstanceUID=dataset.StudyInstanceUID,
         RTReferencedSeriesSequence=[series],
     )
-    dataset.ReferencedFrameOfReferenceSequence = [item(FrameOfReferenceUID=frame, RTReferencedStudySequence=[study])]
-    dataset.StructureSetROISequence, dataset.ROIContourSequence, dataset.RTROIObservationsSequence = [], [], []
+    dataset.ReferencedFrameOfReferenceSequence = [
+        item(FrameOfReferenceUID=frame, RTReferencedStudySequence=[study])
+    ]
+    dataset.StructureSetROISequence, dataset.ROIContourSequence, dataset.RTROIObservationsSequence = (
+        [],
+        [],
+        [],
+    )
     for place, (own, class_value, name, label) in enumerate(structures, start=1):
         dataset.StructureSetROISequence.append(
             item(
@@ -59,11 +65,15 @@ def write_rtstruct(path: Path, mask: MaskRuns) -> None:
                 ROIGenerationAlgorithm="AUTOMATIC" if mask.origin.labels.by_model else "SEMIAUTOMATIC",
             )
         )
-        dataset.ROIContourSequence.append(item(ReferencedROINumber=place, ROIDisplayColor=mask.colour(class_value)))
+        dataset.ROIContourSequence.append(
+            item(ReferencedROINumber=place, ROIDisplayColor=mask.colour(class_value))
+        )
         if own in contours:
             dataset.ROIContourSequence[-1].add_new(_CONTOURS, "OB", contours[own])
         dataset.RTROIObservationsSequence.append(
-            item(ObservationNumber=place, ReferencedROINumber=place, RTROIInterpretedType="", ROIInterpreter="")
+            item(
+                ObservationNumber=place, ReferencedROINumber=place, RTROIInterpretedType="", ROIInterpreter=""
+            )
         )
     dataset.save_as(path, enforce_file_format=True)
 
@@ -113,7 +123,9 @@ def _contour_sequences(mask: MaskRuns, images: list[bytes]) -> dict[int, bytes]:
     def contour(at: int) -> bytes:
         numbers = rings[at].ravel().tolist()
         data = _element(CONTOUR_DATA, (b"%.10g\\" * len(numbers) % tuple(numbers))[:-1])
-        return _element(_ITEM, starts[contours.slices[at]] + _element(CONTOUR_POINTS, b"%d" % len(rings[at])) + data)
+        return _element(
+            _ITEM, starts[contours.slices[at]] + _element(CONTOUR_POINTS, b"%d" % len(rings[at])) + data
+        )
 
     return {each.value: b"".join(map(contour, each.rings)) for each in traced.objects()}
 
