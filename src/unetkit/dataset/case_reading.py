@@ -136,5 +136,5 @@ def _mask_faults(files: CaseFiles, reading: ReadOptions) -> list[str]:
     try:
         read_labels(files.labels.sources[0], None, reading)
     except UnetkitError as error:
-        return [*error.faults]
+        return [fault for fault in error.faults if fault.kind != "image_needed"]
     return []

@@ -21,7 +21,7 @@ from unetkit.findings import Finding, option
 from unetkit.geometry.alignment import align
 from unetkit.geometry.image import Image
 from unetkit.io import Series, Source, read_channels, read_header_only
-from unetkit.io.names import file_format
+from unetkit.io.names import annotation_format, file_format
 from unetkit.io.options import AS_STATED, ReadOptions
 from unetkit.io.reading import read_image, read_labels
 from unetkit.io.sources import DerivedSource
@@ -291,10 +291,10 @@ def _grid_of(image: Source, reading: ReadOptions) -> Image:
 
 
 def _may_be_cropped(source: Source, reading: ReadOptions) -> bool:
-    """A DICOM SEG may omit slices, and 3D Slicer may crop a segmentation to its segments."""
+    """A DICOM SEG may omit slices, 3D Slicer may crop a segmentation, and outlines have no grid."""
     if isinstance(source, DerivedSource):
         return False
-    if isinstance(source, Series) or file_format(source) == "dicom":
+    if isinstance(source, Series) or file_format(source) == "dicom" or annotation_format(source):
         return True
     if not source.name.lower().endswith(".nrrd"):
         return False

@@ -49,6 +49,12 @@ def annotation_format(path: Path) -> AnnotationFormat | None:
     return None
 
 
+def lists_images(path: Path) -> bool:
+    """Return whether an annotation file names its images itself. One that unetkit wrote is a plain mask."""
+    found = annotation_format(path)
+    return bool(found and found.index) and b'"unetkit":' not in first_bytes(path, 256)
+
+
 def annotation_stem(path: Path) -> str:
     """Return the name of the image that an annotation file is named for: "a.tif_RoiSet.zip" gives "a"."""
     return stem(_ANNOTATION_ENDING.sub("", path.name) or path.stem)

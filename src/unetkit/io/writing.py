@@ -1,7 +1,8 @@
 """Writing masks and probability maps on the grid of the image that they belong to."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -99,6 +100,36 @@ def write_mask(
         remedy = f"{option('format', 'dicom-seg')} keeps the true positions."
         notes.tell(Finding("uneven_gaps_not_kept", finding, remedy, [path]))
     _write(path, writer, mask)
+
+
+def mask_paths(path: Path, class_names: Sequence[str]) -> list[Path]:
+    """Return the files of one mask. A format that holds one class has a file for each, named for it.
+
+    Example:
+        >>> [each.name for each in mask_paths(Path("ct.stl"), ["liver", "left kidney"])]
+        ['ct_liver.stl', 'ct_left_kidney.stl']
+    """
+    writer = outline_writer(path)
+    if writer is None or writer.holds_several_classes or len(class_names) < 2:
+        return [path]
+    words = [re.sub(r"\W+", "_", name).strip("_") for name in class_names]
+    if len({each.casefold() for each in words}) < len(words):
+        words = [f"{each}_{place}" for place, each in enumerate(words, start=1)]
+    return [path.with_stem(f"{path.stem}_{each}") for each in words]
+
+
+def write_mask_files(paths: Sequence[Path], mask: Image, object_name: str | None = None) -> None:
+    """Write a mask to the files that `mask_paths` names. Outlines of objects get the class `object_name`."""
+    if (writer := outline_writer(paths[0])) and object_name:
+        mask = _with_names(mask, {1: object_name}, 0)
+    if writer is None or len(paths) == 1:
+        write_mask(paths[0], mask)
+        return
+    from unetkit.io.annotations.traced_mask import mask_runs
+
+    for path, runs in zip(paths, mask_runs(on_file_grid(mask)).by_class(), strict=True):
+        with atomic_path(path) as partial:
+            registry.load(writer.function)(partial, runs)
 
 
 def write_probabilities(path: Path | str, image: Image) -> None:

@@ -93,6 +93,8 @@ class MaskDecoder:
         """
         if mask.planes:
             classes = self._from_planes(mask, unlabelled)
+            if self._kind.has_objects and mask.drawn and mask.drawn.numbers:
+                return Annotation(classes, _drawn_objects(mask.drawn.numbers, classes, own_numbers))
             return Annotation(classes, connected_objects(classes == 1) if self._kind.has_objects else None)
         runs, (codes, meanings) = mask.arrays[0].runs, self._of_values(mask)
         if self._kind.has_planes:
@@ -230,7 +232,7 @@ class MaskDecoder:
             rows = [(array.runs, self._plane(array)) for array, meaning in pairs if index in meaning]
             parts = {name_key(str(label)) for label in labels if not is_value(label)}
             is_missing = not rows or (name in self.record.needs_all_parts and not parts <= drawn)
-            if has_planes and labels and is_missing:
+            if has_planes and labels and is_missing and not mask.has_all_classes:
                 target[...] = unlabelled
             for runs, row in rows:
                 if (row == IGNORE).any() and has_planes:
@@ -257,3 +259,11 @@ class MaskDecoder:
                 f"To treat them as not annotated, add {option('ignore', unknown[0])}."
             )
             raise UnetkitError(Finding("unknown_label", found, remedy, [mask.name]))
+
+
+def _drawn_objects(drawn: RunLengths, classes: np.ndarray, own_numbers: bool) -> np.ndarray:
+    """Return the objects that lie in a class. Their own numbers are their places in the file."""
+    is_labelled = (classes != 0) & (classes != IGNORE)
+    runs = RunLengths.of(drawn.expand(drawn.values.astype(np.uint32)) * is_labelled)
+    numbers = runs.values if own_numbers else np.cumsum(runs.values > 0)
+    return runs.expand(numbers.astype(np.uint16 if numbers.max() < 2**16 else np.uint32))

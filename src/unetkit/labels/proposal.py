@@ -18,7 +18,8 @@ from unetkit.labels.evidence.named_classes import (
     give_names_their_roles,
     note_numbered_planes,
 )
-from unetkit.labels.kinds import CLASSES, LABEL_KINDS, LabelKind
+from unetkit.labels.evidence.outlines import choose_objects, kind_of_outlines, with_ignored_names
+from unetkit.labels.kinds import CLASSES, INSTANCES, LABEL_KINDS, LabelKind
 from unetkit.labels.mask_array import scale_of
 from unetkit.labels.options import (
     NO_BACKGROUND,
@@ -86,6 +87,7 @@ def draft_record(
         ignore, background = (*stored.ignore, *options.ignore), options.background
         background = stored.background if background is None else background
         options = options.model_copy(update={"ignore": ignore, "background": background})
+    options = with_ignored_names(options, masks)
     stacks = [mask for mask in masks if mask.planes]
     maps = [mask for mask in masks if not mask.planes]
     draft = RecordDraft(
@@ -96,6 +98,8 @@ def draft_record(
         draft.evidence["label_kind"] = "It was given as an option."
     elif kind := _stated_kind(masks, stacks):
         draft.evidence["label_kind"] = "The mask files state it."
+    elif not (options.merge or (model and not model.label_kind.has_objects)):
+        kind = INSTANCES if model and any(mask.drawn for mask in masks) else kind_of_outlines(draft, masks)
     if not (options.label_kind or options.classes or options.merge or at_face_value):
         check_overlap(masks)
     if stacks and not any(mask.arrays[0].runs.values.any() for mask in maps):
@@ -116,6 +120,8 @@ def draft_record(
     has_objects = draft.kind.has_objects
     if not has_objects:
         add_named_classes(draft, masks, options)
+    elif any(mask.drawn for mask in stacks):
+        choose_objects(draft, masks, options)
     give_names_their_roles(draft, options)
     if stacks and not (options.label_kind or has_objects):
         choose_kind_of_stacks(draft, stacks)
@@ -131,6 +137,7 @@ def select_classes(draft: RecordDraft, masks: Sequence[RawMask], options: LabelO
     planes = [draft.keys(mask.planes) for mask in masks if mask.planes]
     draft.merge(options.merge, lambda parts: any(len(parts & own) > 1 for own in planes))
     draft.keep(options.classes)
+    planes = [draft.keys(mask.planes) for mask in masks if mask.planes and not mask.has_all_classes]
     if not (planes and draft.kind.has_planes):
         return
     missing = {

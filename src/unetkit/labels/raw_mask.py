@@ -10,9 +10,12 @@ import numpy as np
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.geometry.image import Image, StatedLabels
+from unetkit.geometry.spacing import on_file_grid
 from unetkit.io import Source
+from unetkit.io.annotations.drawing import Drawing, read_drawing
 from unetkit.io.options import ReadOptions
-from unetkit.io.reading import read_labels
+from unetkit.io.reading import annotation_path, read_labels
+from unetkit.labels.drawn_mask import DrawnObjects, drawn_arrays
 from unetkit.labels.kinds import INSTANCES, LABEL_KINDS, LabelKind
 from unetkit.labels.mask_array import MaskArray, is_rgb
 from unetkit.labels.mask_files import MaskFiles
@@ -47,11 +50,19 @@ class RawMask:
     """The fraction of the labelled voxels that lie in more than one class or object."""
     is_partition: bool = False
     """Whether every voxel lies in exactly one plane, as in a one-hot mask."""
+    drawn: DrawnObjects | None = None
+    """The single objects, if the planes were drawn from outlines."""
 
     @property
     def nbytes(self) -> int:
         """The memory that the mask takes."""
-        return sum(array.runs.nbytes for array in self.arrays)
+        numbers = self.drawn and self.drawn.numbers
+        return sum(array.runs.nbytes for array in self.arrays) + (numbers.nbytes if numbers else 0)
+
+    @property
+    def has_all_classes(self) -> bool:
+        """Whether a class that has no plane is absent, and not merely left undrawn."""
+        return bool(self.drawn and self.drawn.has_all_classes)
 
     @property
     def by_model(self) -> bool:
@@ -94,7 +105,13 @@ def read_raw_mask(
     Example: `mask, grid = read_raw_mask(MaskFiles((Path("7.png"),)), None, ReadOptions())`.
     """
     source = files.sources[0]
-    first = read_labels(source, like, reading)
+    if len(files.sources) == 1 and not files.classes and (path := annotation_path(source)):
+        drawing = read_drawing(path, None if like is None else on_file_grid(like))
+        if drawing.outlines.origin is None:
+            return _from_outlines(drawing, drawing.grid if like is None else like)
+        first = drawing.mask()
+    else:
+        first = read_labels(source, like, reading)
     grid, stated = first if like is None else like, first.stated_labels or _NOTHING_STATED
     if not stated.kind and isinstance(source, Path) and _OBJECT_FILES.fullmatch(source.stem):
         stated = replace(stated, kind=INSTANCES.name)
@@ -125,6 +142,13 @@ def read_roi(source: Source, like: Image, reading: ReadOptions) -> RunLengths:
         mask = mask.with_array(mask.array.max(axis=-1))
     array = MaskArray.of(mask, source)
     return RunLengths.of(array.runs.expand(array.as_plane()))
+
+
+def _from_outlines(drawing: Drawing, grid: Image) -> tuple[RawMask, Image]:
+    (arrays, drawn), outlines = drawn_arrays(drawing), drawing.outlines
+    planes = tuple(f"class {name}" if is_value(as_label(name)) else name for name in outlines.names)
+    mask = RawMask(str(outlines.path), arrays, planes, spacing=grid.spacing, drawn=drawn)
+    return replace(mask, overlap=drawing.overlap), grid
 
 
 def _is_of_label_maps(record: LabelRecord) -> bool:

@@ -201,15 +201,15 @@ def _pair_with_folder(
             CaseFiles("", (), each, folders=own) for each, own in zip(labels, folders, strict=True)
         ]
     # What the masks mean is decided once the part is known, so that another part's faults do not matter.
-    listed = {case.masks[0].entry.source: case for case in folder.cases if case.masks}
+    listed = {(case.name, case.images[0].source): case for case in folder.cases if case.masks}
     cases = [case.files(MaskFiles(tuple(m.entry.source for m in case.masks))) for case in folder.cases]
     cases += [CaseFiles(e.stem, (), MaskFiles((e.source,)), part=folder.parts.get(e)) for e in folder.masks]
     pairs, cases = _pair_with_cases(predicted, FoundCases(cases), truth)
-    scored = [listed[source] for case in cases if (source := case.labels.sources[0]) in listed]
+    scored = [listed[case.name, case.images[0]] for case in cases if case.images]
     if wants_roi:
         folder.add_rois(scored)
     decided = dict(zip(scored, folder.found_cases(label_kind, scored, _CHOOSE_TRUTH).cases, strict=True))
-    return pairs, [decided[listed[c.labels.sources[0]]] if c.images else c for c in cases]
+    return pairs, [decided[listed[c.name, c.images[0]]] if c.images else c for c in cases]
 
 
 def _pair_names(cases: Sequence[CaseFiles], predictions: Sequence[Sequence[ListedFile]]) -> list[str]:

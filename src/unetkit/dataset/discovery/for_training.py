@@ -52,11 +52,15 @@ def find_cases(source: DataSource) -> FoundCases:
 def _from_files(source: DataSource) -> FoundCases:
     layout = read_layout(source)
     if not layout.pairs:
-        raise_faults([fault for matching in layout.parts.values() for fault in matching.faults])
+        raise_faults(
+            [*layout.faults, *(fault for matching in layout.parts.values() for fault in matching.faults)]
+        )
         raise _no_pairs_error(source, layout)
     channels = CaseChannels(layout, source.reading, source.channels)
     raise_faults(channels.faults)
-    found = FoundCases(channel_names=channels.names, roi_is_guessed=not source.roi)
+    found = FoundCases(
+        channel_names=channels.names, faults=layout.faults, notes=layout.notes, roi_is_guessed=not source.roi
+    )
     labelled, unlabelled = channels.labelled_cases(), channels.unlabelled_cases()
     unused = layout.listing.unused
     found.faults += [case.fault for case in labelled if case.fault]
@@ -147,7 +151,7 @@ def _no_pairs_error(source: DataSource, layout: Layout) -> UnetkitError:
     return UnetkitError(
         Finding(
             "no_pairs" if roles.labels else "no_labels",
-            " ".join([f"Found no pairs of image and mask in {where}: {found}.", *left_out]),
+            " ".join([f"Found no pairs of image and mask in {where}: {found}.", *layout.notes, *left_out]),
             f"Put them in images/ and masks/ under the same names, name them with {option('images')} and "
             f"{option('labels')}, or list them in a CSV manifest.",
             [source.path] if source.path else [],
@@ -161,6 +165,8 @@ def _description(images: Sequence[str], case: ListedCase, labels: MaskFiles, lay
         text += f"one mask per object, such as {case.masks[0].pattern}"
     elif labels.classes:
         text += f"one mask per class {some(member.pattern for member in case.masks)}"
+    elif case.masks[0].entry.has_image_name:
+        text += f"annotations that name their images, such as {case.masks[0].entry.files[0].name}"
     else:
         text += f"masks {case.masks[0].pattern}"
     roi = layout.evidence.get("field of view")

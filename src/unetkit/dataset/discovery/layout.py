@@ -24,6 +24,7 @@ from unetkit.dataset.discovery.files.parts import (
     says_unlabelled,
     stated_parts,
 )
+from unetkit.dataset.discovery.pairing.annotation_files import pair_annotations, with_its_images
 from unetkit.dataset.discovery.pairing.name_keys import Member
 from unetkit.dataset.discovery.pairing.name_matching import Matching, Pair, match, match_cases
 from unetkit.dataset.discovery.pairing.roles import Roles, sort_by_role
@@ -66,6 +67,9 @@ class Layout:
     stated: dict[ListedFile, Part] = field(default_factory=dict)
     """The part of each file whose path states one."""
     evidence: dict[str, str] = field(default_factory=dict)
+    faults: list[Finding] = field(default_factory=list)
+    """Why some annotation files cannot be paired at all."""
+    notes: list[Finding] = field(default_factory=list)
 
     @property
     def pairs(self) -> list[Pair]:
@@ -109,6 +113,7 @@ def read_layout(source: DataSource, expects_labels: bool = True) -> Layout:
 
     Without `expects_labels`, as for prediction, the folder may well hold nothing but images.
     """
+    source = with_its_images(source)
     layout = _sorted_files(source, expects_labels)
     images, labels = layout.roles.images, layout.roles.labels
     if source.images and source.labels and len(images) == len(labels) == 1:
@@ -184,9 +189,11 @@ def _sorted_files(source: DataSource, expects_labels: bool) -> Layout:
         side("labels", labels, found.labels),
         side("roi", rois, found.rois),
     )
-    layout = Layout(
-        listing, roles, stated=stated_parts([*roles.images, *roles.labels, *roles.rois], source.path)
-    )
+    layout = Layout(listing, roles)
+    if expects_labels:
+        collections = chosen[1].collections if source.labels else listing.collections
+        layout.faults, layout.notes = pair_annotations(roles, collections, unused, bool(source.labels))
+    layout.stated = stated_parts([*roles.images, *roles.labels, *roles.rois], source.path)
     if layout.stated and bool(source.images) != bool(source.labels):
         _keep_chosen_parts(layout, roles.images if source.images else roles.labels)
         layout.stated = stated_parts([*roles.images, *roles.labels, *roles.rois], source.path)

@@ -14,7 +14,7 @@ from unetkit.dataset.discovery.manifest_table import Table, cell_path, exists, i
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.io import Source, stem
-from unetkit.io.names import is_folder
+from unetkit.io.names import annotation_format, is_folder
 from unetkit.labels.kinds import LABEL_KINDS, LabelKindName
 from unetkit.labels.mask_files import MaskFiles
 from unetkit.util.name_tokens import natural_order
@@ -23,8 +23,8 @@ SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 def is_manifest(path: Path) -> bool:
-    """Return whether the path has the suffix of a manifest and is not a folder."""
-    return path.suffix.lower() in SUFFIXES and not path.is_dir()
+    """Return whether the path has the suffix of a manifest, and is no folder or table of run lengths."""
+    return path.suffix.lower() in SUFFIXES and not (path.is_dir() or annotation_format(path))
 
 
 def read_manifest(

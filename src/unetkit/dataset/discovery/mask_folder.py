@@ -11,13 +11,14 @@ from unetkit.dataset.discovery.files.content import are_masks, are_photographs, 
 from unetkit.dataset.discovery.files.listing import OWN_REPORT, ListedFile, Listing, Unused, list_path
 from unetkit.dataset.discovery.files.parts import stated_parts
 from unetkit.dataset.discovery.layout import Layout, ListedCase, read_layout
+from unetkit.dataset.discovery.pairing.annotation_files import listed_masks
 from unetkit.dataset.discovery.pairing.multi_mask import mask_files
 from unetkit.dataset.discovery.pairing.name_matching import match_cases
 from unetkit.dataset.discovery.pairing.roles import COMPUTED, Roles, sort_by_role
 from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding, option
-from unetkit.io.names import is_folder
+from unetkit.io.names import is_folder, lists_images
 from unetkit.io.options import ReadOptions
 from unetkit.labels.kinds import LabelKindName
 from unetkit.util.name_tokens import DERIVED_WORDS, IMAGE_WORDS, PREDICTION_WORDS, words_in
@@ -64,9 +65,10 @@ class MaskFolder:
 
 def read_mask_folder(path: Path, reading: ReadOptions) -> MaskFolder:
     """Read a data folder as training does. In any other folder, every file is a mask."""
-    if not is_folder(path):
+    if not (is_folder(path) or lists_images(path)):
         return MaskFolder(masks=list_path(path).entries)
     layout = read_layout(DataSource(path=path, axes=reading.axes))
+    raise_faults(layout.faults)
     if not (layout.pairs and _has_real_images(layout, reading)):
         return _only_masks(path, reading)
     channels = CaseChannels(layout, reading)
@@ -74,6 +76,8 @@ def read_mask_folder(path: Path, reading: ReadOptions) -> MaskFolder:
     cases += [case for case in channels.unlabelled_cases() if not case.fault]
     layout.name(cases)
     layout.listing.unused.tell()
+    for note in layout.notes:
+        notes.tell(note)
     masks = [entry for matching in layout.parts.values() for entry in matching.lone_masks]
     default = cases[0].part if layout.stated else None
     return MaskFolder(
@@ -129,6 +133,7 @@ def _only_masks(path: Path, reading: ReadOptions) -> MaskFolder:
             )
             entries = [entry for entry in entries if entry not in images]
     listing.unused.tell()
+    entries = entries or [entry for each in listing.collections for entry in listed_masks(each)]
     if not entries:
         finding = f"{path} holds no masks in a format that unetkit reads."
         raise UnetkitError(Finding("no_masks", finding, "Check the path.", [path]))

@@ -1,8 +1,8 @@
-"""Predicting an image that is larger than memory. It is read in parts, and written in parts as OME-Zarr."""
+"""Predicting an image that is larger than memory. It is read and written in parts."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,8 +12,9 @@ import numpy as np
 from unetkit.errors import naming
 from unetkit.findings import Finding
 from unetkit.geometry.boxes import Box
-from unetkit.geometry.image import Image
+from unetkit.geometry.image import Image, placeholder
 from unetkit.geometry.raster import Raster
+from unetkit.geometry.spacing import on_file_grid
 from unetkit.inference.memory.estimate import MemoryEstimate
 from unetkit.inference.memory.files import memory_in_parts
 from unetkit.inference.outputs import (
@@ -28,6 +29,7 @@ from unetkit.inference.outputs import (
 from unetkit.inference.pipeline import Pipeline
 from unetkit.inference.review_info import ReviewInfo
 from unetkit.io.registry import ZARR_CHUNKS
+from unetkit.io.writing import outline_writer
 from unetkit.labels.scheme import Annotation, LabelScheme
 from unetkit.util.threads import ahead
 
@@ -72,15 +74,7 @@ def write_in_parts(
             MemoryEstimate(pipeline.ensemble, header, raster, files, with_probabilities, chunk, _THREADS + 1)
         )
         stack.enter_context(pipeline.memory.reserved_for(header.name, plan))
-        labels: OutputSink = stack.enter_context(
-            writing_zarr(
-                paths[0],
-                header,
-                *_file_layout(scheme),
-                stated_labels=stated_labels(scheme),
-                channel_names=plane_names(scheme),
-            )
-        )
+        labels = stack.enter_context(_writing_mask(paths[0], header, scheme))
         probabilities = None
         if with_probabilities:
             probabilities = stack.enter_context(
@@ -97,6 +91,20 @@ def write_in_parts(
         notes = pipeline.notes(header, stats, review.picture)
         make_room()
     return review, notes
+
+
+def _writing_mask(path: Path, header: Image, scheme: LabelScheme) -> AbstractContextManager[OutputSink]:
+    from unetkit.io.annotations.in_parts import writing_outlines
+    from unetkit.io.formats.ome_zarr.writing import writing_zarr
+
+    (planes, dtype), labels, names = _file_layout(scheme), stated_labels(scheme), plane_names(scheme)
+    if (writer := outline_writer(path)) is None:
+        return writing_zarr(path, header, planes, dtype, stated_labels=labels, channel_names=names)
+    mask = on_file_grid(header).with_array(
+        placeholder((*header.spatial_shape, *[planes] * bool(planes)), dtype)
+    )
+    labels = replace(labels, names=tuple(scheme.class_names.items()))
+    return writing_outlines(path, writer, replace(mask, stated_labels=labels, channel_names=names))
 
 
 def _file_layout(scheme: LabelScheme) -> tuple[int, type[np.generic]]:

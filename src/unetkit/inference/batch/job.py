@@ -34,6 +34,7 @@ from unetkit.inference.review_info import ReviewInfo
 from unetkit.io.frames.writing import frames_suffix
 from unetkit.io.names import ZARR
 from unetkit.io.reading import open_raster
+from unetkit.io.writing import mask_paths, outline_writer, write_mask_files
 
 if TYPE_CHECKING:
     from unetkit.inference.batch.cluster import Cluster
@@ -97,7 +98,9 @@ class BatchJob:
                 paths = self._paths_of_frames(found.name, frames[0].header)
                 return BatchCase(found.name, frames[0], files, paths, False, frames)
             paths, source = self._paths(found.name, image.header), image.header.source
-        in_parts = paths[0].name.endswith(ZARR) and source is not None and source.is_tiled
+        is_slide = source is not None and source.mask_suffix == ZARR and image.header.spatial_dims == 2
+        is_written_in_parts = paths[0].name.endswith(ZARR) or bool(is_slide and outline_writer(paths[0]))
+        in_parts = is_written_in_parts and source is not None and source.is_tiled
         return BatchCase(found.name, image, files, paths, in_parts)
 
     def predict(self, case: BatchCase, cluster: "Cluster | None" = None) -> CaseResult:
@@ -123,7 +126,10 @@ class BatchJob:
         return replace(result, told=list(told))
 
     def _predict_whole(self, case: BatchCase, origin: Origin) -> CaseResult:
-        suffixes = tuple(path.name[len(Path(case.name).name) :] for path in case.paths)
+        header, chosen = case.image.header, self.options.format
+        suffixes = (self._mask_suffix(header), io.probabilities_suffix(header, chosen))[
+            : 1 + self.options.probabilities
+        ]
         outputs = RequestedOutputs(self.options.probabilities, True, suffixes, self.manifest.folder)
         with self.pipeline(case.image.header.array.nbytes).predicting(case.image, outputs) as found:
             paths = self._write(case, origin, found)
@@ -138,9 +144,10 @@ class BatchJob:
         # The default format for very many objects is another one, which is known only now.
         paths = self._paths(case.name, case.image.header, objects)
         self.manifest.begin(case.name, origin, paths)
-        io.write_mask(paths[0], found.mask)
+        object_name = found.scheme.names[0] if found.scheme.label_kind.has_objects else None
+        write_mask_files(paths[:-1] if found.probabilities else paths, found.mask, object_name)
         if found.probabilities:
-            io.write_probabilities(paths[1], found.probabilities)
+            io.write_probabilities(paths[-1], found.probabilities)
         return paths
 
     def _predict_in_parts(self, case: BatchCase, origin: Origin, cluster: "Cluster | None") -> CaseResult:
@@ -182,16 +189,20 @@ class BatchJob:
 
     def _paths(self, name: str, image: io.Image, objects: int = 0) -> list[Path]:
         """Return the paths of the mask and of any probabilities."""
+        folder, names = self.manifest.folder, self.models[0].card.labels.names
+        paths = mask_paths(folder / f"{name}{self._mask_suffix(image, objects)}", names)
+        if self.options.probabilities:
+            paths.append(
+                folder / "probabilities" / f"{name}{io.probabilities_suffix(image, self.options.format)}"
+            )
+        return paths
+
+    def _mask_suffix(self, image: io.Image, objects: int = 0) -> str:
         scheme, chosen = self.models[0].card.labels, self.options.format
         planes = scheme.label_kind.plane_count(len(scheme.names))
         has_values = scheme.label_kind.stores_class_values and not scheme.colours
         largest = max(scheme.background or 0, *scheme.file_values) if has_values else 0
-        suffix = io.mask_suffix(image, chosen, planes=planes, largest_value=largest, objects=objects)
-        paths = [self.manifest.folder / f"{name}{suffix}"]
-        if self.options.probabilities:
-            suffix = io.probabilities_suffix(image, chosen)
-            paths.append(self.manifest.folder / "probabilities" / f"{name}{suffix}")
-        return paths
+        return io.mask_suffix(image, chosen, planes=planes, largest_value=largest, objects=objects)
 
     def _paths_of_frames(self, name: str, frame: io.Image) -> list[Path]:
         """Return the paths of the masks and of any probabilities of a time series."""

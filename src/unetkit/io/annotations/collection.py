@@ -12,7 +12,7 @@ from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.geometry.image import Image
 from unetkit.io import limits, registry
-from unetkit.io.names import annotation_format, stem
+from unetkit.io.names import annotation_format, annotation_stem, stem
 from unetkit.util.text import some
 
 T = TypeVar("T")
@@ -30,8 +30,10 @@ class ImageIndex:
             self._by_stem[_spelling(stem(_as_path(name).name))].append(name)
 
     def exactly(self, image: Path) -> str | None:
-        """Return the name that has the image's stem. Of several, it is the one with the most equal folders."""
-        found = self._by_stem.get(_spelling(stem(image)), [])
+        """Return the name that has the image's stem. Of several, the folders decide."""
+        found = self._by_stem.get(_spelling(annotation_stem(image)), [])
+        if not found and len(self.names) == 1 and annotation_stem(self.path) == annotation_stem(image):
+            return self.names[0]  # The file was renamed together with its only image.
         if len(found) < 2:
             return next(iter(found), None)
         own = [_spelling(part) for part in reversed(image.absolute().parts)]
@@ -87,7 +89,7 @@ def image_index(path: Path) -> ImageIndex | None:
 
 
 def parsed_once(parse: Callable[[Path], T], path: Path) -> T:
-    """Return `parse(path)`. The result is kept while the file is unchanged, because every case asks for it."""
+    """Return `parse(path)`. Every case asks for it, so it is kept while the file is unchanged."""
     status = path.stat()
     with _parsing:
         return _parsed(parse, path, path.absolute(), status.st_mtime_ns, status.st_size)

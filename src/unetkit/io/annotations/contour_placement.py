@@ -86,7 +86,7 @@ def _add_slabs(
     gap: float,
     count: int,
 ) -> None:
-    """Give each of `count` slices the nearest plane of each structure. Nested contours of a plane are holes."""
+    """Give each of `count` slices the nearest plane of each structure. Nested contours are holes."""
     order = np.lexsort((depths, owners))
     is_new = np.diff(owners[order], prepend=-1) != 0
     firsts = np.flatnonzero(is_new | (np.diff(depths[order], prepend=-np.inf) > _SAME_PLANE))

@@ -18,7 +18,7 @@ from unetkit.io import limits, registry
 from unetkit.io.annotations.origin import INSTANCES, OVERLAPPING, Origin
 from unetkit.io.annotations.outlines import Outlines
 from unetkit.io.annotations.rasterise import rasterise
-from unetkit.io.annotations.runs import Runs, paint, union
+from unetkit.io.annotations.runs import Runs, paint, shared_lengths, union
 from unetkit.io.annotations.traced_mask import downsampling_yx
 from unetkit.io.names import annotation_format
 from unetkit.util.text import counted, some
@@ -26,6 +26,7 @@ from unetkit.util.text import counted, some
 _MANY_OBJECTS = 5
 _SMALL_FRACTION, _SMALL_PIXELS = 0.05, 200 * 200
 _SAME_OBJECT_IOU = 0.25
+_BORDER_OVERLAP = 0.02
 
 
 class ObjectSizes(NamedTuple):
@@ -75,12 +76,13 @@ class Drawing:
 
     @cached_property
     def overlap(self) -> float:
-        """The fraction of the labelled pixels that a second class covers too."""
-        if len(self.outlines.names) < 2:
+        """The largest fraction of one class that others cover too, or 0 if only drawn borders overlap."""
+        if len(self.outlines.names) < 2 or not len(self.runs.owners):
             return 0.0
-        by_class = union(self.runs._replace(owners=self.outlines.object_classes[self.runs.owners]))
-        covered = int(union(by_class._replace(owners=by_class.owners * 0)).lengths.sum())
-        return min(int(by_class.lengths.sum()) / covered - 1, 1.0) if covered else 0.0
+        runs = union(self.runs._replace(owners=self.outlines.object_classes[self.runs.owners]))
+        shared = np.bincount(runs.owners, shared_lengths(runs))
+        fraction = float((shared / np.bincount(runs.owners, runs.lengths).clip(1)).max())
+        return fraction if fraction > _BORDER_OVERLAP or self.outlines.are_structures else 0.0
 
     def painted(self, values: np.ndarray, background: int = 0) -> np.ndarray:
         """Return an array in which each object has its entry of `values`."""
@@ -127,7 +129,7 @@ class Drawing:
             return self._image(self.painted(outlines.object_numbers), labels)
         array = self.painted(outlines.object_numbers, labels.background or 0)
         if origin.are_colours:
-            array = (array[..., None] >> np.uint32([16, 8, 0])).astype(np.uint8)
+            array = (array[..., None] >> np.array([16, 8, 0], np.uint32)).astype(np.uint8)
         return self._image(array, labels)
 
     def _stack(self, labels: StatedLabels) -> Image:

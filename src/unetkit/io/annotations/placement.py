@@ -9,7 +9,7 @@ _FLIP = LPS_TO_RAS.diagonal()[:3]
 
 
 def to_patient(grid: Image, indices: np.ndarray) -> np.ndarray:
-    """Return the LPS+ millimetres of (points, axes) indices. Without an orientation, they start at voxel 0."""
+    """Return the LPS+ millimetres of (points, axes) indices. Without an affine, they start at voxel 0."""
     return positions(grid, indices) * (1 if grid.affine is None else _FLIP)
 
 

@@ -1,4 +1,4 @@
-"""Runs of pixels along rows. The rasteriser makes them from outlines, and the tracer makes outlines of them."""
+"""Runs of pixels along rows. The rasteriser makes them from outlines, and the tracer does the reverse."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -88,3 +88,13 @@ def union(runs: Runs, is_hole: Any = False) -> Runs:
     lines, starts = np.divmod(changes[::2], width)
     owners, rows = np.divmod(lines, height)
     return Runs(owners, rows, starts, changes[1::2] % width)
+
+
+def shared_lengths(runs: Runs) -> np.ndarray:
+    """Return for each run how many of its pixels another run covers too."""
+    firsts = runs.rows * (int(runs.stops.max()) + 1) + runs.starts
+    places = np.concatenate([firsts, firsts + runs.lengths])
+    order, before = np.argsort(places), np.zeros(len(places), np.int64)
+    depths = np.cumsum(np.where(order < len(firsts), 1, -1))
+    before[order[1:]] = np.cumsum(np.diff(places[order]) * (depths[:-1] > 1))
+    return before[len(firsts) :] - before[: len(firsts)]

@@ -11,7 +11,7 @@ from unetkit.geometry.image import Image, StatedLabels
 from unetkit.geometry.orientation import in_axis_order
 from unetkit.io.annotations.origin import CLASSES, INSTANCES, OVERLAPPING, Origin
 from unetkit.io.annotations.outlines import UNNAMED
-from unetkit.io.annotations.runs import Runs, runs_of
+from unetkit.io.annotations.runs import Runs, joined, runs_of
 from unetkit.io.annotations.tracing import Contours, trace
 from unetkit.io.colours import segment_colour
 
@@ -48,6 +48,13 @@ class MaskRuns:
         if self.origin.are_colours:
             return list(class_value.to_bytes(3))
         return [round(255 * each) for each in segment_colour(class_value)]
+
+    def by_class(self) -> Iterator["MaskRuns"]:
+        """Yield each class as a mask of its own, which states that it is one plane of several."""
+        runs = joined(self.planes)
+        for value, name in self.class_names.items():
+            labels = replace(self.origin.labels, kind=OVERLAPPING, names=((value, name),))
+            yield MaskRuns(self.grid, [runs.take(runs.owners == value)], replace(self.origin, labels=labels))
 
     def traced(self, keyholes: bool = False, whole_classes: bool = False) -> "TracedMask":
         """Return the contours. With `whole_classes`, all regions of a class are one object."""

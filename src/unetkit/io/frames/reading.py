@@ -92,7 +92,7 @@ def mask_frames(source: Source, leader: Frames) -> Frames | None:
     if seg := dicom.seg_of_frames(source, header):
         return _opened(source, request, partial(_seg_frames, seg, leader))
     named = format_of(source) if isinstance(source, Path) else None
-    if header.spatial_dims == 3 or (named and named.needs_image):
+    if header.spatial_dims == 3:
         return None
     return _opened(source, request, partial(_slices_as_frames, source, options, len(leader)))
 

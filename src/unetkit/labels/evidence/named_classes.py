@@ -27,6 +27,7 @@ def check_overlap(masks: Sequence[RawMask]) -> None:
         mask for mask in masks if (len(mask.planes) > 1) != bool(mask.stated_kind) and len(mask.planes) != 1
     ]
     several = [mask for mask in several if mask.planes or mask.overlap or not mask.by_model]
+    several = [mask for mask in several if not mask.drawn]  # One file of outlines has one author.
     if several and np.median([mask.overlap for mask in several]) > _MAX_OVERLAP:
         mask = max(several, key=lambda mask: mask.overlap)
         finding = (
@@ -159,7 +160,9 @@ def give_names_their_roles(draft: RecordDraft, options: LabelOptions) -> None:
                 draft.withdraw(labels)
                 draft.ignore += labels * (name == "ignore")
                 draft.left_out += labels * (name == "background")
-            elif not (is_background(str(label)) or draft.keys([label]) <= draft.keys(draft.left_out)):
+            elif not (
+                is_background(str(label)) or draft.keys([label]) <= draft.keys(draft.left_out + draft.ignore)
+            ):
                 raise draft.no_such_class(name, str(label), [label])
 
 
@@ -168,7 +171,8 @@ def choose_kind_of_stacks(draft: RecordDraft, stacks: Sequence[RawMask]) -> None
     ignore = [code for code in draft.keys(draft.ignore) if isinstance(code, int)]
     reasons = {
         "Some classes overlap.": any(mask.overlap for mask in stacks),
-        "Some cases lack a class.": len({frozenset(draft.keys(mask.planes)) for mask in stacks}) > 1,
+        "Some cases lack a class.": len({frozenset(draft.keys(mask.planes)) for mask in stacks}) > 1
+        and not all(mask.has_all_classes for mask in stacks),
         "Some classes are not annotated everywhere.": any(
             (array.as_plane(ignore) == IGNORE).any()
             for mask in stacks for array in mask.arrays if ignore or array.runs.values[0] < 0

@@ -13,7 +13,17 @@ from unetkit.dataset.cases import LeftOut
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
 from unetkit.io import Series, Source, find_series, is_image_file, stem
-from unetkit.io.names import FORMATS, file_format, is_annotation_file, is_folder, label_images, suffix
+from unetkit.io.names import (
+    FORMATS,
+    annotation_format,
+    annotation_stem,
+    file_format,
+    is_annotation_file,
+    is_folder,
+    label_images,
+    lists_images,
+    suffix,
+)
 from unetkit.io.registry import BY_SUFFIX
 from unetkit.io.sources import files_of
 from unetkit.util.name_tokens import (
@@ -39,7 +49,7 @@ _REASONS = {
         "To use their labels, export them in Cellpose with 'Save masks as PNG/tif'.",
     ),
     "dicom_not_a_scan": (
-        "DICOM doses, plans, structure sets, reports, scout views and repeated slices are not scans.",
+        "DICOM doses, plans, reports, scout views and repeated slices are not scans.",
         "",
     ),
 }
@@ -66,6 +76,9 @@ class ListedFile:
     """It lies in a folder that unetkit wrote."""
     states_labels: bool = False
     """Its format says that it holds labels, as that of a DICOM SEG does."""
+    holds_outlines: bool = False
+    has_image_name: bool = False
+    """It is an annotation file that is listed with the folders and the stem of an image that it labels."""
     words: frozenset[str] = field(init=False)
     chunks: tuple[str, ...] = field(init=False)
     suffix: str = field(init=False)
@@ -78,6 +91,8 @@ class ListedFile:
         names = (*self.folders, self.stem)
         self.words, self.chunks = words_in(names), sum(map(chunks, names), ())
         self.suffix = "/" if isinstance(self.source, Series) else self.source.name[len(self.stem) :]
+        if self.has_image_name:
+            self.suffix = self.files[0].suffix
         self.place = "/".join(names) + self.suffix
         if isinstance(self.source, Series) and len(self.source.files) == 1:
             self.place = "/".join((*self.folders, self.source.path.name))
@@ -137,6 +152,18 @@ class Listing:
     unused: Unused = field(default_factory=Unused)
     text_files: list[Path] = field(default_factory=list)
     """These may list the cases of a part."""
+    collections: list[Path] = field(default_factory=list)
+    """The annotation files that name their images themselves: COCO files and tables of run lengths."""
+
+    def add_annotations(self, path: Path, folders: tuple[str, ...], is_ours: bool = False) -> bool:
+        """Add the file if it holds outlines or run lengths, and return whether it does."""
+        if not annotation_format(path):
+            return False
+        if lists_images(path):
+            self.collections.append(path)
+        else:
+            self.entries.append(ListedFile(path, folders, annotation_stem(path), is_ours, True, True))
+        return True
 
     def _leave_out(self, kind: str, path: Path) -> None:
         self.unused.add(kind, _REASONS[kind][0], [path], _REASONS[kind][1])
@@ -192,6 +219,8 @@ class Listing:
                     ListedFile(each, inside, each.name, False, True) for each in label_images(path)
                 ]
         for path in others:
+            if self.add_annotations(path, folders, is_ours):
+                continue
             if not (path.name in _DESCRIPTIONS or (has_headers and path.name.endswith(_PIXEL_FILES))):
                 self._leave_out(OWN_REPORT if is_ours else _why_unreadable(path), path)
             self.text_files += [path] if path.suffix == ".txt" else []
@@ -200,6 +229,12 @@ class Listing:
 
     def _add_series(self, folder: Path, folders: tuple[str, ...], dicom: set[Path], is_ours: bool) -> None:
         found = find_series(folder, join_frames=True)
+        scans = {file for series in found if series.headers for file in series.files}
+        dicom = {
+            path
+            for path in sorted(dicom)
+            if path in scans or not self.add_annotations(path, folders, is_ours)
+        }
         for series in found:
             if dicom.issuperset(series.files):
                 is_whole = len(series.files) > 1 and series.name == folder.name
@@ -226,7 +261,8 @@ def list_path(path: Path) -> Listing:
     if is_folder(path):
         listing.walk(path, (), frozenset(), False)
     elif path.exists():
-        listing.entries.append(ListedFile(path, (), stem(path)))
+        if not listing.add_annotations(path, ()):
+            listing.entries.append(ListedFile(path, (), stem(path)))
     else:
         raise UnetkitError(Finding("missing_file", f"{path} does not exist.", "Check the path.", [path]))
     listing.entries = in_order(listing.entries)
@@ -250,7 +286,7 @@ def list_pattern(pattern: str, root: Path | None) -> Listing:
         listing.walk(folder, folder.relative_to(base).parts, frozenset(), False)
     for folder, members in files.items():
         listing.add_files(folder, folder.relative_to(base).parts, members, False)
-    if not listing.entries:
+    if not (listing.entries or listing.collections):
         where = f" in {root} or the current folder" if root else ""
         finding = f"'{pattern}' matches no image files{where}."
         raise UnetkitError(Finding("no_match", finding, "Check the path, and put a glob in quotes."))

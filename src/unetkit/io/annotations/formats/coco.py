@@ -28,7 +28,7 @@ class _Content:
 
 
 def index_coco(path: Path) -> ImageIndex | None:
-    """Return the images that the file lists. A file that unetkit wrote is one mask, and is known by its name."""
+    """Return the images that the file lists. A file that unetkit wrote is one mask, and lists none."""
     content = parsed_once(_parse, path)
     return None if content.stated else content.index
 
@@ -83,10 +83,12 @@ def write_coco(path: Path, mask: MaskRuns) -> None:
     with path.open("w", encoding="ascii") as file:
         file.write(json.dumps(head)[:-1] + ', "annotations": [')
         for place, (each, (left, top, right, bottom)) in enumerate(zip(traced.objects(), boxes, strict=True)):
+            box = [left, top, right - left, bottom - top]
+            polygons = [rings[at].ravel().tolist() for at in each.rings]
             file.write(
                 f'{"," * bool(place)}\n{{"id":{place + 1},"image_id":1,"category_id":{ids[each.class_value]},'
-                f'"iscrowd":0,"area":{each.area * pixel_area},"bbox":{[left, top, right - left, bottom - top]},'
-                f'"mask_value":{each.value},"segmentation":{[rings[at].ravel().tolist() for at in each.rings]}}}'
+                f'"iscrowd":0,"area":{each.area * pixel_area},"bbox":{box},'
+                f'"mask_value":{each.value},"segmentation":{polygons}}}'
             )
         file.write("\n]}\n")
 

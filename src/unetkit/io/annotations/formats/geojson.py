@@ -66,7 +66,8 @@ def write_geojson(path: Path, mask: MaskRuns) -> None:
             if len(polygons) > 1:
                 shape, text = "MultiPolygon", f"[{'],['.join(polygons)}]"
             file.write(
-                f'{"," * bool(place)}\n{{"type":"Feature","geometry":{{"type":"{shape}","coordinates":[{text}]}},'
+                f'{"," * bool(place)}\n{{"type":"Feature",'
+                f'"geometry":{{"type":"{shape}","coordinates":[{text}]}},'
                 f'"properties":{{"objectType":"{kind}","classification":{classes[each.class_value]},'
                 f'"mask_value":{each.value}}}}}'
             )

@@ -50,7 +50,9 @@ def rings_of(header: Header, data: bytes) -> list[np.ndarray]:
         if is_sub_pixel:
             points = np.frombuffer(data, ">f4", 2 * count, HEADER.size + 4 * count).reshape(2, count).T
         else:
-            points = np.frombuffer(data, ">u2", 2 * count, HEADER.size).reshape(2, count).T + (left, top)
+            points = np.frombuffer(data, ">u2", 2 * count, HEADER.size).reshape(2, count).T + np.array(
+                [left, top]
+            )
         return [(_spline(points) if header.options & _SPLINE_FIT else points).ravel()]
     if header.kind not in (RECTANGLE, OVAL) or header.subtype in (_TEXT, _PICTURE):
         return []

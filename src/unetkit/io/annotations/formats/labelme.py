@@ -14,6 +14,8 @@ from unetkit.io.annotations.outlines import OutlineBuilder, Outlines, ellipse, r
 from unetkit.io.annotations.runs import Runs, counting, runs_of, union
 
 _POLYGONS = ("polygon", "oriented_rectangle", "rotation")
+_INSET = 0.1
+"""Pillow, which draws LabelMe's masks, keeps a circle about this far inside its box."""
 
 
 def read_labelme(path: Path, like: Image | None) -> Outlines:
@@ -33,7 +35,7 @@ def read_labelme(path: Path, like: Image | None) -> Outlines:
             _add_bitmap(builder, builder.add_part(objects[key]), shape["mask"], points.min(axis=0))
         elif kind == "circle":
             radius = np.hypot(*(points[1] - points[0]))
-            corners = *np.floor(points[0] - radius), *np.floor(points[0] + radius) + 1
+            corners = *np.floor(points[0] - radius) + _INSET, *np.floor(points[0] + radius) + 1 - _INSET
             builder.add_part(objects[key], [ellipse(*corners)])
         elif kind == "rectangle":
             corners = *np.floor(points.min(axis=0)), *np.floor(points.max(axis=0)) + 1
@@ -49,13 +51,14 @@ def read_labelme(path: Path, like: Image | None) -> Outlines:
 
 
 def _under_lines(path: Path, rings: dict[int, np.ndarray]) -> Runs:
-    """Return the pixels that the rings of these parts pass through."""
+    """Return the pixel in which each edge of these parts crosses each row, and those of level edges."""
     sizes = np.array([len(ring) for ring in rings.values()])
     firsts, following = np.concatenate(list(rings.values())), np.arange(1, sizes.sum() + 1)
     following[np.cumsum(sizes) - 1] -= sizes
     moves = firsts[following] - firsts
-    limits.check_outline_length(path, int(np.abs(moves).max(axis=1).sum()))
-    steps = np.abs(moves).max(axis=1).astype(np.int64)
+    steps = np.abs(np.where(moves[:, 1] == 0, moves[:, 0], moves[:, 1]))
+    limits.check_outline_length(path, int(steps.sum()))
+    steps = steps.astype(np.int64)
     fractions = counting(steps) / np.repeat(steps, steps)
     x, y = (
         np.floor(np.repeat(firsts, steps, 0) + np.repeat(moves, steps, 0) * fractions[:, None]).astype(int).T

@@ -64,7 +64,7 @@ def read_rtstruct(path: Path, like: Image | None) -> Outlines:
     _check_complete(path, dataset)
     structures = {int(each.ROINumber): each for each in dataset.StructureSetROISequence}
     origin = _origin(dataset)
-    if (grid := like if like is not None else origin and origin.image(path)) is None:
+    if (grid := origin.image(path) if origin and like is None else like) is None:
         raise image_needed(path)
     if grid.affine is None:
         raise other_image(path, grid, "contours are placed by position, but the image states no position")

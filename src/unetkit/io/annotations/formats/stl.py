@@ -56,7 +56,9 @@ def read_stl(path: Path, like: Image | None) -> Outlines:
     corners = to_indices(like, triangles["corners"].reshape(-1, 3).astype(float))
     if not (np.abs(corners - np.array(like.spatial_shape) / 2) <= np.array(like.spatial_shape) / 2 + 1).all():
         raise other_image(path, like, "the mesh reaches beyond the image")
-    corners = corners[:, [like.axes.index(axis) for axis in "xyz"]].reshape(-1, 3, 3) + (0.5, 0.5, 0)
+    corners = corners[:, [like.axes.index(axis) for axis in "xyz"]].reshape(-1, 3, 3) + np.array(
+        [0.5, 0.5, 0]
+    )
     cut, depths, edges = _cross_sections(path, corners)
     builder, name = OutlineBuilder(path), name.strip() or UNNAMED
     places, parts = np.unique(triangles["object"][cut].astype(int) << 32 | depths, return_inverse=True)
@@ -100,8 +102,8 @@ def _cross_sections(path: Path, corners: np.ndarray) -> tuple[np.ndarray, np.nda
     firsts, ends = (np.ceil(corners[:, at, 2]).astype(int).clip(0) for at in (0, 2))
     limits.check_outline_length(path, int((ends - firsts).sum()))
     cut, depths = np.repeat(np.arange(len(corners)), ends - firsts), counting(ends - firsts, firsts)
-    low, middle, high = corners[cut].transpose(1, 0, 2)
-    is_above = (middle[:, 2] > depths)[:, None]
+    low, middle, high = (corners[cut, at] for at in range(3))
+    is_above: np.ndarray = (middle[:, 2] > depths)[:, None]
 
     def crossing(start: np.ndarray, end: np.ndarray) -> np.ndarray:
         return (start + (end - start) * ((depths - start[:, 2]) / (end - start)[:, 2])[:, None])[:, :2]

@@ -81,7 +81,9 @@ def write_rtstruct(path: Path, mask: MaskRuns) -> None:
 def _header(scan: Dataset, mask: MaskRuns, frame: str) -> Dataset:
     dataset = new_object(scan, RTStructureSetStorage, "RTSTRUCT")
     dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian
-    stated = mask.origin.to_dict() | ({} if mask.has_objects else {"names": []})  # The structures have them.
+    stated = mask.origin.to_dict()
+    if not mask.has_objects:  # The structures have the names, and this text has little room.
+        stated["names"] = []
     dataset.update(
         item(
             OperatorsName="",
