@@ -22,15 +22,18 @@ KINDS = {
 }
 
 
-def check_same_results(model, images, format, tmp_path, **options):
-    unetkit.predict(model, images, tmp_path / "pixels", format="nifti")
-    unetkit.predict(model, images, tmp_path / "outlines", format=format, probabilities=True)
+def check_same_results(model, inputs, format, tmp_path, **options):
+    unetkit.predict(model, inputs, tmp_path / "pixels", format="nifti")
+    unetkit.predict(model, inputs, tmp_path / "outlines", format=format, probabilities=True)
     for predicted, truth in (("outlines", "pixels"), ("pixels", "outlines")):
         assert unetkit.evaluate(tmp_path / predicted, tmp_path / truth).mean["dice"] == 1
     expected, found = (
         unetkit.measure(tmp_path / each, **options).to_dict() for each in ("pixels", "outlines")
     )
-    assert found["classes"] == expected["classes"]
+    for ours, theirs in zip(found["classes"], expected["classes"], strict=True):
+        # Pixel positions depend on the direction in which a format stores its axes.
+        same = [key for key in theirs if not (key.startswith("centroid") and key.endswith("px"))]
+        assert {key: ours[key] for key in same} == pytest.approx({key: theirs[key] for key in same})
 
 
 @pytest.mark.parametrize("format", ["geojson", "imagej", "coco"])

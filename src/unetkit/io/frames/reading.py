@@ -18,7 +18,7 @@ from unetkit.io.frame_access import FrameReader
 from unetkit.io.frames.sequence import Frames, Opener, OpenFile
 from unetkit.io.names import format_of, is_folder
 from unetkit.io.options import AS_STATED, ReadOptions, ReadRequest
-from unetkit.io.reading import format_by_content, read_header_only, read_labels
+from unetkit.io.reading import annotation_path, format_by_content, read_header_only, read_labels
 from unetkit.io.sources import DerivedSource, Source
 
 MOST_UNNAMED_CHANNELS = 8
@@ -91,8 +91,7 @@ def mask_frames(source: Source, leader: Frames) -> Frames | None:
     request = ReadRequest(options, as_mask=True)
     if seg := dicom.seg_of_frames(source, header):
         return _opened(source, request, partial(_seg_frames, seg, leader))
-    named = format_of(source) if isinstance(source, Path) else None
-    if header.spatial_dims == 3:
+    if header.spatial_dims == 3 or annotation_path(source):
         return None
     return _opened(source, request, partial(_slices_as_frames, source, options, len(leader)))
 
