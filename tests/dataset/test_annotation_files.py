@@ -57,7 +57,7 @@ def areas(path, **options):
 
 @pytest.fixture
 def nuclei(tmp_path):
-    """One picture has a single nucleus and one has none, so only the whole set shows that they are objects."""
+    """One picture has a single nucleus and one has none, so only the whole set shows the label kind."""
     for k, count in enumerate([14, 12, 1, 0]):
         picture(tmp_path / "Tissue Images" / f"s{k}.png", k)
         shapes = [("tumour" if at % 7 else "immune", square(5 * at, 9, 5)) for at in range(count)]

@@ -30,9 +30,11 @@ def check_same_results(model, inputs, format, tmp_path, **options):
     expected, found = (
         unetkit.measure(tmp_path / each, **options).to_dict() for each in ("pixels", "outlines")
     )
-    for ours, theirs in zip(found["classes"], expected["classes"], strict=True):
+    rows = [row for row in found["classes"] if row["count"]]  # Each mesh is measured as a case of its own.
+    for ours, theirs in zip(rows, [row for row in expected["classes"] if row["count"]], strict=True):
         # Pixel positions depend on the direction in which a format stores its axes.
         same = [key for key in theirs if not (key.startswith("centroid") and key.endswith("px"))]
+        same.remove("case")
         assert {key: ours[key] for key in same} == pytest.approx({key: theirs[key] for key in same})
 
 

@@ -47,7 +47,8 @@ def coco(*segmentations):
 
 def region(points, **attributes):
     vertices = "".join(f'<Vertex X="{x}" Y="{y}"/>' for x, y in points)
-    return f"<Region {' '.join(f'{k}={v!r}' for k, v in attributes.items())}><Vertices>{vertices}</Vertices></Region>"
+    stated = " ".join(f"{key}={value!r}" for key, value in attributes.items())
+    return f"<Region {stated}><Vertices>{vertices}</Vertices></Region>"
 
 
 @given(st.integers(0, 999))
@@ -127,7 +128,8 @@ def test_aperio_has_layers_ellipses_and_negative_regions(tmp_path):
     cyst = '<Attributes><Attribute Name="Cyst" Value=""/></Attributes>' + region(
         [(42, 20), (50, 32)], Type="2"
     )
-    text = f'<Annotations><Annotation Name="Tumor">{tumour}</Annotation><Annotation>{cyst}</Annotation></Annotations>'
+    layers = f'<Annotation Name="Tumor">{tumour}</Annotation><Annotation>{cyst}</Annotation>'
+    text = f"<Annotations>{layers}</Annotations>"
     mask = read(tmp_path / "a.xml", text)
     expected = shapely.contains_xy(shapely.Polygon(STAR) - hole, X, Y) + 2 * (
         np.hypot((X - 46) / 4, (Y - 26) / 6) < 1

@@ -84,7 +84,10 @@ def match(images: Sequence[ListedFile], masks: Sequence[ListedFile], by_folder: 
 def match_cases(images: Sequence[ListedFile], masks: Sequence[ListedFile]) -> Matching:
     """Pair as `match` does, but make a case of each DICOM slice if the slices have a mask each."""
     found = match(images, masks)
-    slices, flat_masks = as_slices(images), [mask for mask in masks if len(mask.files) == 1]
+    slices, flat_masks = (
+        as_slices(images),
+        [mask for mask in masks if len(mask.files) == 1 and mask.suffix != ".stl"],
+    )
     if len(slices) > len(images) and len(flat_masks) > len(images):
         by_slice = match(slices, masks, by_folder=False)
         if 2 * len(by_slice.pairs) > len(masks) and len(by_slice.pairs) > len(found.pairs):
