@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from unetkit.metrics.bootstrap import paired_difference
+from unetkit.metrics.statistics.bootstrap import paired_difference
 
 VALUES = np.random.default_rng(0).normal(0.8, 0.1, 40)
 NAMES = [f"p{index}" for index in range(40)]

@@ -7,9 +7,15 @@ from scipy.optimize import linear_sum_assignment
 from sklearn import metrics
 
 from unetkit.metrics.centreline import centreline_dice
-from unetkit.metrics.objects import detect_lesions, match_objects
+from unetkit.metrics.lesions import detect_lesions
+from unetkit.metrics.objects import Overlaps
 from unetkit.metrics.overlap import confusion, overlap_scores
-from unetkit.metrics.ranking import curve_areas, rank
+from unetkit.metrics.ranking import curve_areas
+from unetkit.metrics.ranking import rank as rank_sorted
+
+
+def rank(probabilities, truth):
+    return rank_sorted(*(np.sort(probabilities[part].astype(np.float32)) for part in (truth, ~truth)))
 
 
 def test_overlap_equals_scikit_learn():
@@ -56,7 +62,7 @@ def test_matching_equals_the_best_assignment(masks):
     ours, theirs = ([mask == label for label in np.unique(mask) if label] for mask in masks)
     close = np.array([[(a & b).sum() / (a | b).sum() >= 0.5 for b in theirs] for a in ours])
     close = close.reshape(len(ours), len(theirs))
-    counts = match_objects(*masks)
+    counts = Overlaps(*masks).counts()
     assert counts["matched_objects"] == close[linear_sum_assignment(close, maximize=True)].sum()
     assert (counts["predicted_objects"], counts["truth_objects"]) == close.shape
 
@@ -64,7 +70,7 @@ def test_matching_equals_the_best_assignment(masks):
 def test_merges_and_splits():
     truth = np.array([1, 1, 2, 2, 3, 3, 0, 900, 900, 900, 900])
     predicted = np.array([5, 5, 5, 5, 5, 5, 0, 1, 1, 2, 2])
-    counts = match_objects(predicted, truth)
+    counts = Overlaps(predicted, truth).counts()
     assert (counts["merges"], counts["splits"], counts["matched_objects"]) == (2, 1, 1)
 
 
@@ -72,7 +78,7 @@ def test_lesions():
     truth = np.array([[1, 1, 0, 1, 0, 1, 0, 0, 0, 0]], bool)
     predicted = np.array([[0, 1, 1, 1, 0, 0, 0, 1, 0, 1]], bool)
     expected = {"truth_lesions": 3, "found_lesions": 2, "predicted_lesions": 3, "false_lesions": 2}
-    assert detect_lesions(predicted, truth) == expected
+    assert detect_lesions(predicted, truth).counts == expected
 
 
 def test_centreline_dice_forgives_width_but_not_a_lost_branch():

@@ -2,28 +2,21 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from unetkit.evaluation.result_units import Units, units_of
 from unetkit.geometry.image import Image
 from unetkit.geometry.spacing import slice_depths, upright_spacing
 from unetkit.labels.kinds import LabelKind
 from unetkit.labels.scheme import IGNORE, Annotation, connected_objects
-from unetkit.metrics.centreline import centreline_dice, is_thin
-from unetkit.metrics.objects import detect_lesions, lesion_scores, match_objects, object_scores
-from unetkit.metrics.overlap import confusion, overlap_scores, ratio
-from unetkit.metrics.ranking import rank
-from unetkit.metrics.surface import UnevenAxis, surface_scores
-from unetkit.metrics.voxels import bounding_box
-
-DEFAULT_TOLERANCE = 2.0
-MICROSCOPY_SPACING_MM = 0.05
+from unetkit.metrics.class_masks import ClassMasks, ScoreOptions
+from unetkit.metrics.table import METRICS
+from unetkit.metrics.units import units_of
+from unetkit.metrics.voxels import UnevenAxis
 
 
 class Classes(Protocol):
@@ -41,8 +34,8 @@ class ClassScore:
     """The scores, with NaN where one is undefined. There are none if the class is not annotated."""
     counts: dict[str, int] = field(default_factory=dict)
     """The counts that are summed over cases to give the pooled scores."""
-    curve: np.ndarray | None = None
-    """The true and false positives at each threshold, if there were probabilities."""
+    sums: dict[str, np.ndarray] = field(default_factory=dict)
+    """The arrays that are summed over cases to give curves and further pooled scores."""
 
 
 @dataclass(frozen=True)
@@ -111,62 +104,36 @@ def score_case(
     if probabilities is not None:
         probabilities = probabilities.reshape(*shape, len(scheme.names)).transpose(*order, -1)
 
-    scores = {}
-    for index, masks in enumerate(_class_masks(predicted, truth, scheme)):
-        score = scores[scheme.names[index]] = ClassScore()
-        if not masks.scored:
-            continue
-        score.counts = confusion(masks.predicted, masks.truth, masks.scored)
+    options, scores = ScoreOptions(units, uneven, tolerance, centreline), {}
+    for index, (ours, theirs, ignored) in enumerate(_class_masks(predicted, truth, scheme)):
+        chances = None if probabilities is None else probabilities[..., index]
+        masks = ClassMasks(ours, theirs, options, ignored, chances)
         if scheme.label_kind.has_objects:
-            score.counts |= match_objects(
-                masks.objects(predicted, masks.predicted), masks.objects(truth, masks.truth)
+            masks.objects = (
+                _objects(predicted, masks.box, masks.predicted),
+                _objects(truth, masks.box, masks.truth),
             )
-        elif detail:
-            score.counts |= detect_lesions(masks.predicted, masks.truth)
-        values: dict[str, Any] = ratio_scores(score.counts) | _count_scores(score.counts)
-        if detail:
-            values |= _surface_scores(masks, units, tolerance, uneven) | _size_scores(masks, units, uneven)
-            thin = len(shape) == 2 and not scheme.label_kind.has_objects and is_thin(masks.truth)
-            if thin if centreline is None else centreline:
-                values["centreline_dice"] = centreline_dice(masks.predicted, masks.truth)
-        if probabilities is not None:
-            ranking = rank(*masks.scored_pixels(probabilities[..., index]))
-            values["roc_auc"], values["pr_auc"], score.curve = ranking
-        score.values = {metric: np.asarray(value).item() for metric, value in values.items()}
+        scores[scheme.names[index]] = _score_class(masks, detail) if masks.scored else ClassScore()
     return CaseScore(name, group or name, scores)
 
 
-def ratio_scores(counts: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-    """Return the scores that can be pooled, from the counts of one case or their sums."""
-    scores = overlap_scores(counts)
-    if "matched_objects" in counts:
-        scores |= object_scores(counts)
-    if "found_lesions" in counts:
-        scores |= lesion_scores(counts)
-    return scores
+def _score_class(masks: ClassMasks, detail: bool) -> ClassScore:
+    metrics = [metric for metric in METRICS if detail or metric.is_quick]
+    results = {compute: compute(masks) for compute in dict.fromkeys(metric.compute for metric in metrics)}
+    score = ClassScore()
+    for result in results.values():
+        score.counts |= result.counts
+        score.sums |= result.sums
+    for metric in metrics:
+        if (value := results[metric.compute].values.get(metric.name)) is not None:
+            score.values[metric.key(masks.options)] = np.asarray(value).item()
+    return score
 
 
-class _Masks:
-    """One class's boolean masks, cleared where ignored and cropped to the box that holds both."""
-
-    def __init__(self, predicted: np.ndarray, truth: np.ndarray, ignored: np.ndarray | None) -> None:
-        if ignored is not None:
-            predicted &= ~ignored
-        self.whole_truth, self.whole_ignored = truth, ignored
-        self.scored = truth.size - (0 if ignored is None else int(np.count_nonzero(ignored)))
-        self.box = bounding_box(predicted | truth, margin=1)
-        self.predicted, self.truth = predicted[self.box], truth[self.box]
-        self.ignored = None if ignored is None else ignored[self.box]
-
-    def objects(self, annotation: Annotation, mask: np.ndarray) -> np.ndarray:
-        if annotation.instances is not None:
-            return annotation.instances[self.box] * mask
-        return connected_objects(mask) if mask.size else mask.astype(int)
-
-    def scored_pixels(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if self.whole_ignored is None:
-            return values, self.whole_truth
-        return values[~self.whole_ignored], self.whole_truth[~self.whole_ignored]
+def _objects(annotation: Annotation, box: tuple[slice, ...], mask: np.ndarray) -> np.ndarray:
+    if annotation.instances is not None:
+        return annotation.instances[box] * mask
+    return connected_objects(mask) if mask.size else mask.astype(int)
 
 
 def _transposed(annotation: Annotation, order: np.ndarray) -> Annotation:
@@ -177,62 +144,19 @@ def _transposed(annotation: Annotation, order: np.ndarray) -> Annotation:
     )
 
 
-def _class_masks(predicted: Annotation, truth: Annotation, scheme: Classes) -> Iterator[_Masks]:
+def _class_masks(
+    predicted: Annotation, truth: Annotation, scheme: Classes
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
+    """Yield the predicted, the true and the ignored pixels of each class."""
     if scheme.label_kind.has_planes:
         for index in range(len(scheme.names)):
             plane = truth.classes[..., index]
-            yield _Masks(predicted.classes[..., index] == 1, plane == 1, _ignored(plane))
+            yield predicted.classes[..., index] == 1, plane == 1, _ignored(plane)
     else:
         ignored = _ignored(truth.classes)
         for label in range(1, len(scheme.names) + 1):
-            yield _Masks(predicted.classes == label, truth.classes == label, ignored)
+            yield predicted.classes == label, truth.classes == label, ignored
 
 
 def _ignored(labels: np.ndarray) -> np.ndarray | None:
     return labels == IGNORE if labels.max() == IGNORE else None
-
-
-def _count_scores(counts: Mapping[str, int]) -> dict[str, float]:
-    listed = ("truth_objects", "predicted_objects", "merges", "splits", "false_lesions")
-    scores: dict[str, float] = {key: counts[key] for key in listed if key in counts}
-    if "truth_objects" in counts:
-        bias = counts["predicted_objects"] - counts["truth_objects"]
-        scores |= {"count_error": abs(bias), "count_bias": bias}
-    return scores
-
-
-def _size_scores(masks: _Masks, units: Units, uneven: UnevenAxis | None) -> dict[str, float]:
-    def size(mask: np.ndarray) -> float:
-        if uneven is None:
-            return int(np.count_nonzero(mask)) * units.pixel_size
-        thickness = np.gradient(uneven.positions)[masks.box[uneven.axis]]
-        counts = np.count_nonzero(np.moveaxis(mask, uneven.axis, 0), axis=(1, 2))
-        return float(counts @ thickness) * units.pixel_size
-
-    truth, predicted = size(masks.truth), size(masks.predicted)
-    return {
-        f"truth_{units.extent}_{units.size}": truth,
-        f"predicted_{units.extent}_{units.size}": predicted,
-        f"{units.extent}_error_{units.size}": abs(predicted - truth),
-        f"{units.extent}_bias_{units.size}": predicted - truth,
-        f"relative_{units.extent}_error": float(ratio(abs(predicted - truth), truth)),
-    }
-
-
-def _surface_scores(
-    masks: _Masks, units: Units, tolerance: float | None, uneven: UnevenAxis | None
-) -> dict[str, float]:
-    if tolerance is None and min(units.spacing) < MICROSCOPY_SPACING_MM:
-        tolerance, within = DEFAULT_TOLERANCE * min(units.spacing), f"{DEFAULT_TOLERANCE:g}px"
-    else:
-        tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
-        within = f"{tolerance:g}{units.length}"
-    uneven = uneven.cropped(masks.box) if uneven else None
-    scores = surface_scores(masks.predicted, masks.truth, units.spacing, tolerance, masks.ignored, uneven)
-    # A structure that is wholly missed gets the worst distance there is. Leaving it out would be a reward.
-    diagonal = np.linalg.norm(np.multiply(masks.whole_truth.shape, units.spacing))
-    return {
-        f"hd95_{units.length}": np.minimum(scores.hd95, diagonal),
-        f"assd_{units.length}": np.minimum(scores.average_distance, diagonal),
-        f"surface_dice_{within}": scores.surface_dice,
-    }

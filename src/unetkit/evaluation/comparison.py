@@ -9,7 +9,7 @@ import numpy as np
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.scores import Scores
 from unetkit.findings import Finding
-from unetkit.metrics.bootstrap import Estimate, paired_difference
+from unetkit.metrics.statistics.bootstrap import Estimate, paired_difference
 
 
 @dataclass(frozen=True)

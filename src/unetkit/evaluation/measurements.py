@@ -11,14 +11,13 @@ from scipy.spatial.distance import pdist
 
 from unetkit import notes
 from unetkit.evaluation.case_score import Classes
-from unetkit.evaluation.result_units import units_of
 from unetkit.findings import Finding, option
 from unetkit.geometry import spacing
 from unetkit.geometry.image import Image
 from unetkit.labels.scheme import IGNORE, Annotation
-from unetkit.metrics.objects import components
 from unetkit.metrics.overlap import ratio
-from unetkit.metrics.voxels import bounding_box, indices_of, neighbours
+from unetkit.metrics.units import units_of
+from unetkit.metrics.voxels import bounding_box, components, indices_of, neighbours
 
 POINTS_WORTH_A_HULL = 300
 Row = dict[str, Any]

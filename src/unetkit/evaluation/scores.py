@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from unetkit.errors import UnetkitError
-from unetkit.evaluation.case_score import CaseScore, ratio_scores, score_case
+from unetkit.evaluation.case_score import CaseScore, ClassScore, score_case
 from unetkit.findings import Finding
-from unetkit.metrics import bootstrap
-from unetkit.metrics.bootstrap import Estimate
-from unetkit.metrics.ranking import curve_areas
+from unetkit.metrics.metric import Metric
+from unetkit.metrics.statistics import bootstrap
+from unetkit.metrics.statistics.bootstrap import Estimate
+from unetkit.metrics.table import METRICS, POOLED, with_metrics
 
 __all__ = ["CaseScore", "Scores", "score_case"]
 
@@ -29,9 +30,9 @@ class Scores:
     def __init__(self, cases: Iterable[CaseScore], notes: Iterable[Finding] | None = None) -> None:
         self.notes = None if notes is None else list(notes)
         """What `evaluate` assumed or left out. Other jobs keep their notes in their own results."""
-        self.cases = _with_centreline_in_all_or_none(list(cases))
+        self.cases = _without_partial_metrics(list(cases))
         if not self.cases:
-            raise UnetkitError("There are no cases to score.")
+            raise UnetkitError(Finding("no_cases", "There are no cases to score.", "Give labelled cases."))
         self.class_names = tuple(self.cases[0].classes)
         self.groups = [case.group for case in self.cases]
 
@@ -64,6 +65,11 @@ class Scores:
             for name, scores in self._resampled.items()
         }
 
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        """The key of each score that the cases have, with its entry in the table of metrics."""
+        return with_metrics(self.estimates)
+
     def values(self, metric: str, name: str) -> np.ndarray:
         """Return one score of the class `name` in every case, with NaN where it is undefined."""
         return np.array([case.classes[name].values.get(metric, np.nan) for case in self.cases], dtype=float)
@@ -80,10 +86,10 @@ class Scores:
             "not_annotated": len(counts) - len(filled),
         }
 
-    def pooled_curve(self, name: str) -> np.ndarray | None:
-        """Return all cases' true and false positives at each threshold, or None without probabilities."""
-        curves = [curve for case in self.cases if (curve := case.classes[name].curve) is not None]
-        return np.sum(curves, axis=0) if curves else None
+    def total(self, key: str, name: str) -> np.ndarray | None:
+        """Return the sum over cases of one of the arrays that a class has in `sums`, if any case has it."""
+        arrays = [sums[key] for case in self.cases if key in (sums := case.classes[name].sums)]
+        return np.sum(arrays, axis=0) if arrays else None
 
     def worst_first(self) -> list[CaseScore]:
         return sorted(self.cases, key=lambda case: np.inf if case.dice is None else case.dice)
@@ -132,14 +138,8 @@ class Scores:
         means = bootstrap.weighted_means(weights, table)
         result = {metric: (means[:, i], ~np.isnan(table[:, i])) for i, metric in enumerate(metrics)}
 
-        weights = weights[:, annotated]
-        keys = list(scores[0].counts)
-        sums = bootstrap.weighted_sums(weights, [[score.counts[key] for key in keys] for score in scores])
-        pooled = ratio_scores(dict(zip(keys, sums.T, strict=True)))
-        curves = [score.curve for score in scores if score.curve is not None]
-        if len(curves) == len(scores):
-            pooled |= curve_areas(bootstrap.weighted_sums(weights, curves))
-        return result | {f"pooled_{metric}": (values, result[metric][1]) for metric, values in pooled.items()}
+        pooled = _pooled(scores, weights[:, annotated])
+        return result | {POOLED + metric: (values, result[metric][1]) for metric, values in pooled.items()}
 
     def _estimates(self, scores: Resampled) -> dict[str, Estimate]:
         return {
@@ -148,24 +148,47 @@ class Scores:
         }
 
 
-def _with_centreline_in_all_or_none(cases: list[CaseScore]) -> list[CaseScore]:
-    """A class that is thin in some cases only is no vessel, and a mean over those cases would mislead."""
-    metric = "centreline_dice"
-    thick = {
-        name
+def _pooled(scores: list[ClassScore], weights: np.ndarray) -> dict[str, np.ndarray]:
+    """Return every resample's pooled value of the metrics that apply to all of these cases."""
+    keys = list(scores[0].counts)
+    counts = bootstrap.weighted_sums(weights, [[score.counts[key] for key in keys] for score in scores])
+    sums = dict(zip(keys, counts.T, strict=True)) | {
+        key: bootstrap.weighted_sums(weights, [score.sums[key] for score in scores])
+        for key in scores[0].sums
+        if all(key in score.sums for score in scores)
+    }
+    pools = {
+        metric.name: metric.pool
+        for metric in METRICS
+        if metric.pool and all(metric.name in score.values for score in scores)
+    }
+    results = {pool: pool(sums) for pool in set(pools.values())}
+    return {name: results[pool][name] for name, pool in pools.items()}
+
+
+def _without_partial_metrics(cases: list[CaseScore]) -> list[CaseScore]:
+    """Drop the metrics that need all cases from each class in which some case lacks them.
+
+    For example, a class that is thin in some cases only is no vessel, and its centreline Dice would mislead.
+    """
+    fragile = [metric.name for metric in METRICS if metric.needs_all_cases]
+    lacking = {
+        (name, key)
         for case in cases
         for name, score in case.classes.items()
-        if score.values and metric not in score.values
+        for key in fragile
+        if score.values and key not in score.values
     }
 
-    def trimmed(case: CaseScore) -> CaseScore:
-        classes = dict(case.classes)
-        for name in thick:
-            values = {key: value for key, value in classes[name].values.items() if key != metric}
-            classes[name] = replace(classes[name], values=values)
-        return replace(case, classes=classes)
+    def trimmed(name: str, score: ClassScore) -> ClassScore:
+        if not any(key in score.values and (name, key) in lacking for key in fragile):
+            return score
+        return replace(score, values={k: v for k, v in score.values.items() if (name, k) not in lacking})
 
-    return [trimmed(case) for case in cases]
+    return [
+        replace(case, classes={name: trimmed(name, score) for name, score in case.classes.items()})
+        for case in cases
+    ]
 
 
 def _flat(estimates: dict[str, Estimate]) -> dict[str, float | None]:

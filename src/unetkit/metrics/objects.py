@@ -1,77 +1,111 @@
-"""Scores that count objects: matched instances, and lesions found."""
-
-from collections.abc import Mapping
+"""Scores of instances, which rest on matching predicted objects with true ones."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from unetkit.metrics.class_masks import ClassMasks, Computed, Sums
+from unetkit.metrics.lesions import found_by_size
 from unetkit.metrics.overlap import ratio
 
-
-def components(mask: np.ndarray) -> tuple[np.ndarray, int]:
-    """Number the connected parts of a mask from 1. Pixels that touch at a corner are connected."""
-    from scipy import ndimage
-
-    if not mask.size:
-        return np.zeros(mask.shape, np.int32), 0
-    return ndimage.label(mask, np.ones((3,) * mask.ndim))
+IOU_PERCENTS = np.arange(50, 100, 5)
+MATCHES = "matches_by_iou"
+"""The key of the number of matched objects at each of the IoU thresholds."""
+_PANOPTIC = "panoptic_matches"
+_RECALL_LEVELS = np.linspace(0, 1, 101)
 
 
-def match_objects(predicted: np.ndarray, truth: np.ndarray) -> dict[str, int]:
-    """Match two instance masks one to one at IoU ≥ 0.5, in one pass however many objects there are."""
-    predicted_sizes = np.bincount(predicted[predicted > 0])
-    truth_sizes = np.bincount(truth[truth > 0])
-    both = (predicted > 0) & (truth > 0)
-    base = max(len(truth_sizes), 1)
-    codes = predicted[both].astype(np.int64) * base + truth[both].astype(np.int64)
-    pairs, shared = np.unique(codes, return_counts=True)
-    ours, theirs = np.divmod(pairs, base)
-    match = 3 * shared >= predicted_sizes[ours] + truth_sizes[theirs]
-    # An object cut into exact halves matches both, and may count only once.
-    twice = _repeats(ours[match]) + _repeats(theirs[match])
-    return {
-        "truth_objects": int(np.count_nonzero(truth_sizes)),
-        "predicted_objects": int(np.count_nonzero(predicted_sizes)),
-        "matched_objects": int(match.sum()) - twice,
-        "merges": _repeats(ours[2 * shared > truth_sizes[theirs]]),
-        "splits": _repeats(theirs[2 * shared > predicted_sizes[ours]]),
-    }
+class Overlaps:
+    """The pairs of a predicted and a true object that share pixels, found in one pass over the masks."""
+
+    def __init__(self, predicted: np.ndarray, truth: np.ndarray) -> None:
+        self.predicted_owners, self.predicted_sizes = _numbered_from_zero(predicted[predicted > 0])
+        self.truth_owners, self.truth_sizes = _numbered_from_zero(truth[truth > 0])
+        base = max(len(self.truth_sizes), 1)
+        codes = self.predicted_owners[truth[predicted > 0] > 0] * base
+        codes += self.truth_owners[predicted[truth > 0] > 0]
+        pairs, self.shared = np.unique(codes, return_counts=True)
+        self.predicted, self.truth = np.divmod(pairs, base)
+        self.union = self.predicted_sizes[self.predicted] + self.truth_sizes[self.truth] - self.shared
+
+    def matches(self, iou_percent: int) -> np.ndarray:
+        """Return the indices of the pairs that match one to one at a threshold of 50 or more."""
+        (pairs,) = np.nonzero(100 * self.shared >= iou_percent * self.union)
+        if iou_percent == 50:  # an object that is cut into exact halves matches both, and may count only once
+            for side in (self.predicted, self.truth):
+                pairs = pairs[np.unique(side[pairs], return_index=True)[1]]
+        return pairs
+
+    def counts(self) -> dict[str, int]:
+        """Count the objects, the matches at an IoU of at least 0.5, the merges and the splits."""
+        return {
+            "truth_objects": len(self.truth_sizes),
+            "predicted_objects": len(self.predicted_sizes),
+            "matched_objects": len(self.matches(50)),
+            "merges": _repeats(self.predicted[2 * self.shared > self.truth_sizes[self.truth]]),
+            "splits": _repeats(self.truth[2 * self.shared > self.predicted_sizes[self.predicted]]),
+        }
 
 
-def object_scores(counts: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-    matched, truth, predicted = (
-        np.asarray(counts[f"{kind}_objects"]) for kind in ("matched", "truth", "predicted")
-    )
+def compute(masks: ClassMasks) -> Computed:
+    """Return the object scores, if the labels are instances."""
+    if masks.objects is None:
+        return Computed()
+    overlaps = Overlaps(*masks.objects)
+    counts, matches = overlaps.counts(), [overlaps.matches(percent) for percent in IOU_PERCENTS]
+    ious = (overlaps.shared / overlaps.union)[2 * overlaps.shared > overlaps.union]
+    sums = {MATCHES: np.array(list(map(len, matches))), _PANOPTIC: np.array([len(ious), ious.sum()])}
+    pixels = np.bincount(overlaps.truth_owners, masks.voxel_weights(masks.objects[1] > 0))
+    sums |= found_by_size(masks, pixels, np.isin(np.arange(len(pixels)), overlaps.truth[matches[0]]))
+    bias = counts["predicted_objects"] - counts["truth_objects"]
+    values = object_scores(counts | sums) | counts | {"count_error": abs(bias), "count_bias": bias}
+    if masks.probabilities is not None:
+        probabilities = masks.probabilities[masks.box][masks.objects[0] > 0]
+        values["coco_average_precision"] = _coco_average_precision(overlaps, matches, probabilities)
+    return Computed(values, counts, sums)
+
+
+def object_scores(sums: Sums) -> dict[str, np.ndarray]:
+    """Return the ratios of what `compute` counts."""
+    matched, truth, predicted = (sums[f"{kind}_objects"] for kind in ("matched", "truth", "predicted"))
+    close_matches, summed_iou = np.moveaxis(sums[_PANOPTIC], -1, 0)
+    precisions = precision_by_iou(sums[MATCHES], truth + predicted)
     return {
         "object_f1": ratio(2 * matched, truth + predicted),
         "object_sensitivity": ratio(matched, truth),
         "object_precision": ratio(matched, predicted),
+        "panoptic_quality": ratio(2 * summed_iou, truth + predicted),
+        "segmentation_quality": ratio(summed_iou, close_matches),
+        "average_precision": precisions.mean(axis=-1),
+        "average_precision_50": precisions[..., IOU_PERCENTS.searchsorted(50)],
+        "average_precision_75": precisions[..., IOU_PERCENTS.searchsorted(75)],
     }
 
 
-def detect_lesions(predicted: np.ndarray, truth: np.ndarray) -> dict[str, int]:
-    """Count the connected parts of two boolean masks, and those that the other mask overlaps."""
-    both = predicted & truth
-    truth_lesions, found = _overlapped(truth, both)
-    predicted_lesions, confirmed = _overlapped(predicted, both)
-    return {
-        "truth_lesions": truth_lesions,
-        "found_lesions": found,
-        "predicted_lesions": predicted_lesions,
-        "false_lesions": predicted_lesions - confirmed,
-    }
+def precision_by_iou(matches: np.ndarray, objects: np.ndarray | int) -> np.ndarray:
+    """Return TP / (TP + FP + FN) at each threshold, given the number of objects in both masks together."""
+    return ratio(matches, np.expand_dims(objects, -1) - matches)
 
 
-def lesion_scores(counts: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-    return {
-        "lesion_sensitivity": ratio(counts["found_lesions"], counts["truth_lesions"]),
-        "lesion_precision": 1 - ratio(counts["false_lesions"], counts["predicted_lesions"]),
-    }
+def _coco_average_precision(
+    overlaps: Overlaps, matches: list[np.ndarray], probabilities: np.ndarray
+) -> float:
+    """Rank the objects by their mean probability, and average the precision over recalls and thresholds."""
+    if not len(overlaps.truth_sizes):
+        return np.nan
+    confidence = np.bincount(overlaps.predicted_owners, probabilities) / overlaps.predicted_sizes
+    ranking, precisions = np.argsort(-confidence, kind="stable"), []
+    for pairs in matches:
+        found = np.cumsum(np.isin(ranking, overlaps.predicted[pairs]))
+        best_from_here = np.maximum.accumulate(np.r_[found / np.arange(1, len(found) + 1), 0][::-1])[::-1]
+        precisions.append(best_from_here[np.searchsorted(found / len(overlaps.truth_sizes), _RECALL_LEVELS)])
+    return float(np.mean(precisions))
 
 
-def _overlapped(mask: np.ndarray, overlap: np.ndarray) -> tuple[int, int]:
-    labels, count = components(mask)
-    return count, int(np.count_nonzero(np.bincount(labels[overlap])))
+def _numbered_from_zero(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rank of each pixel's object number, and the size of each object."""
+    if numbers.max(initial=0) > 16 * len(numbers) + 2**16:  # a table of all numbers would be too large
+        return np.unique(numbers, return_inverse=True, return_counts=True)[1:]
+    sizes = np.bincount(numbers)
+    return (np.cumsum(sizes > 0) - 1)[numbers], sizes[sizes > 0]
 
 
 def _repeats(labels: np.ndarray) -> int:

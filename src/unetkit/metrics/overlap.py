@@ -1,14 +1,20 @@
 """Scores that are ratios of counts, so that one formula serves a case, a pool and a resample."""
 
-from collections.abc import Mapping
-
 import numpy as np
 from numpy.typing import ArrayLike
 
+from unetkit.metrics.class_masks import ClassMasks, Computed, Sums
+
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> np.ndarray:
-    """NaN where the denominator is zero."""
+    """Divide, with NaN where the denominator is zero."""
     return np.divide(numerator, np.where(np.equal(denominator, 0), np.nan, denominator))
+
+
+def compute(masks: ClassMasks) -> Computed:
+    """Return Dice and the other ratios of pixel counts."""
+    counts = confusion(masks.predicted, masks.truth, masks.scored)
+    return Computed(overlap_scores(counts), counts)
 
 
 def confusion(predicted: np.ndarray, truth: np.ndarray, scored: int) -> dict[str, int]:
@@ -19,7 +25,8 @@ def confusion(predicted: np.ndarray, truth: np.ndarray, scored: int) -> dict[str
     return {"tp": tp, "fp": fp, "fn": fn, "tn": scored - tp - fp - fn}
 
 
-def overlap_scores(counts: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+def overlap_scores(counts: Sums) -> dict[str, np.ndarray]:
+    """Return the ratios of the counts that `confusion` gives."""
     tp, fp, fn, tn = (np.asarray(counts[key]) for key in ("tp", "fp", "fn", "tn"))
     return {
         "dice": ratio(2 * tp, 2 * tp + fp + fn),

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unetkit.metrics.voxels import bounding_box, indices_of, neighbours
+from unetkit.metrics.class_masks import ClassMasks, Computed
+from unetkit.metrics.voxels import UnevenAxis, bounding_box, indices_of, neighbours
 
 # A tree search costs about as much for a point as a distance transform does for this many voxels.
 VOXELS_PER_SEARCH = 16
@@ -18,19 +19,20 @@ class SurfaceScores(NamedTuple):
     surface_dice: float
 
 
-class UnevenAxis(NamedTuple):
-    """An axis whose slices are not evenly spaced."""
-
-    axis: int
-    positions: np.ndarray
-    """The position of each slice, in units of the axis's spacing."""
-
-    def cropped(self, box: tuple[slice, ...]) -> "UnevenAxis":
-        return UnevenAxis(self.axis, self.positions[box[self.axis]])
+def compute(masks: ClassMasks) -> Computed:
+    """Return HD95, the average symmetric surface distance and surface Dice."""
+    options = masks.options
+    spacing, (tolerance, _) = options.units.spacing, options.surface_tolerance
+    uneven = options.uneven.cropped(masks.box) if options.uneven else None
+    scores = surface_scores(masks.predicted, masks.truth, spacing, tolerance, masks.ignored, uneven)
+    # A structure that is wholly missed gets the worst distance there is. Leaving it out would be a reward.
+    diagonal = np.linalg.norm(np.multiply(masks.shape, spacing))
+    hd95, assd = np.minimum([scores.hd95, scores.average_distance], diagonal)
+    return Computed({"hd95": hd95, "assd": assd, "surface_dice": scores.surface_dice})
 
 
 def surface(mask: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
-    """The mask's voxels that share a face with background or with the edge of the array.
+    """Return the mask's voxels that share a face with background or with the edge of the array.
 
     An ignored voxel is not background: where annotation ends, nobody drew an outline.
     """

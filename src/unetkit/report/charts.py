@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unetkit.evaluation.scores import Scores
-from unetkit.metrics.ranking import curves
+from unetkit.metrics.ranking import CURVE, curves
 from unetkit.report.wording import label, number
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222")
@@ -85,7 +85,7 @@ def _dice_by_rank(scores: Scores, names: Sequence[str]) -> Chart | None:
 
 
 def _threshold_curves(scores: Scores, names: Sequence[str]) -> list[Chart | None]:
-    rates = {name: curves(counts) for name in names if (counts := scores.pooled_curve(name)) is not None}
+    rates = {name: curves(counts) for name in names if (counts := scores.total(CURVE, name)) is not None}
     roc = {name: np.column_stack([false, true]) for name, (true, false, _) in rates.items()}
     # Before the first positive, precision is undefined: carry the first value back to the axis.
     precision = {

@@ -1,4 +1,4 @@
-"""Reports: each one HTML file that needs no network."""
+"""The reports. Each is one HTML file that needs no network."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -19,18 +19,11 @@ from unetkit.util.tables import Rows
 from unetkit.util.text import counted
 
 Curves = Mapping[str, Sequence[tuple[float, float]]]
-"""Seconds and values, by name."""
+"""The (seconds, value) points of each named curve."""
 
 MOST_PREVIEWS = 48
 FIGURE_CELL_PX = 720
-HEADLINES = (
-    "dice", "object_f1", "count_error", "centreline_dice", "roc_auc", "hd95_mm", "hd95_px", "sensitivity",
-    "precision",
-)  # fmt: skip
-CASE_COLUMN_PREFIXES = (
-    "dice", "object_f1", "truth_objects", "predicted_objects", "sensitivity", "precision", "centreline",
-    "roc", "hd95", "surface", "relative",
-)  # fmt: skip
+MOST_HEADLINES = 4
 
 
 class CasePanel(NamedTuple):
@@ -87,7 +80,7 @@ def write_comparison_report(
     previews: Sequence[Preview],
     methods: Mapping[str, str],
 ) -> None:
-    """`previews` are the best model's."""
+    """Write the report on several models. `previews` show the masks of the best one."""
     best = comparison.best
     dice = {entry.name: {case.name: case.dice for case in entry.scores.cases} for entry in comparison.entries}
     rows = [
@@ -105,8 +98,8 @@ def write_comparison_report(
         models=wording.table_of(comparison.rows()),
         notes=[
             *wording.score_notes(best.scores),
-            f"The difference is paired: a model's Dice less that of {best.name}. Where its interval holds 0, "
-            "these cases do not tell the two apart. Intervals do not cover the luck of the training seed.",
+            f"The difference is paired: a model's Dice minus that of {best.name}. If its interval holds 0, "
+            "these cases do not tell the two apart. Intervals do not cover the effect of the training seed.",
         ],
         charts=[
             charts.chart("Validation Dice", "Time (s)", "Dice", curves),
@@ -122,7 +115,7 @@ def write_comparison_report(
 
 
 def write_review_page(path: Path, rows: Rows, previews: Sequence[Preview]) -> None:
-    """`rows` are in order of need for review, and start with the case's name."""
+    """Write the review page. `rows` start with the case's name, and the least certain case is first."""
     rank = {str(next(iter(row.values()))): index for index, row in enumerate(rows)}
     ranked = sorted((each for each in previews if each.name in rank), key=lambda each: rank[each.name])
     _write(
@@ -135,14 +128,14 @@ def write_review_page(path: Path, rows: Rows, previews: Sequence[Preview]) -> No
 
 
 def write_figure(path: Path, scores: Scores, previews: Sequence[Preview]) -> None:
-    """A PNG of the worst, the median and the best case, whose previews must be among those given."""
+    """Write a PNG of the worst, the median and the best case, which must be among the `previews`."""
     by_name, chosen = {each.name: each for each in previews}, _landmarks(scores)
     captions = [f"{rank}: Dice {wording.number(case.dice)}" for rank, case in chosen.items()]
     write_contact_sheet(path, [by_name[case.name] for case in chosen.values()], captions, FIGURE_CELL_PX)
 
 
 def cases_to_show(scores: Scores) -> list[str]:
-    """The cases that a report pictures, worst first: all, or the worst and a spread of the rest."""
+    """Return the cases that a report shows, worst first. Of many, they are the worst and some others."""
     names = [case.name for case in scores.worst_first()]
     shown = {*_worst_and_spread(names), *(case.name for case in _landmarks(scores).values())}
     return [name for name in names if name in shown]
@@ -163,11 +156,9 @@ def _worst_and_spread(names: list[str]) -> list[str]:
 
 
 def _score_sections(scores: Scores, previews: Sequence[Preview]) -> dict[str, Any]:
-    headlines = [
-        (label(metric), cell(scores.estimates[metric])) for metric in HEADLINES if metric in scores.estimates
-    ]
+    ranked = sorted((m.headline, key) for key, m in scores.metrics.items() if m.headline is not None)
     return {
-        "headlines": headlines[:4],
+        "headlines": [(label(key), cell(scores.estimates[key])) for _, key in ranked[:MOST_HEADLINES]],
         "score_tables": wording.score_tables(scores),
         "notes": [*wording.score_notes(scores), *map(for_command, scores.notes or ())],
         "cases": _case_table(scores),
@@ -176,9 +167,7 @@ def _score_sections(scores: Scores, previews: Sequence[Preview]) -> dict[str, An
 
 
 def _case_table(scores: Scores) -> Table:
-    metrics = [
-        metric for start in CASE_COLUMN_PREFIXES for metric in scores.estimates if metric.startswith(start)
-    ]
+    metrics = [key for key, metric in scores.metrics.items() if metric.in_case_table]
     classes = scores.class_names if 1 < len(scores.class_names) <= 2 * charts.MOST_CLASSES else ()
     rows = [
         [

@@ -1,22 +1,19 @@
 """Results in words and digits, the same in the terminal and on a page."""
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from unetkit.evaluation.scores import Scores
-from unetkit.metrics.bootstrap import RESAMPLES, Estimate
+from unetkit.metrics.statistics.bootstrap import RESAMPLES, Estimate
+from unetkit.metrics.table import POOLED, metric_of
+from unetkit.metrics.units import SYMBOLS
 from unetkit.util.tables import Rows, columns_of
 from unetkit.util.text import counted
 
 UNDEFINED = "–"
 MOST_CLASS_TABLES = 3
-WORDS = {
-    "dice": "Dice", "iou": "IoU", "hd95": "HD95", "assd": "ASSD", "f1": "F1", "roc": "ROC", "pr": "PR",
-    "auc": "AUC", "gflops": "GFLOPs",
-}  # fmt: skip
-UNITS = {"mm": "mm", "mm2": "mm²", "ml": "mL", "px": "px", "voxels": "voxels", "seconds": "s"}
+WORDS = {"dice": "Dice", "iou": "IoU", "icc": "ICC", "gflops": "GFLOPs", "sd": "SD", "std": "SD"}
 SPECIAL_CASES = {
     "both_empty": "with both masks empty (left out)",
     "empty_prediction": "with an empty prediction (Dice 0)",
@@ -29,7 +26,7 @@ class Cell(NamedTuple):
     text: str
     interval: str = ""
     number: float | None = None
-    """What the cell sorts by, if not by its text."""
+    """The number by which the cell is sorted. Without one, it is sorted by its text."""
 
 
 class Table(NamedTuple):
@@ -42,18 +39,18 @@ class Table(NamedTuple):
 
 
 def label(key: str) -> str:
-    """A heading for a result's name: `hd95_mm` is "HD95 (mm)"."""
+    """Return the heading of a score or of any other column. For example, "hd95_mm" gives "HD95 (mm)"."""
+    if metric := metric_of(key):
+        return metric.label(key)
     *words, last = [WORDS.get(word, word) for word in key.split("_")]
-    if words and last in UNITS:
-        last = f"({UNITS[last]})"
-    elif words and (tolerance := re.fullmatch(r"([\d.e+-]+)(mm|px)", last)):
-        last = f"at {tolerance[1]} {tolerance[2]}"
+    if words and last in SYMBOLS:
+        last = f"({SYMBOLS[last]})"
     text = " ".join([*words, last])
     return text[:1].upper() + text[1:]
 
 
 def number(value: float | None) -> str:
-    """Enough digits for a paper, with thousands marked."""
+    """Return a number with enough digits for a paper, and with commas between thousands."""
     if value is None or not math.isfinite(value):
         return UNDEFINED
     if isinstance(value, int):
@@ -67,11 +64,12 @@ def number(value: float | None) -> str:
 
 
 def shortened(text: str, length: int) -> str:
-    """Cut in the middle, since names tend to differ at one end."""
+    """Shorten a name in its middle, because names tend to differ at one end."""
     return text if len(text) <= length else f"{text[: length - 13]}...{text[-10:]}"
 
 
 def cell(value: Any) -> Cell:
+    """Return a value, or an estimate with its interval, as the cell of a table."""
     if isinstance(value, Estimate):
         interval = "" if value.low is None else f"[{number(value.low)}, {number(value.high)}]"
         return Cell(number(value.value), interval, value.value)
@@ -83,21 +81,21 @@ def cell(value: Any) -> Cell:
 
 
 def table_of(rows: Rows) -> Table:
-    """Columns `x_low` and `x_high` join `x` as its interval."""
+    """Return rows as a table, in which the columns `x_low` and `x_high` become the interval of `x`."""
     joined = [_with_intervals(row) for row in rows]
     columns = columns_of(joined)
     return Table([label(key) for key in columns], [[cell(row.get(key)) for key in columns] for row in joined])
 
 
 def score_tables(scores: Scores) -> dict[str, Table]:
-    """By title: a table for each class, or a row for each if there are many; then their mean."""
+    """Return tables by title: one for each class, or one with a row for each of many, and then their mean."""
     if len(scores.class_names) == 1:
         return {"Scores": _means_and_pools(scores.estimates)}
     classes = scores.class_estimates.items()
     if len(classes) <= MOST_CLASS_TABLES:
         tables = {f"Class {name}": _means_and_pools(estimates) for name, estimates in classes}
     else:
-        metrics = [metric for metric in scores.estimates if metric.startswith(("dice", "hd95"))]
+        metrics = [key for key, metric in scores.metrics.items() if metric.in_class_table]
         rows = [{"class": name} | {key: estimates.get(key) for key in metrics} for name, estimates in classes]
         tables = {"Classes": table_of(rows)}
     return tables | {"Mean over classes": _means_and_pools(scores.estimates)}
@@ -105,15 +103,15 @@ def score_tables(scores: Scores) -> dict[str, Table]:
 
 def _means_and_pools(estimates: Mapping[str, Estimate]) -> Table:
     rows = [
-        [Cell(label(metric)), cell(estimate), cell(estimates.get(f"pooled_{metric}", ""))]
+        [Cell(label(metric)), cell(estimate), cell(estimates.get(POOLED + metric, ""))]
         for metric, estimate in estimates.items()
-        if not metric.startswith("pooled_")
+        if metric_of(metric)
     ]
     return Table(["Score", "Mean of cases", "Pooled"], rows)
 
 
 def score_notes(scores: Scores) -> list[str]:
-    """What a reader must know to trust the means."""
+    """Return the sentences that a reader needs in order to trust the means."""
     cases, groups = counted(len(scores.cases), "case"), len(set(scores.groups))
     notes = [
         f"{cases}. Brackets hold 95% bootstrap intervals over {_resampled(scores)}."
@@ -129,33 +127,19 @@ def score_notes(scores: Scores) -> list[str]:
         ]
         if special:
             notes.append(f"{name}: {', '.join(special)}.")
-    if {"hd95_mm", "hd95_px"} <= scores.estimates.keys():
+    units = {metric.unit(key) for key, metric in scores.metrics.items()}
+    if {SYMBOLS["mm"], SYMBOLS["px"]} <= units:
         notes.append("Some cases have no spacing. Their lengths and sizes are averaged apart, in pixels.")
     return notes
 
 
 def scoring_methods(scores: Scores) -> str:
-    """A paragraph for a paper, on the scores that were computed."""
-    sentences = {
-        "dice": (
-            f"Segmentations of {counted(len(scores.cases), 'case')} were scored with unetkit, for each case "
-            "and class, on annotated pixels only. Means are over cases and then over foreground classes; "
-            "pooled values sum the counts of all cases first. Dice is 0 where one mask is empty, and is left "
-            "out where both are."
-        ),
-        "hd95": (
-            "HD95 is the larger of the two directed 95th percentiles of the distances between boundary "
-            "pixels, ASSD is the mean of the distances in both directions, and surface Dice is the share of "
-            "them within the stated tolerance. Where one mask is empty, both distances are the image's "
-            "diagonal."
-        ),
-        "lesion": "A lesion is a connected component, and counts as found if the other mask overlaps it.",
-        "object_f1": "Objects were matched one to one at an intersection over union of at least 0.5.",
-        "centreline": "Centreline Dice (clDice) uses the skeletons of both masks.",
-        "pr_auc": "The area under the precision-recall curve is the average precision.",
-    }
+    """Return a paragraph for a paper that defines the scores that were computed."""
     used = [
-        text for start, text in sentences.items() if any(key.startswith(start) for key in scores.estimates)
+        f"Segmentations of {counted(len(scores.cases), 'case')} were scored with unetkit, for each case and "
+        "class, on annotated pixels only. Means are over cases and then over foreground classes; pooled "
+        "values sum the counts of all cases first.",
+        *dict.fromkeys(metric.methods for metric in scores.metrics.values() if metric.methods),
     ]
     if len(set(scores.groups)) > 1:
         used.append(

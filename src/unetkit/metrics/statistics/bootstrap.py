@@ -52,6 +52,7 @@ def _blocks(weights: np.ndarray) -> list[np.ndarray]:
 
 
 def defined_mean(values: ArrayLike, axis: int) -> np.ndarray:
+    """Return the mean of the values that are not NaN, or NaN if there are none."""
     return ratio(np.nansum(values, axis), np.sum(~np.isnan(values), axis))
 
 
@@ -67,11 +68,12 @@ def estimate(replicates: np.ndarray, groups: int) -> Estimate:
 
 
 def count_groups(defined: np.ndarray, groups: Sequence[str]) -> int:
+    """Count the groups that have a case with a defined value."""
     return len({group for group, counts in zip(groups, defined, strict=True) if counts})
 
 
 def paired_difference(a: ArrayLike, b: ArrayLike, groups: Sequence[str]) -> Estimate:
-    """The mean of `a` less that of `b`, with the same patients drawn for both.
+    """Return the mean of `a` minus that of `b`, with the same patients drawn for both.
 
     Each is (cases,) or (cases, classes), averaged over cases and then classes. None or NaN is left out.
     """
