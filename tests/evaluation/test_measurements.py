@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 from skimage.measure import label, regionprops
 
-from unetkit.evaluation.measurements import measure_case
+from unetkit.evaluation.measurement.case import measure_case
 from unetkit.geometry.image import Header
 from unetkit.geometry.spacing import with_spacing
 from unetkit.io import Image

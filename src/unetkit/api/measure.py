@@ -7,7 +7,8 @@ from unetkit import atomic, notes
 from unetkit.api.out_folder import refuse_to_overwrite
 from unetkit.dataset.discovery.for_evaluation import LoneMask
 from unetkit.dataset.evaluation_set import open_measurement_set
-from unetkit.evaluation.measurements import Measurements, measure_case
+from unetkit.evaluation.measurement.case import measure_case
+from unetkit.evaluation.measurement.tables import Measurements
 from unetkit.geometry.spacing import with_spacing
 from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.options import Label, LabelOptions, Merges

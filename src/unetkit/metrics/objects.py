@@ -1,5 +1,7 @@
 """Scores of instances, which rest on matching predicted objects with true ones."""
 
+from typing import Any
+
 import numpy as np
 
 from unetkit.metrics.class_masks import ClassMasks, Computed, Sums
@@ -50,13 +52,14 @@ def compute(masks: ClassMasks) -> Computed:
     if masks.objects is None:
         return Computed()
     overlaps = Overlaps(*masks.objects)
-    counts, matches = overlaps.counts(), [overlaps.matches(percent) for percent in IOU_PERCENTS]
+    counts, matches = overlaps.counts(), [overlaps.matches(percent) for percent in IOU_PERCENTS.tolist()]
     ious = (overlaps.shared / overlaps.union)[2 * overlaps.shared > overlaps.union]
     sums = {MATCHES: np.array(list(map(len, matches))), _PANOPTIC: np.array([len(ious), ious.sum()])}
     pixels = np.bincount(overlaps.truth_owners, masks.voxel_weights(masks.objects[1] > 0))
     sums |= found_by_size(masks, pixels, np.isin(np.arange(len(pixels)), overlaps.truth[matches[0]]))
     bias = counts["predicted_objects"] - counts["truth_objects"]
-    values = object_scores(counts | sums) | counts | {"count_error": abs(bias), "count_bias": bias}
+    values: dict[str, Any] = object_scores(counts | sums) | counts
+    values |= {"count_error": abs(bias), "count_bias": bias}
     if masks.probabilities is not None:
         probabilities = masks.probabilities[masks.box][masks.objects[0] > 0]
         values["coco_average_precision"] = _coco_average_precision(overlaps, matches, probabilities)
