@@ -10,7 +10,7 @@ from skimage.measure import regionprops
 
 from unetkit.evaluation.measurement.case import measure_case
 from unetkit.evaluation.measurement.tables import Measurements
-from unetkit.geometry.image import Image
+from unetkit.geometry.image import FrameInfo, Image
 from unetkit.labels.scheme import Annotation, LabelScheme
 
 
@@ -145,8 +145,8 @@ def test_the_ejection_fraction_leaves_out_frames_without_the_class():
     def frame(number, slices):
         mask = np.zeros((12, 10, 10), np.uint8)
         mask[:slices] = 1
-        grid = Image(mask, "zyx", spacing=(10, 10, 1))
-        return measure_case("heart", Annotation(mask), LabelScheme(), grid, head={"frame": number})
+        grid = Image(mask, "zyx", spacing=(10, 10, 1), frame=FrameInfo("heart", number))
+        return measure_case("heart", Annotation(mask), LabelScheme(), grid)
 
     (row,) = Measurements.joined([frame(*each) for each in enumerate([8, 10, 4, 0, 6])]).curves
     assert (row["max_frame"], row["min_frame"], row["empty_frames"]) == (1, 2, 1)

@@ -21,7 +21,9 @@ def measured(mask, spacing=None):
 def tube(points, radius, degrees, spacing):
     dims = len(spacing)
     angles = (0, 0, degrees) if dims == 2 else (degrees / 2, degrees / 3, degrees)
-    points = Rotation.from_euler("xyz", angles, degrees=True).apply(np.pad(points, ((0, 0), (0, 1))))[:, :dims]
+    points = Rotation.from_euler("xyz", angles, degrees=True).apply(np.pad(points, ((0, 0), (0, 1))))[
+        :, :dims
+    ]
     points -= points.min(axis=0) - radius - 3.27
     shape = ((points.max(axis=0) + radius + 3) / spacing).astype(int) + 1
     voxels = np.moveaxis(np.indices(shape), 0, -1) * spacing

@@ -45,7 +45,9 @@ class MeasuringGrid:
         """Return orthogonal coordinates in the unit of lengths, in which slices have their true gaps."""
         if self.depths is not None:
             indices, slices = indices.astype(float), np.arange(len(self.depths))
-            indices[:, self.slice_axis] += np.interp(indices[:, self.slice_axis], slices, self.depths - slices)
+            indices[:, self.slice_axis] += np.interp(
+                indices[:, self.slice_axis], slices, self.depths - slices
+            )
         return indices @ self.steps
 
     def thickness(self, indices: np.ndarray) -> np.ndarray:

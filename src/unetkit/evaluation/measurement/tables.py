@@ -73,4 +73,6 @@ def rows_of(head: Row, columns: Mapping[str, Any]) -> list[Row]:
         is_missing = np.isnan(values) if values.dtype.kind == "f" else np.False_
         lists.append((np.where(is_missing, np.array(None), values) if is_missing.any() else values).tolist())
     keys = [*head, *columns]
-    return [dict(zip(keys, row, strict=True)) for row in zip(*map(repeat, head.values()), *lists, strict=False)]
+    return [
+        dict(zip(keys, row, strict=True)) for row in zip(*map(repeat, head.values()), *lists, strict=False)
+    ]
