@@ -17,7 +17,7 @@ _OFFSETS = np.array(list(product((-1, 0, 1), repeat=3)))
 _BITS = 1 << np.arange(27, dtype=np.int32)
 _AXES_CHANGED = np.abs(_OFFSETS).sum(axis=1)
 _FACES, _FACES_AND_EDGES, _AROUND = (
-    int(_BITS[(_AXES_CHANGED > 0) & (_AXES_CHANGED <= most)].sum()) for most in (1, 2, 3)
+    int(_BITS[(_AXES_CHANGED > 0) & (most >= _AXES_CHANGED)].sum()) for most in (1, 2, 3)
 )
 _MOVES = [
     (shift, int(_BITS[_OFFSETS[:, axis] < 1].sum()), int(_BITS[_OFFSETS[:, axis] > -1].sum()))
