@@ -9,7 +9,8 @@ import PIL.Image
 import pytest
 
 from unetkit.evaluation.comparison import ComparedModel, Comparison
-from unetkit.evaluation.scores import Scores, score_case
+from unetkit.evaluation.result import Evaluation
+from unetkit.evaluation.scores import score_case
 from unetkit.io import Image
 from unetkit.labels.scheme import Annotation, LabelScheme
 from unetkit.report import pages
@@ -60,7 +61,7 @@ def results(widths):
         )
         if len(previews) < 60:
             previews.append(preview(name, Image(np.zeros((30, 30)), "yx"), predicted, truth))
-    return Scores(cases), previews
+    return Evaluation(cases), previews
 
 
 def names_in(page):

@@ -1,14 +1,23 @@
-"""Scoring predicted masks against the true ones."""
+"""Scoring predicted masks, or a model, against the true masks."""
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from unetkit import notes
+from unetkit.api.model_masks import as_model, cases_for, predict_into
 from unetkit.api.out_folder import refuse_to_overwrite
+from unetkit.dataset.case_columns import manifest_columns, table_columns
 from unetkit.dataset.discovery.for_evaluation import MaskPair
-from unetkit.dataset.evaluation_set import open_evaluation_set
+from unetkit.dataset.discovery.manifest import is_manifest
+from unetkit.dataset.evaluation_set import EvaluationSet, open_evaluation_set
+from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError
+from unetkit.evaluation.differences import Differences, in_order_of
+from unetkit.evaluation.result import Evaluation
 from unetkit.evaluation.scores import CaseScore, Scores, score_case
 from unetkit.findings import Finding, option
 from unetkit.geometry.spacing import with_spacing
@@ -17,11 +26,17 @@ from unetkit.labels.options import Label, LabelOptions, Merges
 from unetkit.report.evaluation import OUTPUTS, write_evaluation
 from unetkit.util.threads import for_each
 
+if TYPE_CHECKING:
+    from unetkit.inference.model import Model
+
 
 def evaluate(
-    predictions: str | Path,
+    predictions: "str | Path | Model",
     truth: str | Path,
     *,
+    against: "str | Path | Model | None" = None,
+    by: str | Sequence[str] = (),
+    table: str | Path | None = None,
     roi: str | Path | None = None,
     merge: Merges = (),
     images: str | Path | None = None,
@@ -37,18 +52,31 @@ def evaluate(
     background: Label | None = None,
     classes: Label | Sequence[Label] = (),
     sparse: bool = False,
-) -> Scores:
-    """Score predicted masks against the true ones, and return the scores with their intervals and notes.
+    probabilities: bool = False,
+    channels: str | Sequence[str] = (),
+    device: str | None = None,
+) -> Evaluation:
+    """Score predicted masks or a model against the true masks.
 
-    `predictions` is a mask or a folder of masks. `truth` is a mask, a folder, a manifest or a dataset.yaml.
-    Classes meet by name, or by value if they have no names. The other arguments are the options of
-    `unetkit evaluate`. A missing, unreadable or mismatched file raises `UnetkitError`.
+    Args:
+        predictions: A mask or a folder of masks, or a model. A model predicts the test part of `truth`, or
+            else all of it, but never a case or a patient that it learned from.
+        truth: A mask, a folder, a manifest or a dataset.yaml. Classes meet by name, or else by value.
+        against: Other masks or another model for the same cases, to compare with by paired tests.
+        by: Columns of the manifest, such as "site", for whose values the scores are also given.
+        table: A CSV file that holds those columns, if `truth` is not a manifest.
+        probabilities: Let a model also give probabilities, for the ROC curve and the calibration.
+
+    The other arguments are the options of `unetkit evaluate`.
+
+    Returns:
+        The scores with their intervals and notes. A missing, unreadable or mismatched file raises
+        `UnetkitError`.
 
     Example: `evaluate("masks", "data/test", merge={"liver": [1, 2]}).classes["liver"]["dice"]`.
     """
-    if tolerance is not None and not 0 <= tolerance < math.inf:
-        finding = f"{option('tolerance', tolerance)} cannot be used."
-        raise UnetkitError(Finding("bad_option", finding, "Give a distance of 0 or more, such as 2."))
+    titles = [title.strip() for title in by.split(",")] if isinstance(by, str) else list(by)
+    _check_options(tolerance, titles, table, Path(truth))
     if out is not None and not overwrite:
         refuse_to_overwrite(Path(out), OUTPUTS)
     options = LabelOptions.parse(
@@ -59,26 +87,76 @@ def evaluate(
         classes=classes,
         merge=merge,
     )
+    files = {"images": str(images), "labels": str(truth)} if images else {"path": Path(truth)}
+    source = DataSource.model_validate(
+        files | {"group": group, "axes": axes, "label_kind": label_kind, "channels": channels}
+    )
 
-    def score(pair: MaskPair) -> CaseScore:
-        predicted, true, grid = masks.load(pair)
-        return score_case(
-            pair.name,
-            predicted,
-            true,
-            masks.scheme,
-            with_spacing(grid, spacing),
-            group=masks.groups[pair.name],
-            probabilities=masks.probabilities(pair),
-            tolerance=tolerance,
-            centreline=centreline,
-        )
+    def score_all(masks: EvaluationSet) -> list[CaseScore]:
+        def score(pair: MaskPair) -> CaseScore:
+            predicted, true, grid = masks.load(pair)
+            return score_case(
+                pair.name,
+                predicted,
+                true,
+                masks.scheme,
+                with_spacing(grid, spacing),
+                group=masks.groups[pair.name],
+                probabilities=masks.probabilities(pair),
+                tolerance=tolerance,
+                centreline=centreline,
+            )
 
-    with notes.collected() as told:
-        masks = open_evaluation_set(
-            predictions, truth, options, roi=roi, images=images, group=group, axes=axes
-        )
-        scores = Scores(for_each(score, masks.pairs, "Scoring"), told)
+        return for_each(score, masks.pairs, "Scoring")
+
+    with notes.collected() as told, ExitStack() as cleanup:
+        given = [predictions] if against is None else [predictions, against]
+        models, sets = [as_model(each) for each in given], []
+        cases = cases_for(list(filter(None, models)), source) if any(models) else None
+        for each, model in zip(given, models, strict=True):
+            if model and cases:
+                folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="unetkit-")))
+                view = Path(roi) if roi else None
+                predict_into(folder, model, cases, source, view, probabilities=probabilities, device=device)
+            else:
+                folder = Path(str(each))
+            sets.append(
+                open_evaluation_set(
+                    folder, truth, options, roi=roi, images=images, group=group, axes=axes, cases=cases
+                )
+            )
+        masks, columns, differences = sets[0], None, None
+        if titles:
+            read_columns = table_columns if table else manifest_columns
+            columns = read_columns(Path(table or truth), titles, masks.pairs)
+        scored = score_all(masks)
+        if against is not None:
+            names = _names(predictions, against)
+            truths = [[pair.truth for pair in each.pairs] for each in sets]
+            others = in_order_of(scored, score_all(sets[1]), truths, names)
+            differences = Differences(names, Scores(scored), Scores(others), masks.scheme.label_kind.main_metric)
+        result = Evaluation(scored, told, columns, differences)
         if out is not None:
-            write_evaluation(Path(out), scores, masks)
-    return scores
+            write_evaluation(Path(out), result, masks)
+    return result
+
+
+def _check_options(tolerance: float | None, by: list[str], table: str | Path | None, truth: Path) -> None:
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        finding = f"{option('tolerance', tolerance)} cannot be used."
+        raise UnetkitError(Finding("bad_option", finding, "Give a distance of 0 or more, such as 2."))
+    if by and not (table or is_manifest(truth)):
+        finding = f"{option('by')} names a column of a manifest, but {truth} is not a manifest."
+        remedy = f"Give {option('table')} a CSV file with the names of the cases and that column."
+        raise UnetkitError(Finding("bad_option", finding, remedy))
+    if table and not by:
+        remedy = f"Name its column with {option('by')}."
+        raise UnetkitError(Finding("bad_option", f"{option('table')} needs a column to group by.", remedy))
+
+
+def _names(first: "str | Path | Model", second: "str | Path | Model") -> tuple[str, str]:
+    """Name two sets of predictions by the last part of their paths that differs."""
+    if isinstance(first, str | Path) and isinstance(second, str | Path):
+        ours, theirs = (Path(each).absolute().parts[::-1] for each in (first, second))
+        return next(((a, b) for a, b in zip(ours, theirs, strict=False) if a != b), ("first", "second"))
+    return "first", "second"

@@ -6,22 +6,33 @@ from pathlib import Path
 from unetkit import atomic, notes
 from unetkit.api.out_folder import refuse_to_overwrite
 from unetkit.dataset.discovery.for_evaluation import LoneMask
-from unetkit.dataset.evaluation_set import open_measurement_set
-from unetkit.evaluation.measurement.case import measure_case
-from unetkit.evaluation.measurement.tables import Measurements
+from unetkit.dataset.evaluation_set import load_measurement_set, open_measurement_set
+from unetkit.evaluation.measurement.case import class_objects, measure_case
+from unetkit.evaluation.measurement.grid import MeasuringGrid
+from unetkit.evaluation.measurement.objects import Objects
+from unetkit.geometry.image import Image
+from unetkit.dataset.partner_masks import partner_masks
+from unetkit.io import stem
+from unetkit.io.options import ReadOptions
+from unetkit.labels.annotation import IGNORE
+from unetkit.labels.raw_mask import read_roi
+from unetkit.evaluation.measurement.tables import TABLES, Measurements
 from unetkit.geometry.spacing import with_spacing
 from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.options import Label, LabelOptions, Merges
 from unetkit.util.tables import to_json, write_csv
 from unetkit.util.threads import for_each
 
-OUTPUTS = ("classes.csv", "objects.csv", "measurements.json")
+OUTPUTS = (*(f"{name}.csv" for name in TABLES), "measurements.json")
 
 
 def measure(
     masks: str | Path | Sequence[str | Path],
     *,
     images: str | Path | None = None,
+    vessels: bool = False,
+    inside: str | Path | None = None,
+    roi: str | Path | None = None,
     merge: Merges = (),
     min_size: int = 0,
     spacing: float | tuple[float, ...] | None = None,
@@ -34,10 +45,20 @@ def measure(
     classes: Label | Sequence[Label] = (),
     channels: str | Sequence[str] = (),
 ) -> Measurements:
-    """Count and measure the objects of each class, and return a row for each class and for each object.
+    """Count and measure the objects of each class.
 
-    `masks` are masks, folders, manifests or a dataset.yaml. The other arguments are the options of
-    `unetkit measure`. A missing or unreadable file raises `UnetkitError`.
+    Args:
+        masks: Masks, folders, manifests or a dataset.yaml.
+        images: The images whose intensities are measured.
+        vessels: Also measure lengths, widths, tortuosity, density and branch points along centrelines.
+        inside: Other masks for the same cases, such as cells. Each object names the one that holds it.
+        roi: Fields of view. What lies outside them is not measured, and densities refer to them.
+
+    The other arguments are the options of `unetkit measure`.
+
+    Returns:
+        Tables with a row for each class, object, slice, vessel segment and time series. A missing or
+        unreadable file raises `UnetkitError`.
 
     Example: `measure("masks", images="scans", classes="tumour").objects[0]["volume_ml"]`.
     """
@@ -47,17 +68,48 @@ def measure(
         label_kind=label_kind, ignore=ignore, background=background, classes=classes, merge=merge
     )
 
+    reading = ReadOptions(axes)
+
+    def containers(name: str, grid: Image) -> dict[str, Objects]:
+        if outer is None:
+            return {}
+        mask = outer_masks[name]
+        objects = class_objects(outer.load(mask)[0], outer.scheme, MeasuringGrid(grid), 0, outer.object_numbers(mask))
+        # Both sets of masks may call their class "foreground", so a name that is taken gets the folder's.
+        folder = stem(Path(str(inside)).absolute())
+        if len(objects) == 1 and set(objects) <= set(found.scheme.names) and folder not in found.scheme.names:
+            return {folder: each for each in objects.values()}
+        return {f"outer_{key}" if key in found.scheme.names else key: each for key, each in objects.items()}
+
     def measure_one(mask: LoneMask) -> Measurements:
         annotation, grid = found.load(mask)
+        if mask.name in views:
+            view = read_roi(views[mask.name], grid, reading)
+            annotation.classes[view.expand(view.values != 1)] = IGNORE
         grid, image, numbers = with_spacing(grid, spacing), found.image(mask), found.object_numbers(mask)
-        return measure_case(mask.name, annotation, found.scheme, grid, image, min_size, numbers)
+        return measure_case(
+            mask.name,
+            annotation,
+            found.scheme,
+            grid,
+            image,
+            min_size,
+            numbers,
+            vessels=vessels,
+            containers=containers(mask.name, grid),
+        )
 
     with notes.collected() as told:
         found = open_measurement_set(masks, options, images=images, channels=channels, axes=axes)
+        fields = partner_masks(found.masks, Path(roi), reading, one_for_all=True) if roi else []
+        views = {mask.name: mask.mask.sources[0] for mask in fields}
+        partners = partner_masks(found.masks, Path(inside), reading) if inside else []
+        outer = load_measurement_set(partners, LabelOptions.parse(label_kind=label_kind), reading) if partners else None
+        outer_masks = {mask.name: mask for mask in outer.masks} if outer else {}
         result = Measurements.joined(for_each(measure_one, found.masks, "Measuring"), told)
     if out is not None:
-        class_table, object_table, both = (Path(out) / name for name in OUTPUTS)
-        write_csv(class_table, result.classes)
-        write_csv(object_table, result.objects, first_columns=("case", "class", "object"))
-        atomic.write_text(both, to_json(result.to_dict()))
+        for name, rows in result.tables().items():
+            # A table without rows still gets a header.
+            write_csv(Path(out) / f"{name}.csv", rows, () if rows else ("case", "class", "object"))
+        atomic.write_text(Path(out) / "measurements.json", to_json(result.to_dict()))
     return result

@@ -11,7 +11,12 @@ from unetkit.cli.console import err
 
 def evaluate(
     predictions: Annotated[
-        Path, typer.Argument(help="A predicted mask, or a folder of them.", show_default=False)
+        Path,
+        typer.Argument(
+            help="A predicted mask, a folder of them, or a model. A model predicts the test part, and never "
+            "a case that it learned from.",
+            show_default=False,
+        ),
     ],
     truth: Annotated[
         Path,
@@ -19,6 +24,18 @@ def evaluate(
             help="The true masks, a data folder, a manifest or a dataset.yaml.", show_default=False
         ),
     ],
+    against: Annotated[
+        Path | None,
+        typer.Option(help="Compare with these other masks, or this other model, by paired tests.", metavar="DIR"),
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(help="Also score each value of this manifest column, such as site.", metavar="COLUMN"),
+    ] = None,
+    table: Annotated[
+        Path | None,
+        typer.Option(help="Take the columns for --by from this table of the cases.", metavar="CSV"),
+    ] = None,
     roi: Annotated[
         Path | None,
         typer.Option(help="Score only inside these masks, such as fields of view.", metavar="DIR"),
@@ -30,7 +47,7 @@ def evaluate(
     json: result_options.Json = False,
     out: Annotated[
         Path | None,
-        typer.Option(help="Write report.html, cases.csv, summary.csv and figure.png here.", metavar="DIR"),
+        typer.Option(help="Write report.html, figure.png and the tables as CSV files here.", metavar="DIR"),
     ] = None,
     overwrite: result_options.Overwrite = False,
     tolerance: Annotated[
@@ -54,15 +71,23 @@ def evaluate(
     background: options.Background = None,
     classes: options.Classes = None,
     sparse: options.Sparse = False,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="With a model, also score its probabilities.")
+    ] = False,
+    channels: options.Channels = None,
+    device: Annotated[str | None, typer.Option(help="Run a model on this device, such as cpu or cuda.")] = None,
 ) -> None:
-    """Score predicted masks against the truth, with 95% intervals."""
+    """Score predicted masks or a model against the truth, with 95% intervals."""
     from unetkit.api import evaluate as api
-    from unetkit.cli.tables import show_scores
+    from unetkit.cli.tables import show_evaluation
     from unetkit.util.tables import to_json
 
     scores = api.evaluate(
         predictions,
         truth,
+        against=against,
+        by=[title for each in by or () for title in each.split(",")],
+        table=table,
         roi=roi,
         merge=merge or (),
         images=images,
@@ -78,10 +103,14 @@ def evaluate(
         background=background,
         classes=classes or (),
         sparse=sparse,
+        probabilities=probabilities,
+        channels=channels or (),
+        device=device,
     )
     if json:
         typer.echo(to_json(scores.to_dict()))
     else:
-        show_scores(scores)
+        show_evaluation(scores)
     if out:
-        err.print(f"Wrote {out / 'report.html'}, with cases.csv, summary.csv and figure.png beside it.")
+        tables = ", ".join(f"{name}.csv" for name in ("cases", "summary", *scores.tables))
+        err.print(f"Wrote {out / 'report.html'}, with {tables} and figure.png beside it.")

@@ -8,6 +8,12 @@ import typer
 from unetkit.cli import options, result_options
 from unetkit.cli.console import err
 
+# The columns that a terminal shows, without their units.
+_OBJECTS = (
+    "case", "frame", "class", "count", "cut_by_edge", "area", "volume", "largest_diameter", "mean_intensity",
+)  # fmt: skip
+_VESSELS = ("case", "frame", "class", "length", "width", "tortuosity", "vessel_density", "branch_points")
+
 
 def measure(
     masks: Annotated[
@@ -15,7 +21,18 @@ def measure(
         typer.Argument(help="Masks, folders of them, a manifest or a dataset.yaml.", show_default=False),
     ],
     images: Annotated[
-        Path | None, typer.Option(help="Measure mean intensities in these images.", metavar="DIR")
+        Path | None, typer.Option(help="Measure intensities in these images, for each channel.", metavar="DIR")
+    ] = None,
+    vessels: Annotated[
+        bool,
+        typer.Option("--vessels", help="Also measure length, width, tortuosity, density and branch points."),
+    ] = False,
+    inside: Annotated[
+        Path | None,
+        typer.Option(help="Find the object in these masks, such as a cell, that holds each object.", metavar="DIR"),
+    ] = None,
+    roi: Annotated[
+        Path | None, typer.Option(help="Measure only inside these masks, such as fields of view.", metavar="DIR")
     ] = None,
     merge: options.Merge = None,
     min_size: Annotated[int, typer.Option(help="Leave out objects of fewer pixels.", min=0, metavar="N")] = 0,
@@ -23,7 +40,7 @@ def measure(
     json: result_options.Json = False,
     out: Annotated[
         Path | None,
-        typer.Option(help="Write classes.csv, objects.csv and measurements.json here.", metavar="DIR"),
+        typer.Option(help="Write the tables here, as CSV files and as measurements.json.", metavar="DIR"),
     ] = None,
     overwrite: result_options.Overwrite = False,
     axes: options.Axes = None,
@@ -33,7 +50,7 @@ def measure(
     classes: options.Classes = None,
     channels: options.Channels = None,
 ) -> None:
-    """Count the objects in masks, and measure their sizes, diameters, centroids and intensities."""
+    """Count the objects in masks, and measure their sizes, shapes and intensities."""
     from unetkit.api import measure as api
     from unetkit.cli.tables import show_rows
     from unetkit.util.tables import to_json
@@ -41,6 +58,9 @@ def measure(
     result = api.measure(
         masks,
         images=images,
+        vessels=vessels,
+        inside=inside,
+        roi=roi,
         merge=merge or (),
         min_size=min_size,
         spacing=result_options.parse_spacing(spacing),
@@ -57,8 +77,10 @@ def measure(
         typer.echo(to_json(result.to_dict()))
     else:
         show_rows([_brief(row) for row in result.classes], "Measurements")
+        if result.curves:
+            show_rows(result.curves, "Time series")
     if out:
-        err.print(f"Wrote {', '.join(api.OUTPUTS)} in {out}.")
+        err.print(f"Wrote {', '.join(f'{name}.csv' for name in result.tables())} and measurements.json in {out}.")
     elif not json:
         err.print("For every column, and a row for each object, add --out DIR or --json.")
 
@@ -67,5 +89,8 @@ def _brief(row: dict[str, Any]) -> dict[str, Any]:
     """Return the columns of a row that fit a terminal."""
     from unetkit.report.wording import shortened
 
-    kept = {key: row[key] for key in row if not key.startswith(("centroid", "mean_uncut", "mean_intensity_"))}
+    names = _VESSELS if "tortuosity" in row else _OBJECTS
+    units = ("um", "um2", "um3") if {"area_um2", "volume_um3"} & row.keys() else ("mm", "mm2", "ml", "px", "voxels")
+    shown = {*names, *(f"{name}_{unit}" for name in names for unit in units)}
+    kept = {key: value for key, value in row.items() if key in shown}
     return kept | {"case": shortened(row["case"], 28)}

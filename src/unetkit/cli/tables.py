@@ -10,6 +10,7 @@ from rich.text import Text
 from unetkit.cli.console import out
 
 if TYPE_CHECKING:
+    from unetkit.evaluation.result import Evaluation
     from unetkit.evaluation.scores import Scores
     from unetkit.report.wording import Table
     from unetkit.util.tables import Rows
@@ -24,6 +25,20 @@ def show_scores(scores: "Scores") -> None:
         _show(table, title)
     for note in wording.score_notes(scores):
         out.print(Text(note, "dim"))
+
+
+def show_evaluation(result: "Evaluation") -> None:
+    """Show the scores, and then any subgroups and any paired comparison."""
+    from unetkit.report import statistics
+
+    show_scores(result)
+    for note in statistics.agreement_notes(result):
+        out.print(Text(note, "dim"))
+    for title, table in reversed(statistics.leading_tables(result).items()):
+        out.print()
+        _show(table, title)
+    if result.against:
+        out.print(Text(result.against.sentence()))
 
 
 def show_rows(rows: "Rows", title: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from unetkit.geometry.image import Image
+from unetkit.geometry.image import FrameInfo, Image
 from unetkit.geometry.spacing import slice_depths, upright_spacing
 from unetkit.labels.kinds import LabelKind
 from unetkit.labels.scheme import IGNORE, Annotation, connected_objects
@@ -43,6 +43,12 @@ class CaseScore:
     name: str
     group: str
     classes: dict[str, ClassScore]
+    frame: FrameInfo | None = None
+
+    @property
+    def frame_columns(self) -> dict[str, Any]:
+        """The series, the frame and the time, if the case is one frame of a time series."""
+        return self.frame.columns if self.frame else {}
 
     @cached_property
     def mean(self) -> dict[str, float | None]:
@@ -65,7 +71,8 @@ class CaseScore:
 
     def to_dict(self) -> dict[str, Any]:
         classes = {name: self.class_row(name) for name in self.classes}
-        return {"name": self.name, "group": self.group, "dice": None, **self.mean, "classes": classes}
+        head = {"name": self.name, **self.frame_columns, "group": self.group}
+        return head | {"dice": None, **self.mean, "classes": classes}
 
 
 def score_case(
@@ -114,7 +121,7 @@ def score_case(
                 _objects(truth, masks.box, masks.truth),
             )
         scores[scheme.names[index]] = _score_class(masks, detail) if masks.scored else ClassScore()
-    return CaseScore(name, group or name, scores)
+    return CaseScore(name, group or name, scores, grid.frame if isinstance(grid, Image) else None)
 
 
 def _score_class(masks: ClassMasks, detail: bool) -> ClassScore:

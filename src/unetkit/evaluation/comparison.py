@@ -1,4 +1,4 @@
-"""Several models scored on the same cases."""
+"""Several models that were trained and scored on the same cases."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Comparison:
             estimates["object_f1"] = entry.scores.estimates["object_f1"]
         row: dict[str, Any] = {"model": entry.name}
         for key, estimate in estimates.items():
-            row |= {key: estimate.value, f"{key}_low": estimate.low, f"{key}_high": estimate.high}
+            row |= estimate.columns(key)
         costs = {"gflops": entry.flops / 1e9, "predict_seconds": entry.predict_seconds}
         return row | {"parameters": entry.parameters} | costs
 

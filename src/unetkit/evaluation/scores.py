@@ -27,8 +27,8 @@ class Scores:
     A mean is taken over cases, then over foreground classes. Undefined scores are None and are left out.
     """
 
-    def __init__(self, cases: Iterable[CaseScore], notes: Iterable[Finding] | None = None) -> None:
-        self.notes = None if notes is None else list(notes)
+    def __init__(self, cases: Iterable[CaseScore]) -> None:
+        self.notes: list[Finding] = []
         """What `evaluate` assumed or left out. Other jobs keep their notes in their own results."""
         self.cases = _without_partial_metrics(list(cases))
         if not self.cases:
@@ -97,7 +97,7 @@ class Scores:
     def case_rows(self) -> list[dict[str, Any]]:
         """Return a row for each case and class."""
         return [
-            {"case": case.name, "group": case.group, "class": name, **case.class_row(name)}
+            {"case": case.name, **case.frame_columns, "group": case.group, "class": name, **case.class_row(name)}
             for case in self.cases
             for name in self.class_names
         ]
@@ -117,7 +117,7 @@ class Scores:
                 name: _flat(self.class_estimates[name]) | self.histogram(name) for name in self.class_names
             },
             "cases": [case.to_dict() for case in self.cases],
-        } | ({} if self.notes is None else {"notes": self.notes})
+        }
 
     def __repr__(self) -> str:
         dice = self.mean["dice"]
@@ -192,11 +192,7 @@ def _without_partial_metrics(cases: list[CaseScore]) -> list[CaseScore]:
 
 
 def _flat(estimates: dict[str, Estimate]) -> dict[str, float | None]:
-    return {
-        metric + suffix: number
-        for metric, estimate in estimates.items()
-        for suffix, number in zip(("", "_low", "_high"), estimate, strict=True)
-    }
+    return {k: v for metric, estimate in estimates.items() for k, v in estimate.columns(metric).items()}
 
 
 def _spread(values: np.ndarray) -> dict[str, float | None]:

@@ -10,9 +10,10 @@ import jinja2
 
 from unetkit import atomic
 from unetkit.evaluation.comparison import Comparison
+from unetkit.evaluation.result import Evaluation
 from unetkit.evaluation.scores import CaseScore, Scores
 from unetkit.findings import for_command
-from unetkit.report import charts, wording
+from unetkit.report import charts, statistics, wording
 from unetkit.report.overlay import OPACITY, Preview, write_contact_sheet
 from unetkit.report.wording import Cell, Table, cell, label
 from unetkit.util.tables import Rows
@@ -41,6 +42,7 @@ def write_training_report(
     methods: str,
     tables: Mapping[str, Rows] | None = None,
 ) -> None:
+    """Write the report of a run. `scores` is None if no case was held out."""
     plots = [
         charts.chart(label(name), "Time (s)", label(name), {name: line}) for name, line in curves.items()
     ]
@@ -62,13 +64,18 @@ def write_training_report(
     )
 
 
-def write_evaluation_report(path: Path, scores: Scores, previews: Sequence[Preview]) -> None:
+def write_evaluation_report(path: Path, scores: Evaluation, previews: Sequence[Preview]) -> None:
+    """Write the report of `evaluate`. It has a section for each result that applies."""
+    against, subtitle = scores.against, f"against the truth in {counted(len(scores.cases), 'case')}."
     _write(
         path,
         title="Evaluation report",
-        subtitle=f"Predictions against the truth in {counted(len(scores.cases), 'case')}.",
-        charts=charts.score_charts(scores),
-        methods={"": wording.scoring_methods(scores)},
+        subtitle=f"{against.names[0] if against else 'Predictions'} {subtitle}",
+        sentence=against.sentence() if against else "",
+        leading_tables=statistics.leading_tables(scores),
+        charts=(charts.difference_charts(against) if against else []) + charts.score_charts(scores),
+        tables=statistics.detail_tables(scores),
+        methods={"": f"{wording.scoring_methods(scores)} {statistics.statistics_methods(scores)}"},
         **_score_sections(scores, previews),
     )
 
@@ -95,7 +102,7 @@ def write_comparison_report(
         title="Model comparison",
         subtitle=f"{counted(len(dice), 'model')} on the same {counted(len(rows), 'case')}",
         headlines=[(f"Dice of {best.name}, the highest", cell(best.scores.estimates["dice"]))],
-        models=wording.table_of(comparison.rows()),
+        leading_tables={"Models": wording.table_of(comparison.rows())},
         notes=[
             *wording.score_notes(best.scores),
             f"The difference is paired: a model's Dice minus that of {best.name}. If its interval holds 0, "
@@ -160,7 +167,7 @@ def _score_sections(scores: Scores, previews: Sequence[Preview]) -> dict[str, An
     return {
         "headlines": [(label(key), cell(scores.estimates[key])) for _, key in ranked[:MOST_HEADLINES]],
         "score_tables": wording.score_tables(scores),
-        "notes": [*wording.score_notes(scores), *map(for_command, scores.notes or ())],
+        "notes": [*wording.score_notes(scores), *map(for_command, scores.notes)],
         "cases": _case_table(scores),
         "cards": _scored_cards(scores, previews),
     }

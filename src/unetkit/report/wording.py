@@ -44,7 +44,7 @@ def label(key: str) -> str:
         return metric.label(key)
     *words, last = [WORDS.get(word, word) for word in key.split("_")]
     if words and last in SYMBOLS:
-        last = f"({SYMBOLS[last]})"
+        last = SYMBOLS[last] if words[-1] == "per" else f"({SYMBOLS[last]})"
     text = " ".join([*words, last])
     return text[:1].upper() + text[1:]
 

@@ -64,6 +64,7 @@ def measure_case(
         numbers: The object numbers of classes that have their own.
         vessels: Also measure lengths, widths and tortuosity along centrelines.
         containers: Objects of other masks on the same grid, by class, in which these objects may lie.
+            They are measured too.
 
     Example: `measure_case("case 1", annotation, scheme, grid).objects[0]["solidity"]`.
     """

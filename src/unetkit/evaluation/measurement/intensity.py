@@ -15,7 +15,7 @@ def intensity_columns(objects: Objects, image: Image) -> tuple[Columns, Columns]
 
     Values that are NaN or infinite are left out.
     """
-    grid, each, whole = objects.grid, {}, {}
+    grid, each, whole = objects.grid, Columns(), Columns()
     cropped = grid.reordered(image.array)[objects.box]
     weights = None if grid.depths is None else np.repeat(grid.thickness(objects.starts), objects.lengths)
     for channel, suffix in enumerate(_suffixes(image)):

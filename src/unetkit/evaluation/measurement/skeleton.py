@@ -63,7 +63,7 @@ def _neighbours(indices: np.ndarray) -> Neighbours:
 
 
 def _paths(neighbours: Neighbours) -> list[Path]:
-    paths, walked = [], set()
+    paths, walked = [], set[tuple[int, int]]()
     # Ends and branch points come first, so that only rings are left for the other voxels.
     for start in sorted(neighbours, key=lambda voxel: (len(neighbours[voxel]) == 2, voxel)):
         for second in neighbours[start]:

@@ -11,6 +11,7 @@ from unetkit.evaluation.measurement.volume_curves import curve_rows
 from unetkit.findings import Finding
 
 Row = dict[str, Any]
+TABLES = ("classes", "objects", "slices", "segments", "curves")
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,7 @@ class Measurements:
 
     def tables(self) -> dict[str, list[Row]]:
         """Return the tables by name. Those of slices, segments and curves are there if they have rows."""
-        optional = {"slices": self.slices, "segments": self.segments, "curves": self.curves}
-        return {"classes": self.classes, "objects": self.objects} | {k: v for k, v in optional.items() if v}
+        return {name: getattr(self, name) for name in TABLES if name in TABLES[:2] or getattr(self, name)}
 
     def to_dict(self) -> dict[str, list[Any]]:
         return {**self.tables(), "notes": self.notes}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from unetkit import notes
 from unetkit.config.plan import check_level
+from unetkit.dataset.cases import FoundCases
 from unetkit.dataset.discovery.for_prediction import Input, find_inputs
 from unetkit.dataset.record.lookup import cases_or_path
 from unetkit.errors import UnetkitError
@@ -25,7 +26,7 @@ class BatchRequest:
     """Which models predict which files, with which options, into which folder, and on which machines."""
 
     models: Sequence[Model]
-    paths: Sequence[Path]
+    paths: Sequence[Path | FoundCases]
     out: Path
     options: PredictOptions
     roi: Path | None = None
@@ -62,7 +63,7 @@ class BatchRequest:
         cards = [model.card for model in self.models]
         card = reference(cards)
         inputs = find_inputs(
-            [cases_or_path(self.for_workers(path))[0] for path in self.paths],
+            [cases_or_path(self.for_workers(p))[0] if isinstance(p, Path) else p for p in self.paths],
             card.files_per_case,
             self.options.reading,
             self.for_workers(self.roi) if self.roi else any(each.field_of_view for each in cards),

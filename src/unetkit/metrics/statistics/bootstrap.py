@@ -19,6 +19,10 @@ class Estimate(NamedTuple):
     low: float | None = None
     high: float | None = None
 
+    def columns(self, name: str) -> dict[str, float | None]:
+        """Return the value and its limits under the keys `name`, `name_low` and `name_high`."""
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
 
 def case_weights(groups: Sequence[str]) -> np.ndarray:
     """Return how often each resample holds each case, as (1 + RESAMPLES, cases). The first row is all ones.
