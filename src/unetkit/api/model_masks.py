@@ -43,7 +43,8 @@ def cases_for(models: Sequence["Model"], source: DataSource) -> FoundCases:
 
     card = models[0].card
     source = source.model_copy(update={"axes": source.axes or card.preprocessing.axes})
-    return unseen_cases(source, {each for m in models for each in m.card.learned_from}, card.channel_names)
+    learned = {digest for model in models for digest in model.card.learned_from}
+    return unseen_cases(source, learned, card.channel_names, card.preprocessing.channels)
 
 
 def predict_into(

@@ -24,10 +24,9 @@ Rows = Mapping[str, Sequence[Sequence[str]]]
 def manifest_columns(path: Path, titles: Sequence[str], pairs: Sequence[MaskPair]) -> dict[str, dict[str, str]]:
     """Return each case's value in the named columns of the manifest that listed the true masks."""
     table, cases = read_table(path, False, True), read_manifest(path, False, "overlapping").cases
-    by_mask = defaultdict(list)
-    for case, (_, cells) in zip(cases, table.rows, strict=True):
-        by_mask[case.labels.sources[:1]].append(cells)
-    return _columns(path, table.header, {pair.name: by_mask[pair.truth.sources[:1]] for pair in pairs}, titles)
+    by_name = {case.name: [cells] for case, (_, cells) in zip(cases, table.rows, strict=True)}
+    rows = {pair.name: by_name.get(_listed_name(pair), []) for pair in pairs}
+    return _columns(path, table.header, rows, titles)
 
 
 def table_columns(path: Path, titles: Sequence[str], pairs: Sequence[MaskPair]) -> dict[str, dict[str, str]]:
@@ -59,9 +58,13 @@ def table_columns(path: Path, titles: Sequence[str], pairs: Sequence[MaskPair]) 
     return _columns(path, header, rows, titles)
 
 
+def _listed_name(pair: MaskPair) -> str:
+    return pair.frame.sequence if pair.frame else pair.name
+
+
 def _names_of(pair: MaskPair) -> list[str]:
     files = [stem(each) for each in (pair.image, pair.truth.sources[0]) if isinstance(each, Path)]
-    return [name.casefold() for name in (pair.name, *files, pair.group) if name]
+    return [name.casefold() for name in (pair.name, _listed_name(pair), *files, pair.group) if name]
 
 
 def _columns(path: Path, header: list[str], rows: Rows, titles: Sequence[str]) -> dict[str, dict[str, str]]:

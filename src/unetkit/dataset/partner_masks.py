@@ -9,6 +9,7 @@ from unetkit.dataset.discovery.for_evaluation import LoneMask, find_masks
 from unetkit.dataset.discovery.pairing.name_matching import match
 from unetkit.errors import raise_faults
 from unetkit.findings import Finding
+from unetkit.io.frames.reading import at_frame, find_frames
 from unetkit.io.options import ReadOptions
 
 
@@ -19,23 +20,37 @@ def partner_masks(
 
     With `one_for_all`, a single file serves every case. A mask without a partner raises `UnetkitError`.
     """
-    others = find_masks([path], None, reading)
-    by_name = {other.name: other for other in others}
-    if path.is_file() and len(others) == 1 and (one_for_all or len(masks) == 1):
-        by_name = dict.fromkeys((mask.name for mask in masks), others[0])
-    elif not all(mask.name in by_name for mask in masks):
-        ours, theirs = ([ListedFile(m.mask.sources[0], (), m.name) for m in each] for each in (masks, others))
-        by_name = {
-            pair.images[0].entry.stem: by_name[pair.masks[0].entry.stem]
+    others = {other.name: other for other in find_masks([path], None, reading)}
+    listed = {_listed_name(mask): mask for mask in masks}
+    if path.is_file() and len(others) == 1 and (one_for_all or len(listed) == 1):
+        others = dict.fromkeys(listed, *others.values())
+    elif not listed.keys() <= others.keys():
+        ours, theirs = (
+            [ListedFile(mask.mask.sources[0], (), name) for name, mask in each.items()] for each in (listed, others)
+        )
+        others = {
+            pair.images[0].entry.stem: others[pair.masks[0].entry.stem]
             for pair in match(ours, theirs, by_folder=False).pairs
             if len(pair.images) == len(pair.masks) == 1
         }
     raise_faults(
         [
-            Finding("no_partner", f"{path} has no mask for {mask.name}.", "Add one.", mask.mask.sources)
-            for mask in masks
-            if mask.name not in by_name
+            Finding("no_partner", f"{path} has no mask for {name}.", "Add one.", mask.mask.sources)
+            for name, mask in listed.items()
+            if name not in others
         ]
     )
-    # The first mask gives the grid where there is no image, so that both masks are read on the same one.
-    return [replace(m, mask=by_name[m.name].mask, images=m.images or m.mask.sources[:1]) for m in masks]
+
+    def partner(mask: LoneMask) -> LoneMask:
+        files = others[_listed_name(mask)].mask
+        if mask.frame:
+            frames = [find_frames(source, reading, as_mask=True) for source in files.sources]
+            files = replace(files, sources=at_frame(files.sources, frames, mask.frame.index))
+        # The first mask gives the grid where there is no image, so that both are read on the same one.
+        return replace(mask, mask=files, images=mask.images or mask.mask.sources[:1])
+
+    return list(map(partner, masks))
+
+
+def _listed_name(mask: LoneMask) -> str:
+    return mask.frame.sequence if mask.frame else mask.name

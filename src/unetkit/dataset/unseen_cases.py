@@ -11,6 +11,7 @@ from unetkit.dataset.image_kinds import with_channel_files
 from unetkit.dataset.patient_groups import group_cases
 from unetkit.dataset.record.lookup import found_cases, stored_record
 from unetkit.dataset.source import DataSource
+from unetkit.dataset.time_series import labelled_frames
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding, option
 from unetkit.io import Series, read_channels
@@ -19,14 +20,14 @@ from unetkit.util.text import counted, some
 from unetkit.util.threads import for_each
 
 
-def unseen_cases(source: DataSource, learned_from: Collection[str], channel_names: Sequence[str]) -> FoundCases:
+def unseen_cases(source: DataSource, learned_from: Collection[str], channel_names: Sequence[str], channels: int) -> FoundCases:
     """Return the data set with labels only for the cases to score, and tell which those are.
 
     They are the test part if there is one, and else all labelled cases. A case is left out if the model
-    learned from its image, or from another image of its patient in this data set. `learned_from` and
-    `channel_names` are the model's.
+    learned from its image, or from another image of its patient in this data set. The other arguments are
+    the model's.
 
-    Example: `unseen_cases(DataSource(path="data"), card.learned_from, card.channel_names).labelled()`.
+    Example: `unseen_cases(DataSource(path="data"), card.learned_from, (), 1).labelled()`.
     """
     stored = stored_record(source.path) if source.path else None
     found = found_cases(stored) if stored else find_cases(source)
@@ -42,14 +43,15 @@ def unseen_cases(source: DataSource, learned_from: Collection[str], channel_name
 
     reading = ReadOptions(source.axes or (stored.axes if stored else None))
 
-    def digest(case: CaseFiles) -> str:
-        files = with_channel_files(case, source.channels if stored else (), channel_names).images
-        return image_digest(read_channels(files, reading))
+    def was_learned(case: CaseFiles) -> bool:
+        case = with_channel_files(case, source.channels if stored else (), channel_names)
+        frames = labelled_frames(case, reading, source.label_options, channels) if case.is_labelled else []
+        return any(image_digest(read_channels(each.images, reading)) in learned for each in frames)
 
     wanted, learned = {patient[case.name] for case in candidates}, set(learned_from)
     related = [case for case in found.cases if patient[case.name] in wanted]
-    digests = for_each(digest, related, "Reading")
-    seen = {patient[case.name] for case, each in zip(related, digests, strict=True) if each in learned}
+    answers = for_each(was_learned, related, "Reading")
+    seen = {patient[case.name] for case, is_learned in zip(related, answers, strict=True) if is_learned}
     scored = {case.name for case in candidates if patient[case.name] not in seen}
     _tell_choice(candidates, scored, where)
     cases = [replace(c, part=None, labels=c.labels if c.name in scored else NO_LABELS) for c in found.cases]

@@ -134,8 +134,7 @@ def in_order_of(
     `truths` holds the true mask of each case of both sets. It identifies the case, whose name may differ.
     """
     ours, theirs = (
-        {(truth, case.frame and case.frame.index): case for truth, case in zip(own, cases, strict=True)}
-        for own, cases in zip(truths, (first, second), strict=True)
+        dict(zip(own, cases, strict=True)) for own, cases in zip(truths, (first, second), strict=True)
     )
     if lone := [case.name for key, case in (theirs | ours).items() if (key in ours) != (key in theirs)]:
         finding = f"{names[0]} and {names[1]} are not for the same cases. Only one has {some(lone)}."
