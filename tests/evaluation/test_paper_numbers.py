@@ -43,7 +43,15 @@ def dice_of(folder):
 
 
 def test_two_tools_are_compared_by_patient_and_by_site(study):
-    arguments = ["evaluate", study / "ours", study / "cases.csv", "--against", study / "theirs", "--by", "site"]
+    arguments = [
+        "evaluate",
+        study / "ours",
+        study / "cases.csv",
+        "--against",
+        study / "theirs",
+        "--by",
+        "site",
+    ]
     result = json.loads(run(*arguments, "--json", "--out", study / "out"))
     row = result["against"]["differences"][0]
     expected = stats.ttest_rel(*(dice_of(each).reshape(3, 2).mean(axis=1) for each in ("ours", "theirs")))
@@ -118,7 +126,9 @@ def test_a_model_is_scored_on_the_test_part_as_its_predictions_are(picture_run, 
     folder = unetkit.evaluate(tmp_path / "masks", tmp_path / "data")
     assert len(direct["cases"]) == 3
     assert direct | {"notes": []} == folder.to_dict() | {"notes": []}
-    both = unetkit.evaluate(picture_run, tmp_path / "data/test", against=tmp_path / "masks", probabilities=True)
+    both = unetkit.evaluate(
+        picture_run, tmp_path / "data/test", against=tmp_path / "masks", probabilities=True
+    )
     assert (both.against.rows[0]["difference"], both.against.rows[0]["p_value"]) == (0, 1)
     assert both.tables["calibration"]
 

@@ -31,6 +31,12 @@ MODELS = {
     "overlapping": {"classes": 3, "labels": {"kind": "overlapping"}, "grid": {"size": (40, 48)}},
     "gaps": {"labels": INSTANCES, "separation": "gap", "grid": {"scale": (0.7, 0.7)}},
     "cores": {"labels": INSTANCES, "separation": "core", "prediction": {"clean_up": {"min_voxels": 4}}},
+    "typed": {
+        "classes": 3,
+        "labels": {"kind": "typed_instances"},
+        "separation": "core",
+        "prediction": {"clean_up": {"min_voxels": 4}},
+    },
     "3d": {"dims": 3, "classes": 3, "prediction": {"clean_up": {"largest_component": True}}},
     "biplane": {
         "dims": 3,

@@ -14,12 +14,12 @@ pytestmark = pytest.mark.parametrize("kind", LABEL_KINDS.values(), ids=list(LABE
 
 def example(kind):
     """Return a scheme of the kind, and a label array with two touching squares."""
-    scheme = LabelScheme(kind=kind.name, names=("cell",) if kind.has_objects else ("left", "right"))
+    scheme = LabelScheme(kind=kind.name, names=("cell",) if kind.stores_object_numbers else ("left", "right"))
     labels = np.zeros((12, 16), kind.dtype)
     labels[2:8, 2:8], labels[2:8, 8:14] = 1, 2
     if kind.has_planes:
         labels = np.stack([labels > 0, labels == 2], axis=-1).astype(kind.dtype)
-    return scheme, labels
+    return scheme, labels * 257 if kind.has_types else labels  # object n has the class n
 
 
 def test_the_name_is_stored_and_finds_the_entry(kind):
@@ -33,7 +33,8 @@ def test_a_label_array_is_encoded_as_it_is(kind):
     assert kind.spatial_shape(annotation) == (12, 16)
     assert sum(labels.shape[2:]) == kind.plane_count(len(scheme.names))
     assert (annotation.instances is not None) == kind.has_objects
-    np.testing.assert_array_equal(scheme.encode(annotation), labels)
+    written = np.stack([labels // 256, labels % 256], axis=-1) if kind.has_types else labels
+    np.testing.assert_array_equal(scheme.encode(annotation), written)
     assert kind.labelling_bytes_per_voxel(len(scheme.names)) >= labels.nbytes / (12 * 16)
 
 

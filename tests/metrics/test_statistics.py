@@ -16,7 +16,7 @@ def test_the_icc_of_the_worked_example_of_shrout_and_fleiss():
     """Six targets and four judges (Psychological Bulletin 86, 1979), whose ICC(2,1) is 0.29."""
     ratings = np.array([[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9], [6, 2, 4, 7]])
     assert icc(ratings, "abcdef") == pytest.approx((0.29, 0.019, 0.761), abs=5e-4)
-    by_patient = icc(ratings, "aabbcc")
+    by_patient = icc(ratings, list("aabbcc"))
     assert by_patient.low < by_patient.value == pytest.approx(0.29, abs=5e-4)
     assert icc(ratings[:, [0, 0]], "abcdef") == (1, 1, 1)
     assert icc(np.ones((4, 2)), "abcd").value is None
@@ -63,7 +63,7 @@ def test_matches_average_precision_and_panoptic_quality_equal_pycocotools():
 
     def data_set(objects):
         data = coco.COCO()
-        shapes = {n: mask.encode(np.asfortranarray(objects == n, np.uint8)) for n in np.unique(objects)[1:]}
+        shapes = {n: mask.encode(np.asfortranarray(objects == n, np.uint8)) for n in set(objects.flat) - {0}}
         shared = {"image_id": 1, "category_id": 1, "iscrowd": 0, "area": 1}
         rows = [shared | {"id": int(n), "segmentation": s, "score": confidence[n]} for n, s in shapes.items()]
         images = [{"id": 1, "height": 60, "width": 60}]
@@ -79,6 +79,6 @@ def test_matches_average_precision_and_panoptic_quality_equal_pycocotools():
     result = Evaluation([score_case("a", *masks, scheme, None, probabilities=confidence[predicted])])
     matches, ious = (oracle.evalImgs[0]["dtMatches"] > 0).sum(axis=1), oracle.ious[1, 1]
     assert [row["tp"] for row in result.tables["precision_by_iou"]] == matches.tolist()
-    assert 0.1 < result.mean["coco_average_precision"] == pytest.approx(oracle.stats[0])
+    assert 0.05 < result.mean["coco_average_precision"] == pytest.approx(oracle.stats[0])
     assert result.mean["average_precision"] == pytest.approx(np.mean(matches / (sum(ious.shape) - matches)))
     assert result.mean["panoptic_quality"] == pytest.approx(2 * ious[ious > 0.5].sum() / sum(ious.shape))

@@ -134,7 +134,9 @@ def evaluate(
             names = _names(predictions, against)
             truths = [[pair.truth for pair in each.pairs] for each in sets]
             others = in_order_of(scored, score_all(sets[1]), truths, names)
-            differences = Differences(names, Scores(scored), Scores(others), masks.scheme.label_kind.main_metric)
+            differences = Differences(
+                names, Scores(scored), Scores(others), masks.scheme.label_kind.main_metric
+            )
         result = Evaluation(scored, told, columns, differences)
         if out is not None:
             write_evaluation(Path(out), result, masks)

@@ -6,18 +6,13 @@ from pathlib import Path
 from unetkit import atomic, notes
 from unetkit.api.out_folder import refuse_to_overwrite
 from unetkit.dataset.discovery.for_evaluation import LoneMask
-from unetkit.dataset.evaluation_set import load_measurement_set, open_measurement_set
+from unetkit.dataset.evaluation_set import open_measurement_set
+from unetkit.dataset.partner_masks import FieldsOfView, OuterMasks
 from unetkit.evaluation.measurement.case import class_objects, measure_case
 from unetkit.evaluation.measurement.grid import MeasuringGrid
-from unetkit.evaluation.measurement.objects import Objects
-from unetkit.geometry.image import Image
-from unetkit.dataset.partner_masks import partner_masks
-from unetkit.io import stem
-from unetkit.io.options import ReadOptions
-from unetkit.labels.annotation import IGNORE
-from unetkit.labels.raw_mask import read_roi
 from unetkit.evaluation.measurement.tables import TABLES, Measurements
 from unetkit.geometry.spacing import with_spacing
+from unetkit.io.options import ReadOptions
 from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.options import Label, LabelOptions, Merges
 from unetkit.util.tables import to_json, write_csv
@@ -68,25 +63,14 @@ def measure(
         label_kind=label_kind, ignore=ignore, background=background, classes=classes, merge=merge
     )
 
-    reading = ReadOptions(axes)
-
-    def containers(name: str, grid: Image) -> dict[str, Objects]:
-        if outer is None:
-            return {}
-        mask = outer_masks[name]
-        objects = class_objects(outer.load(mask)[0], outer.scheme, MeasuringGrid(grid), 0, outer.object_numbers(mask))
-        # Both sets of masks may call their class "foreground", so a name that is taken gets the folder's.
-        folder = stem(Path(str(inside)).absolute())
-        if len(objects) == 1 and set(objects) <= set(found.scheme.names) and folder not in found.scheme.names:
-            return {folder: each for each in objects.values()}
-        return {f"outer_{key}" if key in found.scheme.names else key: each for key, each in objects.items()}
-
     def measure_one(mask: LoneMask) -> Measurements:
         annotation, grid = found.load(mask)
-        if mask.name in views:
-            view = read_roi(views[mask.name], grid, reading)
-            annotation.classes[view.expand(view.values != 1)] = IGNORE
+        views.restrict(annotation, mask, grid)
         grid, image, numbers = with_spacing(grid, spacing), found.image(mask), found.object_numbers(mask)
+        containers = None
+        if outer:
+            labels, outer_numbers = outer.load(mask)
+            containers = class_objects(labels, outer.scheme, MeasuringGrid(grid), numbers=outer_numbers)
         return measure_case(
             mask.name,
             annotation,
@@ -96,16 +80,13 @@ def measure(
             min_size,
             numbers,
             vessels=vessels,
-            containers=containers(mask.name, grid),
+            containers=containers,
         )
 
     with notes.collected() as told:
         found = open_measurement_set(masks, options, images=images, channels=channels, axes=axes)
-        fields = partner_masks(found.masks, Path(roi), reading, one_for_all=True) if roi else []
-        views = {mask.name: mask.mask.sources[0] for mask in fields}
-        partners = partner_masks(found.masks, Path(inside), reading) if inside else []
-        outer = load_measurement_set(partners, LabelOptions.parse(label_kind=label_kind), reading) if partners else None
-        outer_masks = {mask.name: mask for mask in outer.masks} if outer else {}
+        views = FieldsOfView(found.masks, Path(roi) if roi else None, ReadOptions(axes))
+        outer = OuterMasks(found, Path(inside), options, ReadOptions(axes)) if inside else None
         result = Measurements.joined(for_each(measure_one, found.masks, "Measuring"), told)
     if out is not None:
         for name, rows in result.tables().items():

@@ -81,7 +81,7 @@ def _show_tables(result: dict[str, Any]) -> None:
         facts.add_row(label, Text(text))
     terminal.print(facts)
     classes = Table("Class", "Value", "Share", "Cases", box=None, pad_edge=False)
-    has_objects = LABEL_KINDS[result["label_kind"]].has_objects
+    has_objects = LABEL_KINDS[result["label_kind"]].stores_object_numbers
     for index, row in enumerate(result["classes"]):
         value = "1..N" if has_objects and index else "none" if row["value"] is None else str(row["value"])
         classes.add_row(Text(row["name"]), value, f"{100 * row['share']:.3g}%", str(row["cases"]))

@@ -26,7 +26,9 @@ def evaluate(
     ],
     against: Annotated[
         Path | None,
-        typer.Option(help="Compare with these other masks, or this other model, by paired tests.", metavar="DIR"),
+        typer.Option(
+            help="Compare with these other masks, or this other model, by paired tests.", metavar="DIR"
+        ),
     ] = None,
     by: Annotated[
         list[str] | None,
@@ -75,7 +77,9 @@ def evaluate(
         bool, typer.Option("--probabilities", help="With a model, also score its probabilities.")
     ] = False,
     channels: options.Channels = None,
-    device: Annotated[str | None, typer.Option(help="Run a model on this device, such as cpu or cuda.")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="Run a model on this device, such as cpu or cuda.")
+    ] = None,
 ) -> None:
     """Score predicted masks or a model against the truth, with 95% intervals."""
     from unetkit.api import evaluate as api

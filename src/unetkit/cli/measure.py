@@ -21,7 +21,8 @@ def measure(
         typer.Argument(help="Masks, folders of them, a manifest or a dataset.yaml.", show_default=False),
     ],
     images: Annotated[
-        Path | None, typer.Option(help="Measure intensities in these images, for each channel.", metavar="DIR")
+        Path | None,
+        typer.Option(help="Measure intensities in these images, for each channel.", metavar="DIR"),
     ] = None,
     vessels: Annotated[
         bool,
@@ -29,10 +30,13 @@ def measure(
     ] = False,
     inside: Annotated[
         Path | None,
-        typer.Option(help="Find the object in these masks, such as a cell, that holds each object.", metavar="DIR"),
+        typer.Option(
+            help="Find the object in these masks, such as a cell, that holds each object.", metavar="DIR"
+        ),
     ] = None,
     roi: Annotated[
-        Path | None, typer.Option(help="Measure only inside these masks, such as fields of view.", metavar="DIR")
+        Path | None,
+        typer.Option(help="Measure only inside these masks, such as fields of view.", metavar="DIR"),
     ] = None,
     merge: options.Merge = None,
     min_size: Annotated[int, typer.Option(help="Leave out objects of fewer pixels.", min=0, metavar="N")] = 0,
@@ -80,7 +84,9 @@ def measure(
         if result.curves:
             show_rows(result.curves, "Time series")
     if out:
-        err.print(f"Wrote {', '.join(f'{name}.csv' for name in result.tables())} and measurements.json in {out}.")
+        err.print(
+            f"Wrote {', '.join(f'{name}.csv' for name in result.tables())} and measurements.json in {out}."
+        )
     elif not json:
         err.print("For every column, and a row for each object, add --out DIR or --json.")
 
@@ -90,7 +96,11 @@ def _brief(row: dict[str, Any]) -> dict[str, Any]:
     from unetkit.report.wording import shortened
 
     names = _VESSELS if "tortuosity" in row else _OBJECTS
-    units = ("um", "um2", "um3") if {"area_um2", "volume_um3"} & row.keys() else ("mm", "mm2", "ml", "px", "voxels")
+    units = (
+        ("um", "um2", "um3")
+        if {"area_um2", "volume_um3"} & row.keys()
+        else ("mm", "mm2", "ml", "px", "voxels")
+    )
     shown = {*names, *(f"{name}_{unit}" for name in names for unit in units)}
     kept = {key: value for key, value in row.items() if key in shown}
     return kept | {"case": shortened(row["case"], 28)}

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 class Kind(StrEnum):
     classes = "classes"
     instances = "instances"
+    typed_instances = "typed_instances"
     overlapping = "overlapping"
 
 

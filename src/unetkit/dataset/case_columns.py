@@ -21,7 +21,9 @@ Rows = Mapping[str, Sequence[Sequence[str]]]
 """The rows that describe each case, by its name."""
 
 
-def manifest_columns(path: Path, titles: Sequence[str], pairs: Sequence[MaskPair]) -> dict[str, dict[str, str]]:
+def manifest_columns(
+    path: Path, titles: Sequence[str], pairs: Sequence[MaskPair]
+) -> dict[str, dict[str, str]]:
     """Return each case's value in the named columns of the manifest that listed the true masks."""
     table, cases = read_table(path, False, True), read_manifest(path, False, "overlapping").cases
     by_name = {case.name: [cells] for case, (_, cells) in zip(cases, table.rows, strict=True)}

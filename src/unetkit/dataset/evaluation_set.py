@@ -9,7 +9,7 @@ import numpy as np
 
 from unetkit import notes
 from unetkit.dataset.case_reading import without_pixels
-from unetkit.dataset.cases import CaseFiles
+from unetkit.dataset.cases import CaseFiles, FoundCases
 from unetkit.dataset.discovery.channels import choose_channels
 from unetkit.dataset.discovery.for_evaluation import LoneMask, MaskPair, find_masks, pair_masks
 from unetkit.dataset.patient_groups import group_cases
@@ -147,14 +147,18 @@ def open_evaluation_set(
     images: str | Path | None = None,
     group: str | None = None,
     axes: str | None = None,
+    cases: FoundCases | None = None,
 ) -> EvaluationSet:
-    """Find, pair and read the masks that `evaluate` scores. The arguments are those of `evaluate`."""
-    predictions, (cases, record) = Path(predictions), cases_or_path(Path(truth))
+    """Find, pair and read the masks that `evaluate` scores. The arguments are those of `evaluate`.
+
+    `cases` are the cases of `truth`, if they were found and chosen already.
+    """
+    predictions, (listed, record) = Path(predictions), cases_or_path(Path(truth))
     reading = ReadOptions(axes or (record.axes if record else None))
     probabilities = (predictions.parent if predictions.is_file() else predictions) / "probabilities"
     pairs = pair_masks(
         predictions,
-        cases,
+        cases or listed,
         roi=None if roi is None else Path(roi),
         images=None if images is None else Path(images),
         probabilities=probabilities if probabilities.is_dir() else None,

@@ -4,16 +4,60 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.dataset.discovery.for_evaluation import LoneMask, find_masks
 from unetkit.dataset.discovery.pairing.name_matching import match
+from unetkit.dataset.evaluation_set import MeasurementSet, load_measurement_set
 from unetkit.errors import raise_faults
 from unetkit.findings import Finding
+from unetkit.geometry.image import Image
+from unetkit.io import stem
 from unetkit.io.frames.reading import at_frame, find_frames
 from unetkit.io.options import ReadOptions
+from unetkit.labels.annotation import IGNORE, Annotation
+from unetkit.labels.options import LabelOptions
+from unetkit.labels.raw_mask import read_roi
 
 
-def partner_masks(
+class FieldsOfView:
+    """The field of view of each mask. Without a `path`, everything is in view."""
+
+    def __init__(self, masks: Sequence[LoneMask], path: Path | None, reading: ReadOptions) -> None:
+        partners = _partner_masks(masks, path, reading, one_for_all=True) if path else []
+        self._sources, self._reading = {each.name: each.mask.sources[0] for each in partners}, reading
+
+    def restrict(self, annotation: Annotation, mask: LoneMask, grid: Image) -> None:
+        """Mark what lies outside the mask's field of view as not annotated, in place."""
+        if source := self._sources.get(mask.name):
+            view = read_roi(source, grid, self._reading)
+            annotation.classes[view.expand(view.values != 1)] = IGNORE
+
+
+class OuterMasks:
+    """The masks in `path` whose objects may hold those of the measured masks, as cells hold nuclei."""
+
+    def __init__(
+        self, inner: MeasurementSet, path: Path, options: LabelOptions, reading: ReadOptions
+    ) -> None:
+        partners = _partner_masks(inner.masks, path, reading)
+        self._found = load_measurement_set(partners, LabelOptions(label_kind=options.label_kind), reading)
+        self._by_name = {mask.name: mask for mask in self._found.masks}
+        # Both sets may call their class "foreground", so a name that is taken is replaced by the folder's.
+        names, taken, folder = self._found.scheme.names, inner.scheme.names, stem(path.absolute())
+        is_free = len(names) == 1 and folder not in taken
+        self._names = {n: n if n not in taken else folder if is_free else f"outer_{n}" for n in names}
+        self.scheme = self._found.scheme.model_copy(update={"names": tuple(self._names.values())})
+
+    def load(self, mask: LoneMask) -> tuple[Annotation, dict[str, np.ndarray]]:
+        """Return the annotation that belongs to an inner mask, and the object numbers of its classes."""
+        own = self._by_name[mask.name]
+        numbers = {self._names[name]: each for name, each in self._found.object_numbers(own).items()}
+        return self._found.load(own)[0], numbers
+
+
+def _partner_masks(
     masks: Sequence[LoneMask], path: Path, reading: ReadOptions, one_for_all: bool = False
 ) -> list[LoneMask]:
     """Return for each mask the one in `path` that has its name, as the same case with that other mask.
@@ -26,7 +70,8 @@ def partner_masks(
         others = dict.fromkeys(listed, *others.values())
     elif not listed.keys() <= others.keys():
         ours, theirs = (
-            [ListedFile(mask.mask.sources[0], (), name) for name, mask in each.items()] for each in (listed, others)
+            [ListedFile(mask.mask.sources[0], (), name) for name, mask in each.items()]
+            for each in (listed, others)
         )
         others = {
             pair.images[0].entry.stem: others[pair.masks[0].entry.stem]

@@ -20,7 +20,9 @@ from unetkit.util.text import counted, some
 from unetkit.util.threads import for_each
 
 
-def unseen_cases(source: DataSource, learned_from: Collection[str], channel_names: Sequence[str], channels: int) -> FoundCases:
+def unseen_cases(
+    source: DataSource, learned_from: Collection[str], channel_names: Sequence[str], channels: int
+) -> FoundCases:
     """Return the data set with labels only for the cases to score, and tell which those are.
 
     They are the test part if there is one, and else all labelled cases. A case is left out if the model
@@ -34,7 +36,8 @@ def unseen_cases(source: DataSource, learned_from: Collection[str], channel_name
     # Training needs a training part, but scoring does not.
     raise_faults([fault for fault in found.faults if not (fault.kind == "no_labels" and found.labelled())])
     for note in found.notes:
-        notes.tell(note)
+        if note.kind != "parts":  # that note is about training
+            notes.tell(note)
     where = source.path or source.images
     candidates = found.labelled("test") or found.labelled()
     ids = [case.images[0].patient_id if isinstance(case.images[0], Series) else None for case in found.cases]
@@ -63,7 +66,9 @@ def _tell_choice(candidates: list[CaseFiles], scored: set[str], where: object) -
     part = f"the test part of {where}" if is_test else where
     if not scored:
         finding = f"The model learned from every labelled case in {part}, or from their patients."
-        remedy = f"Give cases that it has not seen. If these are other patients, say so with {option('group')}."
+        remedy = (
+            f"Give cases that it has not seen. If these are other patients, say so with {option('group')}."
+        )
         raise UnetkitError(Finding("no_unseen_case", finding, remedy, [where]))
     if is_test:
         notes.tell(Finding("scored_part", f"Scoring {part}."))

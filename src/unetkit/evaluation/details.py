@@ -75,11 +75,15 @@ def iou_rows(scores: Scores) -> list[Row]:
     rows = []
     for name in scores.class_names:
         counts = [case.classes[name].counts for case in scores.cases]
-        true, predicted = (sum(each.get(f"{s}_objects", 0) for each in counts) for s in ("truth", "predicted"))
+        true, predicted = (
+            sum(each.get(f"{s}_objects", 0) for each in counts) for s in ("truth", "predicted")
+        )
         if (matches := scores.total(objects.MATCHES, name)) is None or not true + predicted:
             continue
         precisions = objects.precision_by_iou(matches, true + predicted).tolist()
-        for percent, tp, value in zip(objects.IOU_PERCENTS.tolist(), matches.tolist(), precisions, strict=True):
+        for percent, tp, value in zip(
+            objects.IOU_PERCENTS.tolist(), matches.tolist(), precisions, strict=True
+        ):
             errors = {"tp": tp, "fp": predicted - tp, "fn": true - tp}
             rows.append({"class": name, "iou_threshold": percent / 100, **errors, "average_precision": value})
     return rows

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from unetkit.errors import UnetkitError
-from unetkit.findings import Finding
 from unetkit.evaluation.case_score import CaseScore
 from unetkit.evaluation.scores import Scores
+from unetkit.findings import Finding
 from unetkit.metrics.metric import Metric
 from unetkit.metrics.statistics.bootstrap import defined_mean
 from unetkit.metrics.statistics.paired import holm, paired_test
@@ -153,4 +153,6 @@ def _result(row: Row) -> str:
     if row["p_corrected"] is None:
         return text
     p_value = "p < 0.001" if row["p_corrected"] < 0.001 else f"p = {row['p_corrected']:.3f}"
-    return f"{text}, 95% CI {row['difference_low']:.{digits}f} to {row['difference_high']:.{digits}f}, {p_value}"
+    return (
+        f"{text}, 95% CI {row['difference_low']:.{digits}f} to {row['difference_high']:.{digits}f}, {p_value}"
+    )

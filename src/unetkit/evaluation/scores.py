@@ -97,7 +97,13 @@ class Scores:
     def case_rows(self) -> list[dict[str, Any]]:
         """Return a row for each case and class."""
         return [
-            {"case": case.name, **case.frame_columns, "group": case.group, "class": name, **case.class_row(name)}
+            {
+                "case": case.name,
+                **case.frame_columns,
+                "group": case.group,
+                "class": name,
+                **case.class_row(name),
+            }
             for case in self.cases
             for name in self.class_names
         ]

@@ -38,19 +38,42 @@ class Decoder:
         """Return the planes that hold the probabilities of the classes."""
         return scores[: len(self.targets.scheme.names)]
 
+    def object_planes(self, scores: np.ndarray) -> np.ndarray:
+        """Return the planes that find and separate objects: their foreground, and any cores and flows."""
+        return scores[self.targets.first_object_plane :]
+
+    def foreground_planes(self, scores: np.ndarray) -> tuple[np.ndarray, tuple[float | None, ...]]:
+        """Return the planes that decide which voxels get any class, and their thresholds.
+
+        Typed objects are found before they get their class, so the lowest threshold serves all of them.
+        """
+        if not self.targets.scheme.label_kind.has_types:
+            return self.class_planes(scores), self.thresholds
+        return self.object_planes(scores)[:1], (min((each or 0.5 for each in self.thresholds), default=0.5),)
+
+    def type_votes(
+        self, scores: np.ndarray, resizing: Resizing, objects: np.ndarray, count: int
+    ) -> np.ndarray:
+        """Count for each object and class the voxels in `resizing.box` where the class is most probable."""
+        planes, inside = self.class_planes(scores), objects > 0
+        best = decide(planes, resizing, has_background=False)[inside].clip(1) - 1
+        codes = (objects[inside].astype(np.int64) - 1) * len(planes) + best
+        return np.bincount(codes, minlength=count * len(planes)).reshape(count, len(planes))
+
     def labels(self, scores: np.ndarray, resizing: Resizing) -> np.ndarray:
         """Return the label array of `resizing.box`, given the scores of `resizing.source`.
 
         It holds class indices, object numbers with gaps, or a last axis with a 0/1 plane for each class.
         """
-        kind, planes = self.targets.scheme.label_kind, self.class_planes(scores)
+        kind, (planes, thresholds) = self.targets.scheme.label_kind, self.foreground_planes(scores)
         if kind.has_planes:
             labels = np.empty((len(planes), *extent(resizing.box)), np.uint8)
             for index, plane in enumerate(planes):
-                labels[index] = decide(plane[None], resizing, self.thresholds[index : index + 1])
+                labels[index] = decide(plane[None], resizing, thresholds[index : index + 1])
             return np.moveaxis(labels, 0, -1)
-        classes = decide(planes, resizing, self.thresholds, self.targets.scheme.has_background)
+        classes = decide(planes, resizing, thresholds, self.targets.scheme.has_background)
         if kind.has_objects:
+            scores = self.object_planes(scores)
             return self.instances.split(classes.view(bool), scores, resizing, self.clean_up.min_voxels)
         return classes
 
@@ -60,16 +83,16 @@ class Decoder:
 
     def foreground(self, scores: np.ndarray) -> np.ndarray:
         """Return the mask of the working voxels that get any class."""
-        planes = self.class_planes(scores)
+        planes, thresholds = self.foreground_planes(scores)
         rival = 0.5 if self.targets.independent or len(planes) == 1 else 1 - planes.sum(axis=0)
         mask = np.zeros(planes.shape[1:], bool)
-        for plane, threshold in zip(planes, self.thresholds or [None] * len(planes), strict=True):
+        for plane, threshold in zip(planes, thresholds or [None] * len(planes), strict=True):
             mask |= plane > (threshold or rival)
         return mask
 
     def foreground_probability(self, scores: np.ndarray) -> np.ndarray:
         """Return the probability that a working voxel belongs to any class."""
-        planes = self.class_planes(scores)
+        planes, _ = self.foreground_planes(scores)
         if len(planes) == 1:
             return planes[0]
         return planes.max(axis=0) if self.targets.independent else planes.sum(axis=0)

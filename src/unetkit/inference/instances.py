@@ -6,8 +6,11 @@ from math import prod
 
 import numpy as np
 
+from unetkit.errors import UnetkitError
+from unetkit.findings import Finding
 from unetkit.geometry.boxes import Shape
 from unetkit.geometry.resample import Resizing
+from unetkit.labels.kinds import TYPE_BITS
 
 CORE_THRESHOLD = 0.7  # above one half, so that a doubtful neck between two cores separates them
 _FLOW_STEP = 1.5  # voxels; a longer step would jump into a touching object
@@ -116,6 +119,14 @@ def numbered_in_order(objects: np.ndarray) -> np.ndarray:
     """Return the objects numbered from 1 without gaps, in the order of their first voxels."""
     first = first_voxels(objects, int(objects.max()), (0,) * objects.ndim, objects.shape)
     return np.r_[np.uint32(0), ranks(first)][objects]
+
+
+def with_types(numbers: np.ndarray, votes: np.ndarray) -> np.ndarray:
+    """Return the label of each typed object, which takes the class of most of its voxels."""
+    if len(numbers) >= (most := 2 ** (32 - TYPE_BITS)):
+        finding = f"The image has {len(numbers):,} objects, and a mask of typed objects holds {most - 1:,}."
+        raise UnetkitError(Finding("too_many_objects", finding, "Predict parts of the image one by one."))
+    return numbers.astype(np.uint32) << TYPE_BITS | (votes.argmax(axis=1) + 1).astype(np.uint32)
 
 
 def ranks(first: np.ndarray) -> np.ndarray:

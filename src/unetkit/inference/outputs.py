@@ -57,14 +57,13 @@ def label_layout(scheme: LabelScheme) -> tuple[int, type[np.generic]]:
 def needs_encoding(scheme: LabelScheme) -> bool:
     """Return whether the training masks hold other values for the classes than their indices."""
     indices = tuple(range(len(scheme.names) + 1))
-    return scheme.label_kind.stores_class_values and (
-        scheme.colours or (scheme.background, *scheme.file_values) != indices
-    )
+    is_label_map = scheme.label_kind.stores_class_values and not scheme.label_kind.has_objects
+    return is_label_map and (scheme.colours or (scheme.background, *scheme.file_values) != indices)
 
 
 def stated_labels(scheme: LabelScheme) -> StatedLabels:
     """Return what a predicted mask says about its own values. Object numbers have no names."""
-    names = () if scheme.label_kind.has_objects else tuple(scheme.class_names.items())
+    names = () if scheme.label_kind.stores_object_numbers else tuple(scheme.class_names.items())
     return StatedLabels(scheme.kind, names, scheme.background, by_model=True)
 
 

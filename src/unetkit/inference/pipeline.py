@@ -32,6 +32,7 @@ from unetkit.inference.outputs import Destination, Thumbnail, needs_encoding, pl
 from unetkit.inference.review_info import LabelStats, ReviewInfo
 from unetkit.inference.whole_image import label_whole
 from unetkit.io import limits
+from unetkit.labels.kinds import TYPED_PLANES
 from unetkit.labels.scheme import Annotation, LabelScheme
 
 _DEFAULTS, _MASK_ONLY = PredictOptions(), RequestedOutputs()
@@ -59,7 +60,8 @@ class Segmentation:
         """The mask in the training masks' own values, with its classes and its label kind."""
         is_ready = not (needs_encoding(self.scheme) or self.scheme.label_kind.has_objects)
         mask = self.image.with_array(self.labels if is_ready else self.scheme.encode(self.annotation))
-        return replace(mask, stated_labels=stated_labels(self.scheme), channel_names=plane_names(self.scheme))
+        names = TYPED_PLANES if self.scheme.label_kind.has_types else plane_names(self.scheme)
+        return replace(mask, stated_labels=stated_labels(self.scheme), channel_names=names)
 
 
 class Pipeline:

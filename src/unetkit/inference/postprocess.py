@@ -83,7 +83,9 @@ def clean(scores: np.ndarray, decoder: Decoder) -> int:
 def judged_masks(scores: np.ndarray, decoder: Decoder) -> list[np.ndarray]:
     """Return the masks that a clean-up looks at: the foreground, its confident voxels, and any cores."""
     masks = [decoder.foreground(scores), decoder.foreground_probability(scores) > CONFIDENT]
-    return [*masks, scores[1] > CORE_THRESHOLD] if decoder.separation == "core" else masks
+    if decoder.separation == "core":
+        masks.append(decoder.object_planes(scores)[1] > CORE_THRESHOLD)
+    return masks
 
 
 def unwanted(
@@ -116,9 +118,11 @@ def unwanted(
 def erase(scores: np.ndarray, masks: Sequence[np.ndarray], decoder: Decoder) -> None:
     """Erase the `Unwanted.masks` from scores that cover the same box, in place."""
     if decoder.separation == "core":
-        np.copyto(scores[1], 0.5, where=masks[0])
+        np.copyto(decoder.object_planes(scores)[1], 0.5, where=masks[0])
     if masks[-1].any():
         np.copyto(decoder.class_planes(scores), 0, where=masks[-1])
+        if decoder.targets.first_object_plane:
+            np.copyto(decoder.object_planes(scores)[0], 0, where=masks[-1])
 
 
 def _is_small(sizes: np.ndarray, settings: PostProcessing) -> np.ndarray:

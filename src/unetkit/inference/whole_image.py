@@ -8,7 +8,7 @@ from unetkit.geometry.orientation import canonical_shape, from_canonical
 from unetkit.geometry.resample import Resizing
 from unetkit.inference import postprocess
 from unetkit.inference.decode import Decoder, within_view
-from unetkit.inference.instances import numbered_in_order
+from unetkit.inference.instances import numbered_in_order, with_types
 from unetkit.inference.outputs import Destination
 from unetkit.inference.review_info import LabelStats, dice_terms
 from unetkit.labels.scheme import Annotation
@@ -45,6 +45,11 @@ def _cleaned_labels(
     scores: np.ndarray, shape: Shape, decoder: Decoder, field_of_view: np.ndarray | None = None
 ) -> tuple[np.ndarray, int]:
     erased_objects = postprocess.clean(scores, decoder)
-    labels = within_view(decoder.labels(scores, Resizing.whole(scores.shape[1:], shape)), field_of_view)
-    has_objects = decoder.targets.scheme.label_kind.has_objects
-    return numbered_in_order(labels) if has_objects else labels, erased_objects
+    kind, resizing = decoder.targets.scheme.label_kind, Resizing.whole(scores.shape[1:], shape)
+    labels = within_view(decoder.labels(scores, resizing), field_of_view)
+    if kind.has_objects:
+        labels = numbered_in_order(labels)
+    if kind.has_types:
+        votes = decoder.type_votes(scores, resizing, labels, int(labels.max()))
+        labels = np.r_[np.uint32(0), with_types(np.arange(1, len(votes) + 1), votes)][labels]
+    return labels, erased_objects

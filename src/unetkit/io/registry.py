@@ -43,6 +43,8 @@ class Writer:
     """Whether the image must be DICOM slices with positions."""
     holds_planes: bool = True
     """Whether it holds one channel for each of several overlapping classes."""
+    holds_types: bool = True
+    """Whether it holds objects that each have a class, as a channel of numbers and one of classes."""
     holds_probabilities: bool = True
     holds_uneven_gaps: bool = False
     largest_value: int = 2**32 - 1
@@ -98,6 +100,7 @@ FILE_FORMATS = (
             copies=3,
             holds_volumes=False,
             holds_planes=False,
+            holds_types=False,
             holds_probabilities=False,
             largest_value=2**16 - 1,
         ),
@@ -145,6 +148,7 @@ FILE_FORMATS = (
             name="slicer",
             suffixes=(".seg.nrrd",),
             function="itk.writing:write_segmentation",
+            holds_types=False,
             copies=2,
             holds_probabilities=False,
         ),
@@ -168,6 +172,7 @@ FILE_FORMATS = (
             copies_per_class=0.25,
             holds_probabilities=False,
             holds_uneven_gaps=True,
+            holds_types=False,
             most_objects=1024,
         ),
     ),
@@ -187,7 +192,7 @@ FILE_FORMATS = (
         ),
     ),
 )
-_OutlineWriter = partial(Writer, copies=2, holds_probabilities=False)
+_OutlineWriter = partial(Writer, copies=2, holds_types=False, holds_probabilities=False)
 ANNOTATION_FORMATS = (
     AnnotationFormat(
         name="rtstruct",

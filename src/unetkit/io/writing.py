@@ -20,6 +20,9 @@ from unetkit.io.dicom.source import DicomHeader
 from unetkit.io.names import suffix
 from unetkit.io.registry import BY_SUFFIX, OUTLINE_WRITERS, WRITERS, ZARR, Writer
 
+TYPED_INSTANCES = "typed_instances"
+"""The label kind that a mask states if its objects each have a class."""
+
 
 def check_format(format: str | None) -> None:
     """Raise an error if `format` names no mask format."""
@@ -28,7 +31,13 @@ def check_format(format: str | None) -> None:
 
 
 def mask_suffix(
-    image: Image, format: str | None = None, *, planes: int = 0, largest_value: int = 0, objects: int = 0
+    image: Image,
+    format: str | None = None,
+    *,
+    planes: int = 0,
+    largest_value: int = 0,
+    objects: int = 0,
+    has_types: bool = False,
 ) -> str:
     """Return the suffix for a mask of `image`. The default format can always hold the mask.
 
@@ -38,6 +47,7 @@ def mask_suffix(
         planes: The number of overlapping classes, each of which has a channel.
         largest_value: The largest label value. Colours do not count.
         objects: The number of objects in a mask of instances.
+        has_types: Whether each object also has a class.
 
     Example:
         >>> mask_suffix(read("cells.png")), mask_suffix(read("cells.png"), objects=70_000)
@@ -46,11 +56,13 @@ def mask_suffix(
     largest_value = max(largest_value, objects)
     if format is not None:
         writer = registry.writer_named(format)
+        _check_holds_types(f"a mask of {image.name}", writer, has_types)
         _check_holds(f"a mask of {image.name}", writer, image, planes, largest_value, objects)
         return writer.suffixes[0]
     usual = image.source.mask_suffix if image.source else ".png" if image.spatial_dims == 2 else ".nii.gz"
     writer = _writer_of(usual)
     is_held = not _what_does_not_fit(writer, image, planes, largest_value, objects)
+    is_held &= writer.holds_types or not has_types
     return usual if is_held and (planes <= 1 or writer.holds_planes) else _general_suffix(image, usual)
 
 
@@ -94,6 +106,7 @@ def write_mask(
     writer = outline_writer(path) or _writer_of(suffix(path), path)
     mask = _with_names(replace(mask, array=_as_labels(path, mask.array)), class_names, background)
     is_wide = mask.array.dtype != np.uint8 and np.iinfo(mask.array.dtype).max > writer.largest_value
+    _check_holds_types(path, writer, bool(mask.stated_labels and mask.stated_labels.kind == TYPED_INSTANCES))
     _check_holds(path, writer, mask, mask.channels, int(mask.array.max()) if is_wide else 0, objects=0)
     if mask.source is not None and mask.source.slice_origins is not None and not writer.holds_uneven_gaps:
         finding = f"The slices of {mask.name} have uneven gaps, but those of {path} lie at the mean gap."
@@ -183,6 +196,11 @@ def _what_does_not_fit(writer: Writer, grid: Image, planes: int, largest_value: 
     if objects > writer.most_objects or (has_plane_for_each_object and values > limits.MAX_VALUES):
         return f"{objects:,} objects"
     return ""
+
+
+def _check_holds_types(subject: Path | str, writer: Writer, has_types: bool) -> None:
+    if has_types and not writer.holds_types:
+        raise _does_not_fit(subject, writer, "objects that each have a class")
 
 
 def _check_holds(

@@ -20,7 +20,7 @@ class Annotation:
     """A uint8 array: 0 is the background, k is the k-th class, and IGNORE is not annotated or outside the
     field of view. Overlapping classes have a last axis with one plane of 0, 1 and IGNORE for each class."""
     instances: np.ndarray | None = None
-    """The number of each voxel's object, if the labels are instances. `classes` is then 0, 1 or IGNORE."""
+    """The number of each voxel's object, if the labels are instances. Objects without types have class 1."""
 
 
 def connected_objects(foreground: np.ndarray) -> np.ndarray:

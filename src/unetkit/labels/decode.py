@@ -14,6 +14,7 @@ from unetkit.labels.raw_mask import RawMask
 from unetkit.labels.record import LabelRecord, label_key, label_of
 from unetkit.labels.run_length import RunLengths
 from unetkit.labels.sparse import ignore_other_slices
+from unetkit.labels.typed_objects import object_numbers, viewed_as
 from unetkit.util.text import some
 
 _Classes = tuple[int, ...]
@@ -47,7 +48,7 @@ class MaskDecoder:
     def check(self, masks: Sequence[RawMask]) -> list[Finding]:
         """Return notes on how single files are read. Labels that the record lacks raise `UnetkitError`."""
         faults, smooth, fractional, other_white = [], [], [], []
-        for mask in masks:
+        for mask in (viewed_as(each, self._kind) for each in masks):
             try:
                 self._of_planes(mask) if mask.planes else self._of_values(mask)
             except UnetkitError as error:
@@ -91,10 +92,13 @@ class MaskDecoder:
 
         Objects are numbered 1 to N, unless `own_numbers` asks for the numbers that they have in the file.
         """
+        mask = viewed_as(mask, self._kind)
         if mask.planes:
             classes = self._from_planes(mask, unlabelled)
             if self._kind.has_objects and mask.drawn and mask.drawn.numbers:
                 return Annotation(classes, _drawn_objects(mask.drawn.numbers, classes, own_numbers))
+            if self._kind.has_types:
+                return Annotation(classes, object_numbers(mask, classes, unlabelled, own_numbers))
             return Annotation(classes, connected_objects(classes == 1) if self._kind.has_objects else None)
         runs, (codes, meanings) = mask.arrays[0].runs, self._of_values(mask)
         if self._kind.has_planes:
@@ -105,6 +109,8 @@ class MaskDecoder:
         classes = runs.expand(row)
         if not self._kind.has_objects:
             return Annotation(classes)
+        if self._kind.has_types:
+            return Annotation(classes, object_numbers(mask, classes, unlabelled, own_numbers))
         return Annotation(classes, self._objects(mask, classes, np.where(row == 1, codes, -1), own_numbers))
 
     def _objects(
@@ -124,7 +130,7 @@ class MaskDecoder:
 
     def numbers_in_planes(self, mask: RawMask) -> dict[str, np.ndarray]:
         """Return the object numbers of each class whose one file or channel numbers its objects."""
-        arrays = defaultdict(list)
+        mask, arrays = viewed_as(mask, self._kind), defaultdict(list)
         for array, meaning in zip(mask.arrays, self._of_planes(mask), strict=False):
             for index in set(meaning) - {0, IGNORE}:
                 arrays[self.scheme.names[index - 1]].append(array)
@@ -136,6 +142,7 @@ class MaskDecoder:
 
     def labelled(self, mask: RawMask) -> np.ndarray:
         """Return a boolean array of the voxels that were drawn, also for classes that are left out."""
+        mask = viewed_as(mask, self._kind)
         if not mask.planes:
             meanings = self._of_values(mask)[1]
             return mask.arrays[0].runs.expand(
@@ -154,6 +161,7 @@ class MaskDecoder:
 
     def classes_in(self, mask: RawMask) -> set[str]:
         """Return the names of the classes for which a mask has a value or a plane."""
+        mask = viewed_as(mask, self._kind)
         meanings = self._of_planes(mask) if mask.planes else self._of_values(mask)[1]
         return {self.scheme.names[index - 1] for each in meanings for index in each if 0 < index < IGNORE}
 
@@ -162,7 +170,7 @@ class MaskDecoder:
             return False
         if array.is_lossy:
             return True
-        if self._kind.has_objects:
+        if self._kind.stores_object_numbers:
             return array.edges.is_certain and int(array.runs.values[-1]) in WHITES
         return not self._codes.issuperset(array.codes(self._scale).tolist())
 
@@ -174,7 +182,11 @@ class MaskDecoder:
     def _other_white(self, mask: RawMask) -> int | None:
         """Return the foreground of a 0/1 file among 0/255 masks, or the reverse."""
         array = mask.arrays[0]
-        if not self._is_binary or self._kind.has_objects or (len(array.runs.values) > 2 and not array.edges):
+        if (
+            not self._is_binary
+            or self._kind.stores_object_numbers
+            or (len(array.runs.values) > 2 and not array.edges)
+        ):
             return None
         labels = set(self._codes_of(array).tolist()) - {0}
         is_other = len(labels) == 1 and labels <= WHITES - self._codes and self._background_codes == [0]
@@ -191,7 +203,7 @@ class MaskDecoder:
                 meaning = _IGNORED
             elif code == mask.stated.background and self._background_codes:
                 meaning = _BACKGROUND
-            elif self._kind.has_objects:
+            elif self._kind.stores_object_numbers:
                 meaning = (1,) if meaning is None else meaning
             elif code in names and (meaning != _BACKGROUND or name_key(names[code]) in self._table):
                 meaning = self._table.get(name_key(names[code]))
@@ -208,7 +220,7 @@ class MaskDecoder:
 
     def _of_planes(self, mask: RawMask) -> list[_Classes]:
         keys = [label_key(label, self._scale) for label in mask.planes]
-        if self._kind.has_objects:
+        if self._kind.stores_object_numbers:
             return [self._table.get(key, (1,)) for key in keys]
         self._refuse(
             mask, [label for label, key in zip(mask.planes, keys, strict=True) if key not in self._table]

@@ -11,14 +11,21 @@ from unetkit.labels.annotation import MAX_CLASSES, Annotation
 from unetkit.labels.class_matching import join_classes
 from unetkit.labels.dataset_json import DatasetJson
 from unetkit.labels.decode import MaskDecoder
-from unetkit.labels.kinds import INSTANCES, OVERLAPPING
+from unetkit.labels.kinds import INSTANCES, OVERLAPPING, TYPED_INSTANCES
 from unetkit.labels.mask_array import scale_of
 from unetkit.labels.options import NO_BACKGROUND, LabelOptions, as_label, is_value
-from unetkit.labels.proposal import checked_decoder, draft_record, guess_annotated_slices, select_classes
+from unetkit.labels.proposal import (
+    checked_decoder,
+    draft_record,
+    given_kind,
+    guess_annotated_slices,
+    select_classes,
+)
 from unetkit.labels.raw_mask import RawMask
 from unetkit.labels.record import LabelRecord, Scale, label_of
 from unetkit.labels.scheme import LabelScheme
 from unetkit.labels.selection import RecordDraft
+from unetkit.labels.typed_objects import as_kind, viewed_as
 from unetkit.util.text import some
 
 _SMALL_LABELS = 64
@@ -43,6 +50,7 @@ class PredictionDecoder:
 
         The probabilities of merged classes add up. Of classes that overlap, the highest stands for them all.
         """
+        mask = viewed_as(mask, self._decoder.record.kind)
         record, names = self._decoder.record, mask.value_names
         if len(record.classes) < 2 and channels.shape[-1] == 1 and not record.left_out:
             return channels
@@ -69,6 +77,13 @@ def interpret_predictions(
     The truth's decoder has the notes on both. The other arguments are those of `interpret_masks`. A class
     that only one side has scores 0, and names that conflict raise `UnetkitError`.
     """
+    truths = as_kind(truths, kind := given_kind(options, stored))
+    kind = kind or (TYPED_INSTANCES if truths[0].is_typed else None)
+    # Predictions that state their kind keep it, unless the option gives another.
+    keeps_kind = [bool(mask.stated_kind and not options.label_kind) for mask in predictions]
+    predictions = [
+        viewed_as(m, None if keeps else kind) for m, keeps in zip(predictions, keeps_kind, strict=True)
+    ]
     maps = [mask.arrays[0] for mask in (*truths, *predictions) if not mask.planes]
     scale = stored.scale if stored else scale_of(maps)
     model = _stated_model(predictions, scale) or _classes_with_white(predictions, scale)
@@ -82,12 +97,14 @@ def interpret_predictions(
         )
         remedy = f"If the true masks also number objects, add {option('label_kind', INSTANCES.name)}."
         raise UnetkitError(Finding("mixed_label_kinds", finding, remedy, [predictions[0].name]))
+    if truth.kind.stores_object_numbers:  # the types of any predicted objects are not scored
+        predictions = as_kind(predictions, truth.kind)
     predicted = _draft_predictions(predictions, truth, options)
-    if predicted.kind.has_objects and not truth.kind.has_objects:
+    if predicted.kind.stores_object_numbers and not truth.kind.has_objects:
         as_objects = options.model_copy(update={"label_kind": INSTANCES.name})
         truth = draft_record(truths, as_objects, description, stored=stored, scale=scale)
     channels: list[set[str]] = []
-    if truth.kind.has_objects:
+    if truth.kind.stores_object_numbers:
         select_classes(truth, truths, options)
     else:
         channels = _share_classes(truth, predicted, truths, options)
@@ -104,7 +121,7 @@ def _stated_model(predictions: Sequence[RawMask], scale: Scale) -> LabelScheme |
     kind, stated = predictions[0].stated_kind, predictions[0].stated
     if not kind or any(replace(mask.stated, by_model=stated.by_model) != stated for mask in predictions):
         return None
-    if kind.has_objects:
+    if kind.stores_object_numbers:
         return LabelScheme(kind=kind.name)
     names = {value: name for value, name in stated.names if value != stated.background}
     if not (kind.stores_class_values and 0 < len(names) <= MAX_CLASSES):
@@ -147,7 +164,9 @@ def _draft_predictions(
     ignore = [
         each for each in truth.ignore if is_value(each) and truth.keys([each]) != truth.keys([background])
     ]
-    may_number_objects = len(truth.classes) < 2 and truth.kind.stores_class_values
+    may_number_objects = (
+        len(truth.classes) < 2 and truth.kind.stores_class_values and not truth.kind.has_objects
+    )
     own = LabelOptions(
         label_kind=options.label_kind or (None if may_number_objects else truth.label_kind),
         ignore=() if is_plain or stated else tuple(ignore),

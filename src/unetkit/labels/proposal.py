@@ -19,7 +19,7 @@ from unetkit.labels.evidence.named_classes import (
     note_numbered_planes,
 )
 from unetkit.labels.evidence.outlines import choose_objects, kind_of_outlines, with_ignored_names
-from unetkit.labels.kinds import CLASSES, INSTANCES, LABEL_KINDS, LabelKind
+from unetkit.labels.kinds import CLASSES, LABEL_KINDS, LabelKind
 from unetkit.labels.mask_array import scale_of
 from unetkit.labels.options import (
     NO_BACKGROUND,
@@ -33,6 +33,7 @@ from unetkit.labels.record import LabelRecord, Scale
 from unetkit.labels.scheme import LabelScheme
 from unetkit.labels.selection import RecordDraft
 from unetkit.labels.sparse import guess_sparse
+from unetkit.labels.typed_objects import as_kind
 from unetkit.util.text import some
 
 
@@ -54,16 +55,22 @@ def interpret_masks(
 
     Example: `interpret_masks(masks, LabelOptions.parse(ignore=255)).record.classes` is `{"1": (1,), ...}`.
     """
+    masks = as_kind(masks, given_kind(options, stored))
     draft = draft_record(masks, options, description, stored=stored, model=model)
     select_classes(draft, masks, options)
     if stored is None:
         check_forms_agree(draft, masks)
     if stored is None and for_training:
-        note_numbered_planes(draft, [mask for mask in masks if mask.planes])
+        note_numbered_planes(draft, [mask for mask in masks if mask.planes and not mask.is_typed])
         if description.class_names or any(mask.stated.names for mask in masks):
             _drop_absent_classes(draft, masks)
         guess_annotated_slices(draft, masks, options)
     return checked_decoder(draft, masks)
+
+
+def given_kind(options: LabelOptions, stored: LabelRecord | None) -> LabelKind | None:
+    """Return the label kind that an option or else a stored record gives, if either does."""
+    return LABEL_KINDS.get(options.label_kind or (stored.label_kind if stored else ""))
 
 
 def draft_record(
@@ -81,7 +88,7 @@ def draft_record(
     With `at_face_value`, as for predictions, no value is guessed to be a stray or not annotated.
     """
     kind = LABEL_KINDS.get(options.label_kind or "")
-    if stored and not (kind and kind.has_objects != stored.kind.has_objects):
+    if stored and not (kind and kind.stores_object_numbers != stored.kind.stores_object_numbers):
         return _stored_with_options(stored, options)
     if stored:
         ignore, background = (*stored.ignore, *options.ignore), options.background
@@ -97,9 +104,17 @@ def draft_record(
     if kind:
         draft.evidence["label_kind"] = "It was given as an option."
     elif kind := _stated_kind(masks, stacks):
-        draft.evidence["label_kind"] = "The mask files state it."
+        draft.evidence["label_kind"] = (
+            "The mask files state it."
+            if not kind.has_types
+            else "The masks hold numbered objects with classes."
+        )
     elif not (options.merge or (model and not model.label_kind.has_objects)):
-        kind = INSTANCES if model and any(mask.drawn for mask in masks) else kind_of_outlines(draft, masks)
+        kind = (
+            model.label_kind
+            if model and any(mask.drawn for mask in masks)
+            else kind_of_outlines(draft, masks)
+        )
     if not (options.label_kind or options.classes or options.merge or at_face_value):
         check_overlap(masks)
     if stacks and not any(mask.arrays[0].runs.values.any() for mask in maps):
@@ -116,21 +131,23 @@ def draft_record(
         ):
             draft.scale = "colours"
     else:
-        LabelMapReading(draft, maps, options, description, model, at_face_value).decide(kind)
-    has_objects = draft.kind.has_objects
-    if not has_objects:
+        reading = LabelMapReading(draft, maps, options, description, model, at_face_value)
+        # The label map of typed objects holds their classes.
+        reading.decide(CLASSES if kind and kind.has_types else kind)
+        draft.label_kind = kind.name if kind else draft.label_kind
+    if not draft.kind.stores_object_numbers:
         add_named_classes(draft, masks, options)
     elif any(mask.drawn for mask in stacks):
         choose_objects(draft, masks, options)
     give_names_their_roles(draft, options)
-    if stacks and not (options.label_kind or has_objects):
+    if stacks and not (options.label_kind or draft.kind.has_objects):
         choose_kind_of_stacks(draft, stacks)
     return draft
 
 
 def select_classes(draft: RecordDraft, masks: Sequence[RawMask], options: LabelOptions) -> None:
     """Apply the options `merge` and `classes` to a draft."""
-    if draft.kind.has_objects and options.merge:
+    if draft.kind.stores_object_numbers and options.merge:
         finding = f"The masks hold numbered objects, so {option('merge')} has no classes to merge."
         remedy = f"If the numbers are classes, add {option('label_kind', 'classes')}."
         raise UnetkitError(Finding("bad_merge", finding, remedy))
@@ -191,7 +208,7 @@ def _stored_with_options(stored: LabelRecord, options: LabelOptions) -> RecordDr
         draft.ignore += tuple(each for each in labels if not (isinstance(each, int) and each < 0))
     if options.background is not None and draft.keys([options.background]) != draft.keys([before]):
         labels = () if options.background == NO_BACKGROUND else draft.labels_of(options.background)
-        is_free = draft.background != NO_BACKGROUND and not stored.kind.has_objects
+        is_free = draft.background != NO_BACKGROUND and not stored.kind.stores_object_numbers
         draft.withdraw(labels)
         draft.background, *others = labels or (options.background,)
         draft.left_out += tuple(others)
@@ -209,7 +226,7 @@ def _stored_with_options(stored: LabelRecord, options: LabelOptions) -> RecordDr
 def _stated_kind(masks: Sequence[RawMask], stacks: Sequence[RawMask]) -> LabelKind | None:
     """Return the kind that the files state. A few label maps that state one do not speak for the others."""
     examples = {mask.stated_kind: mask.name for mask in masks if mask.stated_kind}
-    if len({kind.has_objects for kind in examples}) > 1:
+    if len({kind.stores_object_numbers for kind in examples}) > 1:
         finding = (
             "The masks disagree: "
             f"{some(f'{name} holds {kind.description}' for kind, name in examples.items())}."
@@ -218,7 +235,7 @@ def _stated_kind(masks: Sequence[RawMask], stacks: Sequence[RawMask]) -> LabelKi
         raise UnetkitError(Finding("mixed_label_kinds", finding, remedy, examples.values()))
     if not stacks and not all(mask.stated_kind for mask in masks):
         return None
-    return max(examples, key=lambda kind: kind.has_planes, default=None)
+    return max(examples, key=lambda kind: (kind.has_types, kind.has_planes), default=None)
 
 
 def _drop_absent_classes(draft: RecordDraft, masks: Sequence[RawMask]) -> None:

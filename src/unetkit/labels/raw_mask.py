@@ -52,6 +52,10 @@ class RawMask:
     """Whether every voxel lies in exactly one plane, as in a one-hot mask."""
     drawn: DrawnObjects | None = None
     """The single objects, if the planes were drawn from outlines."""
+    is_typed: bool = False
+    """Whether it has been put into the form in which objects with classes are read."""
+    numbers: MaskArray | None = None
+    """The objects' numbers, if they have a plane of their own. `arrays` then holds their classes."""
 
     @property
     def nbytes(self) -> int:
@@ -63,6 +67,11 @@ class RawMask:
     def has_all_classes(self) -> bool:
         """Whether a class that has no plane is absent, and not merely left undrawn."""
         return bool(self.drawn and self.drawn.has_all_classes)
+
+    @property
+    def has_type_plane(self) -> bool:
+        """Whether it has two planes that cover the same voxels, as the numbers and types of objects do."""
+        return len(self.planes) == 2 and self.overlap > 0.5 and not self.drawn
 
     @property
     def by_model(self) -> bool:
@@ -116,7 +125,9 @@ def read_raw_mask(
     if not stated.kind and isinstance(source, Path) and _OBJECT_FILES.fullmatch(source.stem):
         stated = replace(stated, kind=INSTANCES.name)
     kind = LABEL_KINDS.get(options.label_kind or (stored.label_kind if stored else stated.kind) or "")
-    wants_planes = bool(kind and kind.has_planes) and not (stored and _is_of_label_maps(stored))
+    wants_planes = bool(kind and (kind.has_planes or kind.has_types)) and not (
+        stored and _is_of_label_maps(stored)
+    )
     is_stack = bool(first.channel_names) or (first.channels > 1 and (wants_planes or not is_rgb(first)))
     if len(files.sources) == 1 and not (files.classes or files.objects or is_stack):
         array = MaskArray.of(first, source)
@@ -126,9 +137,15 @@ def read_raw_mask(
     planes = _planes(files, first, grid, reading, wants_planes)
     ignored = (*options.ignore, *(stored.ignore if stored else ()))
     ignore = [int(label_key(label, "values")) for label in ignored if is_value(label)]
-    if files.classes or (is_stack and not files.objects and not (kind and kind.has_objects)):
+    are_objects = files.objects or (kind and kind.stores_object_numbers)
+    mask = None
+    if files.classes or (is_stack and not are_objects):
         mask = _as_stack(str(files), planes, ignore)
-    else:
+    elif is_stack and first.channels == 2 and not files.objects:
+        # The two planes may hold the numbers and the classes of the same objects.
+        pair = _as_stack(str(files), _planes(files, first, grid, reading, wants_planes), ignore)
+        mask = pair if pair.has_type_plane or not first.array.any() else None
+    if mask is None:
         mask = _as_objects(files, planes, grid, ignore, numbered=files.objects or is_stack)
     if not (mask.planes and len(files.sources) == 1 and not files.classes):
         stated = replace(mask.stated, by_model=stated.by_model)
@@ -220,9 +237,9 @@ def _as_objects(
                 Finding(
                     "objects_in_several_planes",
                     f"{files} has several channels or files that hold numbers of their own, such as objects "
-                    "and their types. Such masks are not supported as numbered objects.",
-                    "Save the object numbers as a mask of their own, or choose one folder with "
-                    f"{option('labels')}.",
+                    "and their types.",
+                    f"For objects that each have a class, add {option('label_kind', 'typed_instances')}. "
+                    f"Or choose one folder with {option('labels')}.",
                     files.sources,
                 )
             )

@@ -88,7 +88,7 @@ class LabelRecord(Settings):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if len(self.classes) > (1 if self.kind.has_objects else MAX_CLASSES):
+        if len(self.classes) > (1 if self.kind.stores_object_numbers else MAX_CLASSES):
             raise ValueError(f"there can be {MAX_CLASSES} classes at most, or one for numbered objects")
         if len(set(map(name_key, self.classes))) < len(self.classes):
             raise ValueError("two classes have the same name, apart from letter case")
@@ -148,6 +148,6 @@ class LabelRecord(Settings):
             names=names,
             values=tuple(codes[0] if codes else next(free) for codes in own) if taken else (),
             background=background,
-            colours=self.scale == "colours" and bool(taken),
+            colours=self.scale == "colours" and bool(taken) and not self.kind.has_types,
             has_background=bool(self.background_labels or self.left_out),
         )

@@ -47,17 +47,23 @@ class Targets:
     @property
     def planes(self) -> int:
         """The number of outputs, without a softmax's background."""
-        return len(self.scheme.names) + self.has_cores + self.flow_planes
+        return len(self.plane_names)
+
+    @property
+    def first_object_plane(self) -> int:
+        """The plane of the objects' foreground, which any cores and flows follow. Types come before it."""
+        return len(self.scheme.names) * self.scheme.label_kind.has_types
 
     @property
     def plane_names(self) -> list[str]:
         flow_names = [f"flow_{axis}" for axis in "zyx"[3 - self.flow_planes :]]
-        return [*self.scheme.names, *["core"] * self.has_cores, *flow_names]
+        objects = ["any object"] * self.scheme.label_kind.has_types
+        return [*self.scheme.names, *objects, *["core"] * self.has_cores, *flow_names]
 
     @property
     def independent(self) -> bool:
         """Whether planes may overlap, so that each needs its own sigmoid."""
-        return self.scheme.label_kind.has_planes or self.has_cores
+        return self.scheme.label_kind.has_planes or self.scheme.label_kind.has_types or self.has_cores
 
     @property
     def valid_planes(self) -> int:
@@ -79,6 +85,8 @@ class Targets:
             masks = (classes[0] == index + 1 for index in range(len(self.scheme.names)))
         targets = [_fraction(mask, view.shape) for mask in masks]
         valid = [_fraction(plane != IGNORE, view.shape) for plane in classes]
+        if self.scheme.label_kind.has_types:
+            targets.append(np.sum(targets, axis=0))
         if not (self.separation or self.weight_map):
             return targets + valid
         objects = _objects(annotation, view, targets)
@@ -89,7 +97,7 @@ class Targets:
                 targets.extend(flows(objects, depth) * valid[0])
         elif self.separation == "gap":
             objects = with_gaps(objects)
-            targets = [(objects > 0) * valid[0]]
+            targets[-1] = (objects > 0) * valid[0]
         return (
             targets + valid + ([self._weights(self.weight_map, targets, objects)] if self.weight_map else [])
         )

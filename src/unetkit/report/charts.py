@@ -92,7 +92,7 @@ def score_charts(scores: Scores) -> list[Chart | None]:
 
 
 def difference_charts(against: Differences) -> list[Chart | None]:
-    """Return a chart for each of the first few classes, with each case's difference and the mean's interval."""
+    """Return a chart for each of the first few classes, with each case's difference and their mean."""
     key, names, charts = against.main_metric, against.class_names[:MOST_CLASSES], []
     for row in (row for row in against.rows if row["metric"] == key and row["class"] in names):
         first, second = against.values(key, name := row["class"])

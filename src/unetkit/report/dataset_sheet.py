@@ -22,5 +22,5 @@ def write_dataset_sheet(path: Path, dataset: Dataset) -> None:
 
     ranked = sorted(dataset.cases, key=lambda case: sum(case.class_voxels[1:]) / math.prod(case.shape))
     shown = [ranked[at] for at in np.unique(np.linspace(0, len(ranked) - 1, SHEET_CASES).round().astype(int))]
-    names = () if dataset.scheme.label_kind.has_objects else dataset.scheme.names
+    names = () if dataset.scheme.label_kind.stores_object_numbers else dataset.scheme.names
     write_contact_sheet(path, for_each(draw, shown, "Drawing"), class_names=names)

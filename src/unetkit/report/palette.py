@@ -69,7 +69,8 @@ def _compared(predicted: Annotation, truth: Annotation) -> np.ndarray:
 def _by_class(annotation: Annotation) -> np.ndarray:
     labels = annotation.classes
     unscored = np.atleast_3d(labels == IGNORE).all(axis=-1)
-    if annotation.instances is not None:
+    # Objects of several classes are coloured by class, and objects of one class by number.
+    if annotation.instances is not None and labels[labels != IGNORE].max(initial=0) < 2:
         labels = annotation.instances
     elif labels.ndim == 3:
         labels = _smallest_on_top(labels == 1)

@@ -39,7 +39,7 @@ def agreement_notes(result: Evaluation) -> list[str]:
     """Return the intraclass correlations as lines for a terminal, unless there are many classes."""
     rows = result.tables.get("agreement", []) if len(result.class_names) <= MOST_CLASS_TABLES else []
     return [
-        f"{row['class']}: ICC of {label(row['quantity']).split()[0].lower()} {icc.text} {icc.interval}".strip()
+        f"{row['class']}: ICC of {row['quantity'].partition('_')[0]} {icc.text} {icc.interval}".strip()
         for row in rows
         if (icc := cell(Estimate(row["icc"], row["icc_low"], row["icc_high"]))).number is not None
     ]

@@ -38,7 +38,8 @@ def read_manifest(
     Without `needs_labels`, the manifest may have no label column. `label_kind` and `channels` are the user's
     options. For example, `read_manifest(Path("cases.csv")).labelled("test")` gives the rows marked "test".
     """
-    are_classes = not needs_labels or bool(label_kind and LABEL_KINDS[label_kind].has_planes)
+    kind = LABEL_KINDS.get(label_kind or "")
+    are_classes = not needs_labels or bool(kind and (kind.has_planes or kind.has_types))
     table = read_table(path, needs_labels, are_classes)
     used = [*table.images, *table.labels, table.roi, table.patient]
     titles = ", ".join(table.header[at] for at in used if at is not None)

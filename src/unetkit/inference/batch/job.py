@@ -140,11 +140,11 @@ class BatchJob:
 
     def _write(self, case: BatchCase, origin: Origin, found: Segmentation) -> list[Path]:
         """Write the mask and any probabilities, and return their paths."""
-        objects = int(found.labels.max()) if found.scheme.label_kind.has_objects else 0
+        objects = 0 if (numbers := found.annotation.instances) is None else int(numbers.max())
         # The default format for very many objects is another one, which is known only now.
         paths = self._paths(case.name, case.image.header, objects)
         self.manifest.begin(case.name, origin, paths)
-        object_name = found.scheme.names[0] if found.scheme.label_kind.has_objects else None
+        object_name = found.scheme.names[0] if found.scheme.label_kind.stores_object_numbers else None
         write_mask_files(paths[:-1] if found.probabilities else paths, found.mask, object_name)
         if found.probabilities:
             io.write_probabilities(paths[-1], found.probabilities)
@@ -202,7 +202,14 @@ class BatchJob:
         planes = scheme.label_kind.plane_count(len(scheme.names))
         has_values = scheme.label_kind.stores_class_values and not scheme.colours
         largest = max(scheme.background or 0, *scheme.file_values) if has_values else 0
-        return io.mask_suffix(image, chosen, planes=planes, largest_value=largest, objects=objects)
+        return io.mask_suffix(
+            image,
+            chosen,
+            planes=planes,
+            largest_value=largest,
+            objects=objects,
+            has_types=scheme.label_kind.has_types,
+        )
 
     def _paths_of_frames(self, name: str, frame: io.Image) -> list[Path]:
         """Return the paths of the masks and of any probabilities of a time series."""

@@ -10,7 +10,7 @@ from unetkit.geometry.boxes import Shape, blocks, whole
 from unetkit.inference import postprocess
 from unetkit.inference.blockwise.components import BlockMask, ConnectedComponents, join
 from unetkit.inference.blockwise.task import Block, BlockObjects, BlockStats, BlockTask
-from unetkit.inference.instances import ranks
+from unetkit.inference.instances import ranks, with_types
 from unetkit.inference.outputs import Destination
 from unetkit.inference.review_info import LabelStats
 
@@ -104,7 +104,11 @@ class Labelling:
         first = np.full(count, prod(self.whole_task.shape))
         for each, own in zip(objects, indices, strict=True):
             np.minimum.at(first, own, each.first_voxels)
-        numbers = ranks(first)
+        numbers, scheme = ranks(first), self.whole_task.decoder.targets.scheme
+        if scheme.label_kind.has_types:
+            votes = np.zeros((count, len(scheme.names)), np.int64)
+            np.add.at(votes, np.concatenate(indices), np.concatenate([each.type_votes for each in objects]))
+            numbers = with_types(numbers, votes)
         for box, own, stats in zip(self._boxes, indices, self._stats.values(), strict=True):
             if stats.any_found:
                 table = np.r_[np.uint32(0), numbers[own]]

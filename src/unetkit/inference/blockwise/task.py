@@ -24,6 +24,7 @@ class BlockObjects:
     faces: Faces
     first_voxels: np.ndarray
     exceed_margin: bool
+    type_votes: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,12 @@ class BlockTask:
         labels = within_view(around.array[inside(self.box, around.box)], self.field_of_view)
         own_scores = held[self.working_box]
         judged = postprocess.judged_masks(own_scores, decoder) if self.with_judged_masks else []
+        has_objects = decoder.targets.scheme.label_kind.has_objects
         stats = BlockStats(
             any_found=bool(labels.any()),
             dice_terms=dice_terms(decoder.class_planes(own_scores)) if self.with_dice_terms else None,
             judged_masks=[Packed.of(mask) for mask in judged],
-            objects=self._objects(around, labels) if decoder.targets.scheme.label_kind.has_objects else None,
+            objects=self._objects(around, labels, held) if has_objects else None,
         )
         return Block(labels, self._probabilities(held) if self.with_probabilities else None, stats)
 
@@ -97,7 +99,7 @@ class BlockTask:
         resizing = Resizing(self.grid, self.shape, self.box)
         return within_view(self.decoder.probabilities(scores[resizing.source], resizing), self.field_of_view)
 
-    def _objects(self, around: Crop, own: np.ndarray) -> BlockObjects:
+    def _objects(self, around: Crop, own: np.ndarray, scores: Crop) -> BlockObjects:
         count, corner = int(around.array.max()), [side.start for side in self.box]
         margin_edges = [
             around.array.take(end, axis).ravel()
@@ -108,7 +110,11 @@ class BlockTask:
         first = first_voxels(own, count, corner, self.shape)
         is_own = np.r_[False, first < prod(self.shape)]
         faces = Faces.of(around[with_seams(self.box, self.shape)], count, self.box)
-        return BlockObjects(faces, first, any(is_own[edge].any() for edge in margin_edges))
+        votes = None
+        if self.decoder.targets.scheme.label_kind.has_types:
+            resizing = Resizing(self.grid, self.shape, self.box)
+            votes = self.decoder.type_votes(scores[resizing.source], resizing, own, count)
+        return BlockObjects(faces, first, any(is_own[edge].any() for edge in margin_edges), votes)
 
 
 def margins(decoder: Decoder, grid: Shape, shape: Shape) -> Shape:

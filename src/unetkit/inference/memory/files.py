@@ -93,5 +93,5 @@ def memory_in_parts(header: Image, raster: Raster, threads: int) -> FileMemory:
 def _encoding_bytes(scheme: LabelScheme) -> int:
     """Return the bytes for each voxel that it takes to put a mask into the training masks' own values."""
     if scheme.label_kind.has_objects:
-        return _OBJECT_ENCODING_BYTES
+        return _OBJECT_ENCODING_BYTES * (4 if scheme.label_kind.has_types else 1)
     return scheme.encode(Annotation(np.zeros(1, np.uint8))).nbytes if needs_encoding(scheme) else 0

@@ -198,5 +198,8 @@ def note_numbered_planes(draft: RecordDraft, stacks: Sequence[RawMask]) -> None:
             "the "
             "numbers, and training and scoring do not keep touching objects apart."
         )
-        remedy = f"To learn the objects of one class, choose its masks with {option('labels')}."
+        remedy = (
+            f"To learn the objects of one class, choose its masks with {option('labels')}. If the classes do "
+            f"not overlap, add {option('label_kind', 'typed_instances')}."
+        )
         draft.notes.append(Finding("numbers_not_learned", finding, remedy))

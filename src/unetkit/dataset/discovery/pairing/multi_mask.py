@@ -40,11 +40,11 @@ def mask_files(
     kind = LABEL_KINDS[label_kind] if label_kind else None
     if copies := next((case for case in several if _has_copies(case)), None):
         raise _ambiguity(copies, remedy)
-    if kind and kind.has_objects:
+    if kind and kind.stores_object_numbers:
         return _files(cases, objects=True)
     if kind is None and (competing := next((case for case in several if _compete(case)), None)):
         raise _ambiguity(competing, remedy)
-    if not (kind and kind.has_planes) and _are_numbered(cases):
+    if not (kind and (kind.has_planes or kind.has_types)) and _are_numbered(cases):
         return _files(cases, objects=kind is None and 2 * len(several) > len(cases))
     if kind is None and (apart := next((c for c in several if not _are_classes(c, are_chosen)), None)):
         raise _ambiguity(apart, remedy)
