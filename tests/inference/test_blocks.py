@@ -34,7 +34,7 @@ MODELS = {
     "typed": {
         "classes": 3,
         "labels": {"kind": "typed_instances"},
-        "separation": "core",
+        "separation": "gap",
         "prediction": {"clean_up": {"min_voxels": 4}},
     },
     "3d": {"dims": 3, "classes": 3, "prediction": {"clean_up": {"largest_component": True}}},
