@@ -156,7 +156,8 @@ def test_regions_of_a_dataset_json(read_masks):
 def test_the_model_comes_after_the_files_and_before_the_pixels(read_masks):
     masks = read_masks([np.array([0, 1, 255, 3], np.uint8)[THREE]])
     model = LabelScheme(names=("vein", "artery"), values=(1, 255))
-    assert interpreted(masks).record.ignore == (255,)
+    assert refusal(masks).kind == "unclear_white"
+    assert interpreted(masks, model=LabelScheme(names=("a", "b"), values=(1, 3))).record.ignore == (255,)
     decoder = interpreted(masks, model=model)
     assert decoder.scheme.class_names == {1: "vein", 3: "3", 255: "artery"}
     assert {note.kind for note in decoder.notes} == {"matched_by_value", "new_classes"}
@@ -292,7 +293,7 @@ SETS = {
     "binary": [np.roll(WHITE, n, 0) for n in range(5)],
     "mixed whites": [np.roll(WHITE, n, 0) // (255 if n % 2 else 1) for n in range(6)],
     "classes": [np.roll(THREE, n % 2, 1) for n in range(5)],
-    "void": [np.array([0, 1, 2, 255], np.uint8)[THREE]] * 5,
+    "void": [np.where(np.arange(32) > 29, np.uint8(255), THREE)] * 5,
     "white background": [np.array([255, 128, 0, 128], np.uint8)[THREE]] * 5,
     "objects": [cells(9 + 2 * n, n) for n in range(6)],
 }

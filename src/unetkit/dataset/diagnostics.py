@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from unetkit.dataset.case_reading import ReadCase
-from unetkit.dataset.cases import CaseInfo
+from unetkit.dataset.cases import CaseFiles, CaseInfo
 from unetkit.findings import Finding
 from unetkit.geometry.spacing import uneven_gaps
 from unetkit.labels.scheme import LabelScheme
@@ -15,6 +15,7 @@ from unetkit.util.text import counted, some
 _AIR_HU = -800
 _SCALE_GAP = 8
 """Images are on two scales if their maxima leave a gap of this factor."""
+_LISTED_CLASSES = 5
 _MIN_CASES_WITH_ORGAN = 4
 _MAX_ORGAN_SIZE_RATIO = 2.5
 """A structure is an organ of steady size if nearly no case has less than the median size divided by this."""
@@ -118,20 +119,24 @@ def organs_not_drawn(
     voxels = np.array([info.class_voxels[1:] for _, info in complete], float)
     if all(info.spacing for _, info in complete):
         voxels *= np.prod([info.spacing or () for _, info in complete], axis=1)[:, None]
+    lacking: dict[str, list[CaseFiles]] = {}
     for name, sizes in zip(names, voxels.T, strict=True):
         held = sizes[sizes > 0]
         if len(held) < max(_MIN_CASES_WITH_ORGAN, len(sizes) / 2) or len(held) == len(sizes):
             continue
         if np.percentile(held, 10) * _MAX_ORGAN_SIZE_RATIO >= np.median(held):
-            lacking = [complete[at][0].files for at in np.flatnonzero(sizes == 0)]
-            yield Finding(
-                "class_not_drawn",
-                f"The class {name} has a steady size in {counted(len(held), 'case')}, but the masks of "
-                f"{some(files.name for files in lacking)} lack it. It counts as absent there.",
-                "If those images show it, draw it, or list it under 'not_drawn' for those cases in the "
-                "data set record.",
-                (files.labels.sources[0] for files in lacking),
-            )
+            lacking[name] = [complete[at][0].files for at in np.flatnonzero(sizes == 0)]
+    if lacking:
+        each = [f"class {name} in {some(case.name for case in own)}" for name, own in lacking.items()]
+        more = f"; and {len(each) - _LISTED_CLASSES} more" * (len(each) > _LISTED_CLASSES)
+        yield Finding(
+            "class_not_drawn",
+            "Some masks lack a class that has a steady size in the others, so it counts as absent there: "
+            f"{'; '.join(each[:_LISTED_CLASSES])}{more}.",
+            "If those images show it, draw it, or list it under 'not_drawn' for those cases in the "
+            "data set record.",
+            dict.fromkeys(case.labels.sources[0] for own in lacking.values() for case in own),
+        )
 
 
 def missing_spacing(cases: Sequence[ReadCase]) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from unetkit.dataset.cases import CaseFiles
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.io import stem
-from unetkit.util.name_tokens import has_digit
+from unetkit.util.name_tokens import BATCH, has_digit
 from unetkit.util.text import counted, some
 
 Keys = Sequence[str | None]
@@ -25,15 +25,15 @@ PLACEHOLDER_ID = re.compile(r"anon[a-z]*|unknown|none|removed|n/?a|0*", re.IGNOR
 _REPEAT_WORDS = r"(?:slice|frame|visit|session|timepoint|follow[-_ ]?up)[-_ ]?\d+|baseline|follow[-_ ]?up"
 _REPEAT = re.compile(
     rf"(?<=\d)[-_. ]?(?:{_REPEAT_WORDS}|z[-_ ]?\d+)"
-    r"|(?<=\d)[-_. ](?:(?:v|ses|tp|t|fu|day|week|month|scan|exam|study|series|phase|tile|patch)[-_ ]?\d+"
-    r"|(?:bl|fu|pre|post|preop|postop|ed|es|[234]ch|cc|mlo)(?![^\W_]))",
+    r"|(?<=\d)[-_. ](?:(?:v|ses|tp|t|fu|day|week|wk|month|mo|m|year|yr|time|run|acq|scan|rescan|exam|study"
+    r"|series|phase|section|tile|patch|crop|x|y)[-_ ]?\d+|\d+(?:d|w|wk|m|mo|y|yr|weeks?|months?|years?)\b"
+    r"|(?:bl|fu|pre|post|before|after|retest|rescan|preop|postop|ed|es|[234]ch|cc|mlo)(?![^\W_]))",
     re.IGNORECASE,
 )
 _NUMBERED_WITHIN = re.compile(
-    rf"(?<=\d)[-_. ](?:\d{{4}}-\d\d-\d\d|\d+)$|(?<=[^\W_])[-_. ](?:{_REPEAT_WORDS})", re.IGNORECASE
-)
-_BATCH = re.compile(
-    r"(?<![a-z])(?:batch|part|fold|chunk|split|set|dataset|task|vol[a-z]*[-_ ]?pt)[-_ ]?\d+", re.IGNORECASE
+    r"(?<=\d)[-_. ](?:\d{4}-\d\d-\d\d|\d+)$|(?<=\d\d)[-_. ]?[a-d]$"
+    rf"|(?<=[^\W_])[-_. ](?:{_REPEAT_WORDS}|(?:v|tp|day|week|month)[-_ ]?\d+$|\d{{4}}-?[01]\d-?[0-3]\d$)",
+    re.IGNORECASE,
 )
 _MIN_WEAKLY_GUESSED = 3
 
@@ -159,8 +159,8 @@ def by_pattern(cases: Sequence[CaseFiles], pattern: str) -> Keys:
 
 def _guesses(cases: Sequence[CaseFiles]) -> dict[str, Keys]:
     """Return the keys that names and folders suggest, with the clearest clue first."""
-    folders = {each: [f for f in each if not _BATCH.search(f)] for each in {case.folders for case in cases}}
-    paths = (_BATCH.sub("", "/".join((*folders[case.folders], case.name))) for case in cases)
+    folders = {each: [f for f in each if not BATCH.search(f)] for each in {case.folders for case in cases}}
+    paths = (BATCH.sub("", "/".join((*folders[case.folders], case.name))) for case in cases)
     numbers = [match and match[0] for match in map(PATIENT_NUMBER.search, paths)]
     if _numbers_restart_in_each_part(cases):
         numbers = [key and f"{case.part}/{key}" for case, key in zip(cases, numbers, strict=True)]
@@ -193,7 +193,7 @@ def _look_like_patients(keys: Keys, cases: Sequence[CaseFiles], learned: Sequenc
 
 def _start_before(marker: re.Pattern[str], cases: Sequence[CaseFiles]) -> Keys:
     """Return the part of each name that comes before the marker."""
-    matches = (marker.search(_BATCH.sub("", case.name)) for case in cases)
+    matches = (marker.search(BATCH.sub("", case.name)) for case in cases)
     return [match.string[: match.start()] if match else None for match in matches]
 
 

@@ -38,7 +38,7 @@ ROLE_WORDS = (
 """Words that say what a file is for, not which case it belongs to."""
 COMPUTED_WORDS = (DERIVED_WORDS - PREDICTION_WORDS) | _set(
     "flow flows superpixel superpixels illustration illustrations output outputs probability prob probs "
-    "weight weights weightmap distance distances dist edt sdf sdm heatmap heatmaps vis viz"
+    "weight weights weightmap wmap wmaps distance distances dist edt sdf sdm heatmap heatmaps vis viz"
 )
 """Words for a file that a program made from an image or from its labels."""
 AUXILIARY_LABEL_WORDS = _set(
@@ -47,6 +47,10 @@ AUXILIARY_LABEL_WORDS = _set(
     "watershed"
 )
 """Words for a partial or machine-made form of the labels. Complete labels are preferred to it."""
+BATCH = re.compile(
+    r"(?<![a-z])(?:batch|part|fold|chunk|split|set|dataset|task|vol[a-z]*[-_ ]?pt)[-_ ]?\d+", re.IGNORECASE
+)
+"""The name of a folder that only divides a download, and says nothing about its cases."""
 
 _MAX_RUNS = 4
 _NUMBER = re.compile(r"\d+")

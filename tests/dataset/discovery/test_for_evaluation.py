@@ -6,6 +6,7 @@ from unetkit import notes
 from unetkit.dataset.discovery.for_evaluation import find_masks, pair_masks
 from unetkit.dataset.evaluation_set import load_evaluation_set, load_measurement_set
 from unetkit.errors import UnetkitError
+from unetkit.labels.options import LabelOptions
 from unetkit.labels.scheme import IGNORE
 
 
@@ -117,7 +118,9 @@ def test_one_side_all_empty(tmp_path, ours, theirs):
 
 
 def test_white_predictions_against_truth_whose_white_is_void(tmp_path):
-    _, predicted, truth = decoded(tmp_path, [blob()], [blob(value=1) + blob(at=10)])
+    _, predicted, truth = decoded(
+        tmp_path, [blob()], [blob(value=1) + blob(at=10)], options=LabelOptions.parse(ignore=255)
+    )
     np.testing.assert_array_equal(predicted.classes, blob(value=1))
     assert (truth.classes == IGNORE).sum() == 25
 

@@ -1,7 +1,7 @@
 """Turning a layout's pairs and unlabelled images into cases whose channel files have names and one order."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from unetkit.dataset.cases import Part
 from unetkit.dataset.discovery.channel_files import Channels, group_by_names, stated_channels
@@ -14,6 +14,9 @@ from unetkit.dataset.discovery.pairing.name_matching import Matching, Pair
 from unetkit.dataset.discovery.pairing.roles import COMPUTED
 from unetkit.findings import Finding, option
 from unetkit.io.options import ReadOptions
+from unetkit.util.name_tokens import has_digit, name_words
+
+_STAINS = frozenset({"nuc", "nuclei", "nucleus", "dna", "cyto", "membrane", "actin", "tubulin", "phase"})
 
 
 class CaseChannels:
@@ -93,7 +96,7 @@ class CaseChannels:
         self.tags = tuple(tags[at] for at in order)
         self._dropped = {tag: reason for tag in tags if tag not in self.tags}
         self.names = () if names == (UNNAMED,) or (all(map(str.isdecimal, names)) and not chosen) else names
-        if not chosen and UNNAMED in names and not all(is_known_channel(n) for n in names if n != UNNAMED):
+        if not chosen and len(names) > 1 and _may_be_other_cases(names, [files[tag] for tag in self.tags]):
             remedy = f" If they are channels of one image, add {option('channels', ','.join(names))}."
             self.faults.append(_ambiguity(pair, remedy))
 
@@ -109,6 +112,18 @@ class CaseChannels:
         finding = f"The case of {entry} lacks a channel that others have: {', '.join(missing)}."
         remedy = f"Add the file, or choose other channels with {option('channels')}."
         return Finding("missing_channel", finding, remedy, [entry]) if missing else None
+
+
+def _may_be_other_cases(names: Sequence[str], files: Sequence[ListedFile]) -> bool:
+    """7_x.tif may be another image than 7.tif. Words before the number, as in alice_7, often name a case."""
+    unknown = [name for name in names if not (is_known_channel(name) or name == UNNAMED)]
+    if UNNAMED in names:
+        return bool(unknown)
+    is_in_front = all(
+        name.isalpha() and name in takewhile(str.isalpha, name_words(file.stem)) and has_digit(file.stem)
+        for name, file in zip(names, files, strict=True)
+    )
+    return is_in_front and len(unknown) == len(names) and _STAINS.isdisjoint(names)
 
 
 def _named_files(found: Matching) -> list[tuple[Pair, Channels]]:

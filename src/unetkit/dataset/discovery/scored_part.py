@@ -6,14 +6,14 @@ from itertools import takewhile
 
 from unetkit import notes
 from unetkit.dataset.cases import Part
-from unetkit.dataset.discovery.channels import is_known_channel
+from unetkit.dataset.discovery.channels import is_known_channel, plain_name
 from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.dataset.discovery.files.parts import PARTS
 from unetkit.dataset.discovery.pairing.name_keys import Member
 from unetkit.dataset.discovery.pairing.name_matching import Matching, Pair, match
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding
-from unetkit.util.name_tokens import ROLE_WORDS, name_words
+from unetkit.util.name_tokens import LABEL_WORDS, ROLE_WORDS, chunks, name_words
 from unetkit.util.text import some
 
 _NEUTRAL_WORDS = ROLE_WORDS | {"out", "output", "result", "predicted", "unet", "model", "auto"}
@@ -75,6 +75,8 @@ def _best_matching(predicted: list[ListedFile], truths: Truths) -> tuple[Matchin
     attempts: list[tuple[Matching, ByPart]] = []
     for by_part in truths.spellings:
         everything = [*(entry for entries in by_part.values() for entry in entries), *truths.unlabelled]
+        if attempts and not _scans_in(predicted[0]) <= _scans_in(everything[0]):
+            break  # the predictions are named after images, so the names of the masks cannot decide
         if not attempts and (exact := _by_equal_names(predicted, everything)):
             return exact, by_part
         parts = [by_part[part] for part in reversed(PARTS) if part in by_part]
@@ -100,9 +102,8 @@ def _by_equal_names(predicted: list[ListedFile], truths: list[ListedFile]) -> Ma
 def _without_conflicts(found: Matching, are_cases: bool) -> Matching:
     pairs, found.pairs = found.pairs, []
     for pair in pairs:
-        if (are_cases and len(pair.masks) > 1) or _begin_differently(
-            pair.images[0].entry, pair.masks[0].entry
-        ):
+        names = pair.images[0].entry, pair.masks[0].entry
+        if (are_cases and len(pair.masks) > 1) or _begin_differently(*names) or _name_other_scans(*names):
             found.lone_images += [member.entry for member in pair.images]
             found.lone_masks += [member.entry for member in pair.masks]
         else:
@@ -119,6 +120,16 @@ def _begin_differently(prediction: ListedFile, truth: ListedFile) -> bool:
     ours = {word for word in ours - truth.words if not is_known_channel(word)}
     has_numbers = all(any(map(str.isdecimal, entry.stem)) for entry in (prediction, truth))
     return bool(has_numbers and ours and theirs - prediction.words - {"man"})
+
+
+def _name_other_scans(prediction: ListedFile, truth: ListedFile) -> bool:
+    """1_mr is not 1_ct. But 1_liver and 1_flair_mask may be its masks, as they are in training."""
+    ours, theirs = _scans_in(prediction), _scans_in(truth)
+    return bool(ours and theirs) and ours.isdisjoint(theirs) and LABEL_WORDS.isdisjoint(chunks(truth.stem))
+
+
+def _scans_in(entry: ListedFile) -> set[str]:
+    return {plain_name(chunk) for chunk in chunks(entry.stem) if is_known_channel(chunk)}
 
 
 def _tell_choice(pairs: list[Pair], predicted: list[ListedFile], part: Part | None, truths: Truths) -> None:

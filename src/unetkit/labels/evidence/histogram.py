@@ -19,6 +19,7 @@ _CLEAR_MAJORITY, _CLEAR_MINORITY = 0.75, 0.4
 """Between these fractions of the files, unetkit asks. So one edit cannot turn one reading into the other."""
 _MAX_STRAY_FRACTION = 0.01
 _ENCLOSED_FRACTION = 0.02
+_MOSTLY = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,33 +106,6 @@ class ValueHistogram:
             return None
         return max(sorted(whites, reverse=True), key=lambda white: labels.count(frozenset({white})))
 
-    def has_void(self) -> bool:
-        """Return whether 255 marks what is not annotated beside the classes 0, 1, 2 and so on.
-
-        That is Pascal VOC's convention. But 255 is a class if most of its files hold no small label.
-        """
-        series = max((code for at, code in enumerate(self.codes) if code < min(2 * at + 2, 128)), default=0)
-        if self.scale == "colours" or 255 not in self.codes or not series or self.codes[0] == series:
-            return False
-        labels = [file.distinct - {0} for file in self.files]
-        holders = {file.mask.name: file.distinct - {0, 255} for file in self.files if 255 in file.distinct}
-        against = [name for name, others in holders.items() if not others or max(others) > series]
-        together = len(holders) - len(against)
-        if together > 3 * len(against):
-            return True
-        if len(against) >= 2 * together and not {frozenset({1}), frozenset({255})} <= set(labels):
-            return False
-        finding = (
-            f"Some masks hold 255 beside small labels, and others, such as {against[0]}, do not. So 255 "
-            "could "
-            "be a class of its own, the same class as 1, or a mark for what is not annotated."
-        )
-        remedy = (
-            f"Add {option('label_kind', 'classes')}, {option('merge', 'foreground=1,255')} or "
-            f"{option('ignore', 255)}, in that order."
-        )
-        raise UnetkitError(Finding("unclear_white", finding, remedy, against))
-
     def surround(self) -> int | None:
         """Return the code that surrounds the lowest code in nearly every mask, if it is white."""
         files = [file for file in self.files if len(file.distinct) > 1 and self.codes[0] in file.distinct]
@@ -142,6 +116,17 @@ class ValueHistogram:
         if found.count(code) >= _CLEAR_MAJORITY * len(files) and code >= 255 and code in WHITES:
             return code
         raise self.unclear_background(code)
+
+    def mostly_white(self) -> bool:
+        """Return whether white fills most of the area and of the border in nearly every mask with black."""
+        white = self.codes[-1]
+        files = [file for file in self.files if 0 in file.distinct]
+        filled = [
+            file.border_fraction(white) > 0.5
+            and np.average(file.codes == white, weights=file.array.runs.counts) > _MOSTLY
+            for file in (files if white in WHITES - {1} else ())
+        ]
+        return sum(filled) >= _CLEAR_MAJORITY * max(len(files), 1)
 
     def check_rare_zero(self) -> None:
         """Refuse a 0 that only a few masks hold, if the next value is the background of the others."""

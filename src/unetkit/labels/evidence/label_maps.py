@@ -7,6 +7,7 @@ from unetkit.findings import Finding, option
 from unetkit.labels.dataset_json import NO_DESCRIPTION, DatasetJson, is_background
 from unetkit.labels.evidence.histogram import FileValues, ValueHistogram
 from unetkit.labels.evidence.numbering import could_be_objects, counts_up, unclear_kind, why_objects
+from unetkit.labels.evidence.white_value import why_not_annotated
 from unetkit.labels.kinds import CLASSES, INSTANCES, LabelKind
 from unetkit.labels.mask_array import WHITES
 from unetkit.labels.options import (
@@ -143,10 +144,13 @@ class LabelMapReading:
             or 255 in self.known
             or self.options.background in (255, "#ffffff")
         )
-        if not (is_told or has_wide_objects) and self.histogram.has_void():
+        if is_told or has_wide_objects:
+            return
+        if reason := why_not_annotated(self.histogram, bool(self.model_names or self.described)):
             self._ignore([255])
+            finding = f"The mask value 255 is read as 'not annotated', because {reason}."
             remedy = f"To make it a class, add {option('label_kind', 'classes')}."
-            self.draft.note("ignore", "void_value", "The mask value 255 is read as 'not annotated'.", remedy)
+            self.draft.note("ignore", "void_value", finding, remedy)
 
     def _background(self, kind: LabelKind | None) -> int | None:
         given, codes, evidence = self.options.background, self.histogram.codes, self.draft.evidence
@@ -212,9 +216,14 @@ class LabelMapReading:
             )
             return white
         histogram.check_rare_zero()
-        draft.evidence["background"] = (
-            "Masks usually mark the background with 0, and nothing speaks against it."
-        )
+        if not histogram.mostly_white():
+            draft.evidence["background"] = "Masks usually mark it with 0, and nothing speaks against that."
+        elif len(codes) > 2:
+            raise histogram.unclear_background(codes[-1])
+        else:
+            finding = "White fills most of each mask, and is read as the foreground."
+            remedy = f"If it is the background, add {option('background', self._label(codes[-1]))}."
+            draft.note("background", "background_guessed", finding, remedy)
         return 0
 
     def _strays(self, kind: LabelKind | None, background: int | None) -> dict[int, int]:
@@ -246,7 +255,7 @@ class LabelMapReading:
                 raise unclear_kind(unstated, background)
             reason = f"{numbered[0]} states it" if numbered else "the model finds objects"
         else:
-            reason = why_objects(histogram, background)
+            reason = why_objects(histogram, background, draft.notes)
         if reason is None:
             draft.evidence["label_kind"] = "Nothing shows that the values number objects."
             return CLASSES

@@ -27,7 +27,7 @@ class _Shapes:
 
     are_single_pieces: bool
     size_ratio: float
-    """The largest label's usual size over the smallest label's."""
+    """A large label's usual size over a small label's."""
     keep_their_sizes: bool
     keep_their_places: bool
 
@@ -41,10 +41,11 @@ def counts_up(histogram: ValueHistogram, background: int | None, least: float = 
     return histogram.scale != "colours" and bool(sets) and sum(is_counted) >= 0.8 * len(sets)
 
 
-def why_objects(histogram: ValueHistogram, background: int | None) -> str | None:
+def why_objects(histogram: ValueHistogram, background: int | None, notes: list[Finding]) -> str | None:
     """Return the evidence that the labels number objects, or None if they are classes.
 
-    If both readings remain, this raises `UnetkitError`.
+    If both readings remain, this raises `UnetkitError`. If objects are unlikely but possible, it adds to
+    the `notes`.
     """
     count = len(set(histogram.codes) - {background})
     if count > MAX_CLASSES:
@@ -54,32 +55,39 @@ def why_objects(histogram: ValueHistogram, background: int | None) -> str | None
     files = [file for file in histogram.files if file.distinct - {background}]
     sets = [file.distinct - {background} for file in files]
     is_wide, is_counted = all(file.array.is_wide for file in files), counts_up(histogram, background)
-    varies = 2 * max(Counter(map(max, sets)).values()) <= len(sets)
+    highest = Counter(map(max, sets))
+    varies = 2 * max(highest.values()) <= len(sets)
     is_series = varies and counts_up(histogram, background, least=1)
     is_crowded = np.median([len(own) for own in sets]) > _FEW_LABELS
     recurrences = Counter(code for own in sets for code in own)
     never_recur = (
         count > max(len(sets), _FEW_LABELS) and len(sets) > 2 and np.median([*recurrences.values()]) == 1
     )
-    if count <= _FEW_LABELS and not (is_series and len(sets) > 2 and (is_wide or count > 2)):
+    if count <= _FEW_LABELS and not (is_counted and (is_wide or len(highest) > 1)):
         return None
     if not (is_counted or is_crowded or never_recur):
         return None
-    shapes = _shapes(files, background)
+    # Two 8-bit masks of many labels already show whether each label keeps its size and its place.
+    shapes = _shapes(files, background, 2 if len(sets) == 2 and is_crowded and not is_wide else 3)
     are_alike = shapes.size_ratio < 4
     # Equal things on a fixed grid in a picture, such as wells, are objects although they keep their places.
     is_grid = shapes.size_ratio < 1.05 and len(files[0].array.runs.shape) == 2
     have_identity = shapes.keep_their_sizes or (shapes.keep_their_places and not is_grid)
+    is_possible = shapes.are_single_pieces and are_alike and is_counted
     if not shapes.are_single_pieces:
         is_unclear = count > _MANY_LABELS and is_counted and varies
     elif count <= _FEW_LABELS:
-        is_unclear = shapes.size_ratio < 2 and not shapes.keep_their_places and not have_identity
+        is_possible &= not (shapes.keep_their_places or have_identity)
+        is_unclear = is_possible and is_series and len(sets) > 2 and (is_wide or count > 2)
         if is_unclear and is_wide and count > 2:
             return "each 16-bit mask counts a few similar pieces from 1, at places that change"
     elif never_recur and not have_identity:
         return "most labels occur in one mask only"
-    elif have_identity:
-        is_unclear = is_series or (are_alike and (is_wide or count >= _SEVERAL_LABELS))
+    elif have_identity:  # so do the tracked cells of a film
+        is_several = count >= _SEVERAL_LABELS
+        is_possible &= is_several or is_wide
+        is_unclear = is_series or (is_possible and varies)
+        is_unclear |= are_alike and is_wide and (is_several or not is_counted)
     elif is_counted and (is_wide or (varies and len(sets) > 2)) and (varies or not shapes.keep_their_places):
         return "each mask counts single pieces from 1, and a number tells neither size nor place"
     else:
@@ -89,6 +97,10 @@ def why_objects(histogram: ValueHistogram, background: int | None) -> str | None
         )
     if is_unclear:
         raise unclear_kind(histogram, background)
+    if is_possible:
+        finding = f"The {count} labels are read as classes, although each is one piece of a similar size."
+        remedy = f"If they number objects, add {option('label_kind', 'instances')}."
+        notes.append(Finding("classes_guessed", finding, remedy))
     return None
 
 
@@ -113,7 +125,8 @@ def unclear_kind(histogram: ValueHistogram, background: int | None) -> UnetkitEr
     return UnetkitError(Finding("classes_or_instances", finding, remedy, [example]))
 
 
-def _shapes(files: Sequence[FileValues], background: int | None) -> _Shapes:
+def _shapes(files: Sequence[FileValues], background: int | None, repeats: int = 3) -> _Shapes:
+    """Look at a few masks. Only a label that occurs in `repeats` of them can keep its size or its place."""
     files = [file for file in files if len(file.distinct - {background}) > 1] or files
     sizes, relative_sizes = defaultdict(list), defaultdict(list)
     # An offset runs from the first label of its mask, in units of the width of the two labels.
@@ -127,18 +140,19 @@ def _shapes(files: Sequence[FileValues], background: int | None) -> _Shapes:
             relative_sizes[code].append(np.log(counts[at] / np.median(counts)))
             width = np.sqrt(float(counts[at]) * counts[0]) ** (1 / centres.shape[1])
             offsets[code, codes[0]] += [(centres[at] - centres[0]) / width] * (at > 0)
-    usual = [float(np.median(each)) for each in sizes.values()] or [1.0]
-    recurring = [each for each in relative_sizes.values() if len(each) > 2]
+    usual = sorted(float(np.median(each)) for each in sizes.values()) or [1.0]
+    extremes = len(usual) // 6  # the edge of the image cuts some objects
+    recurring = [each for each in relative_sizes.values() if len(each) >= repeats]
     total = np.var(np.concatenate([*recurring, [0]]))
     within = np.mean([np.var(each, ddof=1) for each in recurring] or [np.inf])
     scatter = [
         np.linalg.norm(np.std(each, axis=0, ddof=1)) / max(np.linalg.norm(np.mean(each, axis=0)) / 3, 1.0)
         for each in offsets.values()
-        if len(each) > 2
+        if len(each) >= repeats
     ]
     return _Shapes(
         are_single_pieces=sum(is_one_piece) >= 0.7 * len(is_one_piece),
-        size_ratio=max(usual) / min(usual),
+        size_ratio=usual[-1 - extremes] / usual[extremes],
         keep_their_sizes=bool(total > 0.01 and within < 0.4 * total),
         keep_their_places=bool(scatter and np.median(scatter) < 0.75),
     )

@@ -1,5 +1,6 @@
 """The user's own training, validation and test parts, as folders, file names and lists state them."""
 
+import csv
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -35,6 +36,7 @@ _WHOLE_NAMES: dict[str, Part] = {
     **dict.fromkeys(("dev", "tune", "tuning", "validate"), "validation"),
     **dict.fromkeys(("holdout", "heldout", "eval", "evaluation", "external"), "test"),
 }
+_SPLIT_TITLES = frozenset({"split", "partition", "subset", "set"})
 _UNLABELLED = frozenset({"unlabelled", "unlabeled", "unannotated"})
 
 
@@ -92,21 +94,22 @@ def outside_parts(entries: Sequence[ListedFile], parts: dict[ListedFile, Part]) 
 def listed_parts(
     text_files: Sequence[Path], cases: Sequence[ListedFile]
 ) -> tuple[list[Part | None], list[Path]]:
-    """Read lists such as train.txt and test.txt, whose lines name cases or their folders.
+    """Read lists such as train.txt, and tables with a column "split", which name cases or their folders.
 
     Return the part of each case, and the lists that were used. Nothing is used unless some list holds cases
     out and no case is in two parts, because several sets of lists are folds and not one split.
     """
-    lists = {path: part for path in text_files if (part := _part_of_name(path.stem))}
+    lists = {path: columns for path in text_files if (columns := _columns_of_names(path))}
     by_name = defaultdict(set)
     for at, case in enumerate(cases if lists else ()):
         for name in (*case.folders, case.stem):
             by_name[name].add(at)
     found: dict[int, Part] = {}
     used = []
-    for path, part in lists.items():
-        listed = {at for name in _names_in(path) for at in by_name.get(name, ())}
-        if any(found.setdefault(at, part) != part for at in listed):
+    for path, columns in lists.items():
+        column = max(columns, key=lambda rows: len(by_name.keys() & {name for name, _ in rows}))
+        listed = [(at, part) for name, part in column for at in by_name.get(name, ())]
+        if any(found.setdefault(at, part) != part for at, part in listed):
             return [None] * len(cases), []
         used += [path] if listed else []
     if not set(found.values()) - {"train"}:
@@ -118,12 +121,23 @@ def _is_role_and_number(name: str) -> bool:
     return has_digit(name) and all(len(w) == 1 or w.isdecimal() or w in ROLE_WORDS for w in name_words(name))
 
 
-def _names_in(path: Path) -> list[str]:
+def _columns_of_names(path: Path) -> list[list[tuple[str, Part]]]:
+    """Return each column of a list or a table that may name cases, with the part of each name."""
+    part, is_table = _part_of_name(path.stem), path.suffix != ".txt"
     try:
-        lines = path.read_text(encoding="utf-8-sig", errors="replace").replace("\\", "/").splitlines()
-    except OSError:  # it stays among the files that are left out
+        text = path.read_text(encoding="utf-8-sig", errors="replace") if part or is_table else ""
+        lines = [line.strip() for line in text.replace("\\", "/").splitlines() if line.strip()]
+        if not (is_table and lines):
+            names = [stem(name) for line in lines for name in (line, line.split()[0])]
+            return [[(name, part) for name in names]] if part else []
+        header, *rows = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count))
+    except (OSError, csv.Error):  # it stays among the files that are left out
         return []
-    return [stem(name) for line in lines if line.strip() for name in (line.strip(), line.split()[0])]
+    splits = [at for at, title in enumerate(header) if words_in([title]) & _SPLIT_TITLES]
+    if len(splits) != 1:
+        return []
+    parts = [(row, own) for row in rows if len(row) == len(header) and (own := part_of_value(row[splits[0]]))]
+    return [[(stem(row[at].strip()), own) for row, own in parts] for at in range(len(header))]
 
 
 def _is_one_part(root: Path) -> bool:

@@ -13,6 +13,7 @@ from itertools import chain, pairwise
 
 from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.util.name_tokens import (
+    BATCH,
     OBSERVER_WORDS,
     ROLE_WORDS,
     TEST_WORDS,
@@ -33,7 +34,11 @@ _SERIAL_NUMBER = re.compile(r"0\d\d+")
 _ALTERNATIVES: list[list[Set[str]]] = [
     [TRAINING_WORDS - {"tr"}, VALIDATION_WORDS - {"va"}, TEST_WORDS - {"ts"}],
     [{"left", "lt", "l", "os"}, {"right", "rt", "r", "od"}],
-    [{"ed"}, {"es"}],
+    [{"ed", "diastole"}, {"es", "systole"}],
+    [{"ctrl", "control", "untreated", "vehicle"}, {"treated", "treatment", "drug"}],
+    [{"wt", "wildtype"}, {"ko", "knockout", "mutant"}],
+    [{"cc"}, {"mlo"}],
+    [{"ap", "pa", "frontal"}, {"lat", "lateral"}],
     [{"pre", "before", "baseline"}, {"post", "after", "followup"}],
     [{"axial"}, {"coronal"}, {"sagittal"}],
 ]
@@ -125,7 +130,10 @@ def share_folder_names(images: Sequence[ListedFile], masks: Sequence[ListedFile]
     """Return whether both lists are sorted into folders of one kind, so that the folders tell cases apart."""
 
     def varying(entries: Sequence[ListedFile]) -> set[str]:
-        each = [{c for name in folders for c in chunks(name)} for folders in {e.folders for e in entries}]
+        each = [
+            {chunk for name in folders if not BATCH.search(name) for chunk in chunks(name)}
+            for folders in {entry.folders for entry in entries}
+        ]
         return {name_form(chunk) for chunk in set.union(*each) - set.intersection(*each) - ROLE_WORDS}
 
     return not varying(images).isdisjoint(varying(masks))

@@ -269,7 +269,7 @@ def _channel_fault(images: list[Member], usual: set[tuple[str, ...]]) -> Finding
 
 
 def _drop_extra_masks(found: Matching) -> None:
-    """Beside a main mask, numbered masks are extras if they lie below it or only some cases have them."""
+    """Beside a main mask, numbered masks are extras if they lie below it or differ from case to case."""
     several = [pair for pair in found.pairs if len(pair.masks) > 1]
     mains = [main for pair in several if (main := _main_mask(pair))]
     if not several or len(mains) < len(several):
@@ -280,7 +280,8 @@ def _drop_extra_masks(found: Matching) -> None:
         for each in p.masks
         if each is not main
     ]
-    if len(several) < len(found.pairs) or all(main.folder in extra.folder.parents for main, extra in extras):
+    differ = len({frozenset(member.tag for member in pair.masks) for pair in found.pairs}) > 1
+    if differ or all(main.folder in extra.folder.parents for main, extra in extras):
         found.extra_masks = [extra for _, extra in extras]
         for pair, main in zip(several, mains, strict=True):
             pair.masks = [main]

@@ -27,6 +27,7 @@ _MAX_FAMILIES = 64
 _TILE = re.compile(r"fov[-_ ]?\d", re.IGNORECASE)
 _NEUTRAL_WORDS = ROLE_WORDS | {"man", "gold"}
 _OUTPUT_WORDS = frozenset({"output", "outputs"})
+_OUTLINE_WORDS = frozenset({"outline", "outlines", "contour", "contours"})
 _LESSER_WORDS = COMPUTED_WORDS | AUXILIARY_LABEL_WORDS
 _BY_PRODUCT_WORDS = ROLE_WORDS | _LESSER_WORDS
 COMPUTED = ("computed_file", "Overlays, flows and other files that are computed from a case are not inputs.")
@@ -100,7 +101,7 @@ def _by_products(
     role_of: dict[ListedFile, str | None], shared: frozenset[str], reading: ReadOptions, unused: Unused
 ) -> list[ListedFile]:
     """Find overlays and the like, which bear the name of another file, and predictions, which are masks."""
-    computed_words, prediction_words = COMPUTED_WORDS - shared, PREDICTION_WORDS - shared
+    computed_words, prediction_words = (COMPUTED_WORDS | _OUTLINE_WORDS) - shared, PREDICTION_WORDS - shared
     either = computed_words | prediction_words
     named = {e: None for e in role_of if not either.isdisjoint(e.words)}
     if not named:
@@ -123,7 +124,8 @@ def _by_products(
     predictions = [e for family in families(candidates) if are_masks(family, reading) for e in family]
     # masks/flow/ may hold a class, and output/ may hold the only masks.
     has_labels = any(role_of[entry] == "label" for entry in others)
-    doubtful = [e for e in computed if role_of[e] == "label" or (not has_labels and e.words & _OUTPUT_WORDS)]
+    mask_words = _OUTLINE_WORDS if has_labels else _OUTLINE_WORDS | _OUTPUT_WORDS
+    doubtful = [entry for entry in computed if role_of[entry] == "label" or entry.words & mask_words]
     masks = {entry for family in families(doubtful) if are_masks(family, reading) for entry in family}
     computed = [entry for entry in computed if entry not in masks]
     unused.add(*COMPUTED, computed)

@@ -1,0 +1,82 @@
+"""Names that could be read in two ways, in layouts that differ a little from the usual ones."""
+
+import pytest
+from data_files import blob, faults_of, lay_out, save, surveyed
+
+from unetkit.dataset.discovery.for_evaluation import pair_masks
+from unetkit.dataset.discovery.for_training import find_cases
+from unetkit.dataset.source import DataSource
+from unetkit.errors import UnetkitError
+
+
+def found_in(root):
+    found = find_cases(DataSource(path=root))
+    assert found.faults == []
+    return found
+
+
+def test_images_and_masks_in_unlike_batches(tmp_path):
+    for n in range(6):
+        lay_out(tmp_path, [f"images_part{n // 2}/a{{}}.png"], [f"labels_part{n // 3}/a{{}}.png"], [n])
+    assert [case.labels.sources[0].stem for case in found_in(tmp_path).cases] == [f"a{n}" for n in range(6)]
+
+
+def test_further_masks_that_every_case_has(tmp_path):
+    lay_out(tmp_path, ["A{0}/A{0}_Image/A{0}.bmp"], ["A{0}/A{0}_lesion/A{0}_lesion.bmp"], "234")
+    for case in "234":
+        save(tmp_path / f"A{case}/A{case}_roi/A{case}_R1_Label{int(case) + 4}.bmp", blob())
+    assert [[file.stem for file in case.labels.sources] for case in found_in(tmp_path).cases] == [
+        [f"A{case}_lesion"] for case in "234"
+    ]
+
+
+def test_a_picture_with_outlines_is_no_channel(tmp_path):
+    lay_out(tmp_path, ["a{}.tif", "a{}_outlines.png"], ["a{}_masks.png"])
+    assert [case.images[0].name for case in found_in(tmp_path).cases] == ["a1.tif", "a2.tif", "a10.tif"]
+
+
+def test_two_people_are_not_joined_as_channels_without_being_asked(tmp_path):
+    lay_out(tmp_path, ["images/alice_{}.png", "images/bob_{}.png"], ["masks/{}.png"])
+    assert [fault.kind for fault in faults_of(tmp_path)] == ["ambiguous_images"]
+    assert surveyed(tmp_path, channels=("bob", "alice")).channel_names == ("bob", "alice")
+
+
+@pytest.mark.parametrize("names", [("t1_{}", "t2_{}"), ("{}_fat", "{}_water"), ("actin_{}", "golgi_{}")])
+def test_usual_channel_names_need_no_option(tmp_path, names):
+    lay_out(tmp_path, [f"images/{name}.png" for name in names], ["masks/{}.png"])
+    assert surveyed(tmp_path).channels == 2
+
+
+@pytest.mark.parametrize(
+    ("prediction", "images", "mask", "is_paired"),
+    [
+        ("{}_ct", [], "{}_liver", True),
+        ("{}_ct", ["{}_ct.png"], "{}_liver", True),
+        ("{}_t1", [], "{}_flair_mask", True),
+        ("{}_mr", ["{}_ct.png"], "{}_liver", False),
+        ("{}_mr", [], "{}_ct", False),
+        ("{}_ctrl", [], "{}_drug", False),
+    ],
+)
+def test_words_after_the_number_in_evaluate(tmp_path, prediction, images, mask, is_paired):
+    paths = (
+        lay_out(tmp_path / "out", [], [f"{prediction}.png"]),
+        lay_out(tmp_path / "data", images, [f"{mask}.png"]),
+    )
+    if is_paired:
+        assert [pair.truth.sources[0].stem for pair in pair_masks(*paths)] == list(
+            map(mask.format, (1, 2, 10))
+        )
+    else:
+        with pytest.raises(UnetkitError, match="shares its name"):
+            pair_masks(*paths)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("S{}-m00", "S{}-m06"), ("S{}_6mo", "S{}_12mo"), ("S{}a", "S{}b"), ("S{}_x0_y0", "S{}_x64_y0")],
+)
+def test_visits_and_tiles_stay_together(tmp_path, names):
+    ids = [name.format(patient) for patient in ("01", "02", "03") for name in names]
+    lay_out(tmp_path, ["images/{}.png"], ["masks/{}.png"], ids)
+    assert [case.patient for case in surveyed(tmp_path).cases] == ["S01", "S01", "S02", "S02", "S03", "S03"]
