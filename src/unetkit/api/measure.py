@@ -3,22 +3,20 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from unetkit import atomic, notes
+from unetkit import notes
 from unetkit.api.out_folder import refuse_to_overwrite
 from unetkit.dataset.discovery.for_evaluation import LoneMask
 from unetkit.dataset.evaluation_set import open_measurement_set
 from unetkit.dataset.partner_masks import FieldsOfView, OuterMasks
 from unetkit.evaluation.measurement.case import class_objects, measure_case
 from unetkit.evaluation.measurement.grid import MeasuringGrid
-from unetkit.evaluation.measurement.tables import TABLES, Measurements
+from unetkit.evaluation.measurement.tables import Measurements
 from unetkit.geometry.spacing import with_spacing
 from unetkit.io.options import ReadOptions
 from unetkit.labels.kinds import LabelKindName
 from unetkit.labels.options import Label, LabelOptions, Merges
-from unetkit.util.tables import to_json, write_csv
+from unetkit.report.measurement import OUTPUTS, write_measurements
 from unetkit.util.threads import for_each
-
-OUTPUTS = (*(f"{name}.csv" for name in TABLES), "measurements.json")
 
 
 def measure(
@@ -89,8 +87,5 @@ def measure(
         outer = OuterMasks(found, Path(inside), options, ReadOptions(axes)) if inside else None
         result = Measurements.joined(for_each(measure_one, found.masks, "Measuring"), told)
     if out is not None:
-        for name, rows in result.tables().items():
-            # A table without rows still gets a header.
-            write_csv(Path(out) / f"{name}.csv", rows, () if rows else ("case", "class", "object"))
-        atomic.write_text(Path(out) / "measurements.json", to_json(result.to_dict()))
+        write_measurements(Path(out), result)
     return result

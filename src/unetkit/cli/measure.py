@@ -1,18 +1,12 @@
 """The command `unetkit measure`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from unetkit.cli import options, result_options
 from unetkit.cli.console import err
-
-# The columns that a terminal shows, without their units.
-_OBJECTS = (
-    "case", "frame", "class", "count", "cut_by_edge", "area", "volume", "largest_diameter", "mean_intensity",
-)  # fmt: skip
-_VESSELS = ("case", "frame", "class", "length", "width", "tortuosity", "vessel_density", "branch_points")
 
 
 def measure(
@@ -44,7 +38,7 @@ def measure(
     json: result_options.Json = False,
     out: Annotated[
         Path | None,
-        typer.Option(help="Write the tables here, as CSV files and as measurements.json.", metavar="DIR"),
+        typer.Option(help="Write measurements.html here, with the tables as CSV and JSON files.", metavar="DIR"),
     ] = None,
     overwrite: result_options.Overwrite = False,
     axes: options.Axes = None,
@@ -57,6 +51,8 @@ def measure(
     """Count the objects in masks, and measure their sizes, shapes and intensities."""
     from unetkit.api import measure as api
     from unetkit.cli.tables import show_rows
+    from unetkit.report.measurement import brief
+    from unetkit.report.wording import shortened
     from unetkit.util.tables import to_json
 
     result = api.measure(
@@ -80,27 +76,13 @@ def measure(
     if json:
         typer.echo(to_json(result.to_dict()))
     else:
-        show_rows([_brief(row) for row in result.classes], "Measurements")
+        show_rows(
+            [brief(row) | {"case": shortened(row["case"], 28)} for row in result.classes], "Measurements"
+        )
         if result.curves:
             show_rows(result.curves, "Time series")
     if out:
-        err.print(
-            f"Wrote {', '.join(f'{name}.csv' for name in result.tables())} and measurements.json in {out}."
-        )
+        tables = ", ".join(f"{name}.csv" for name in result.tables())
+        err.print(f"Wrote {out / 'measurements.html'}, with {tables} and measurements.json beside it.")
     elif not json:
         err.print("For every column, and a row for each object, add --out DIR or --json.")
-
-
-def _brief(row: dict[str, Any]) -> dict[str, Any]:
-    """Return the columns of a row that fit a terminal."""
-    from unetkit.report.wording import shortened
-
-    names = _VESSELS if "tortuosity" in row else _OBJECTS
-    units = (
-        ("um", "um2", "um3")
-        if {"area_um2", "volume_um3"} & row.keys()
-        else ("mm", "mm2", "ml", "px", "voxels")
-    )
-    shown = {*names, *(f"{name}_{unit}" for name in names for unit in units)}
-    kept = {key: value for key, value in row.items() if key in shown}
-    return kept | {"case": shortened(row["case"], 28)}

@@ -40,6 +40,10 @@ def unseen_cases(
             notes.tell(note)
     where = source.path or source.images
     candidates = found.labelled("test") or found.labelled()
+    if by_model := [case for case in candidates if case.labelled_by == "model"]:
+        finding = f"A model made the masks of {some(case.name for case in by_model)}, so they are not scored."
+        notes.tell(Finding("labelled_by_model", finding, files=[case.labels for case in by_model]))
+        candidates = [case for case in candidates if case.labelled_by != "model"]
     ids = [case.images[0].patient_id if isinstance(case.images[0], Series) else None for case in found.cases]
     groups = group_cases(found.cases, ids, [None] * len(ids), source.group, from_record=bool(stored))
     patient = {case.name: group for case, group in zip(found.cases, groups.names, strict=True)}

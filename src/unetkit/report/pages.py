@@ -46,7 +46,7 @@ def write_training_report(
     plots = [
         charts.chart(label(name), "Time (s)", label(name), {name: line}) for name, line in curves.items()
     ]
-    _write(
+    write_page(
         path,
         title="Training report",
         subtitle=f"Scores are of {counted(len(scores.cases), 'validation case')}."
@@ -67,7 +67,7 @@ def write_training_report(
 def write_evaluation_report(path: Path, scores: Evaluation, previews: Sequence[Preview]) -> None:
     """Write the report of `evaluate`. It has a section for each result that applies."""
     against, subtitle = scores.against, f"against the truth in {counted(len(scores.cases), 'case')}."
-    _write(
+    write_page(
         path,
         title="Evaluation report",
         subtitle=f"{against.names[0] if against else 'Predictions'} {subtitle}",
@@ -97,7 +97,7 @@ def write_comparison_report(
     costs = {
         entry.name: [(entry.predict_seconds, entry.scores.mean["dice"] or 0)] for entry in comparison.entries
     }
-    _write(
+    write_page(
         path,
         title="Model comparison",
         subtitle=f"{counted(len(dice), 'model')} on the same {counted(len(rows), 'case')}",
@@ -125,7 +125,7 @@ def write_review_page(path: Path, rows: Rows, previews: Sequence[Preview]) -> No
     """Write the review page. `rows` start with the case's name, and the least certain case is first."""
     rank = {str(next(iter(row.values()))): index for index, row in enumerate(rows)}
     ranked = sorted((each for each in previews if each.name in rank), key=lambda each: rank[each.name])
-    _write(
+    write_page(
         path,
         title="Cases to review",
         subtitle=f"{counted(len(rows), 'case')}, least certain first. A certain model can still be wrong.",
@@ -194,9 +194,10 @@ def _scored_cards(scores: Scores, previews: Sequence[Preview]) -> list[CasePanel
     return [CasePanel(by_name[name], dice.get(name, "")) for name in _worst_and_spread(names)]
 
 
-def _write(
+def write_page(
     path: Path, *, cards: Sequence[CasePanel], charts: Sequence[charts.Chart | None] = (), **sections: Any
 ) -> None:
+    """Fill the one page template with the sections that are given, and write it."""
     page = _templates().get_template("page.html")
     html = page.render(
         cards=cards,

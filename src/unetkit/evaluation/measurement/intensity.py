@@ -7,6 +7,7 @@ from unetkit.evaluation.measurement.objects import Objects
 from unetkit.geometry.image import Image
 
 STATISTICS = ("mean", "median", "min", "max", "std", "integrated")
+_LARGE_GROUP = 2**14
 Columns = dict[str, np.ndarray]
 
 
@@ -42,13 +43,32 @@ def _suffixes(image: Image) -> list[str]:
 
 def _statistics(values: np.ndarray, sizes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Return a row for each of STATISTICS, with a column for each group of values."""
-    table = np.full((len(STATISTICS), len(sizes)), np.nan)
-    for members, positions in by_size(sizes):
-        # NumPy sorts float32 much faster than small integers, and it holds them exactly.
-        block = values[positions].astype(np.result_type(values.dtype, np.float32), copy=False)
-        size, total = positions.shape[1], block.sum(axis=1, dtype=float)
-        mean = total / size if weights is None else np.average(block, 1, weights[positions])
-        block.sort(axis=1)
-        median = block[:, [(size - 1) // 2, size // 2]].mean(axis=1, dtype=float)
-        table[:, members] = mean, median, block[:, 0], block[:, -1], block.std(axis=1, dtype=float), total
+    table, is_filled = np.full((len(STATISTICS), len(sizes)), np.nan), sizes > 0
+    sizes = sizes[is_filled]
+    starts = np.cumsum(sizes) - sizes
+    total = np.add.reduceat(values, starts, dtype=float)
+    mean = total / sizes
+    deviations = values - np.repeat(mean, sizes)
+    spread = np.sqrt(np.add.reduceat(np.square(deviations, out=deviations), starts) / sizes)
+    if weights is not None:
+        mean = np.add.reduceat(values * weights, starts) / np.add.reduceat(weights, starts)
+    lowest, highest = (extreme.reduceat(values, starts) for extreme in (np.minimum, np.maximum))
+    table[:, is_filled] = mean, _medians(values, starts, sizes), lowest, highest, spread, total
     return table
+
+
+def _medians(values: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    # NumPy sorts float32 much faster than small integers, and it holds them exactly.
+    values, medians = (
+        values.astype(np.result_type(values.dtype, np.float32), copy=False),
+        np.empty(len(sizes)),
+    )
+    # Small groups are padded to a power of two, so that a few sorts serve all of them.
+    widths = np.where(sizes > _LARGE_GROUP, sizes, 2 ** np.ceil(np.log2(sizes)).astype(np.int64))
+    for members, positions in by_size(widths):
+        steps, own = np.arange(positions.shape[1]), sizes[members, None]
+        block = np.where(steps < own, values.take(starts[members, None] + steps, mode="clip"), np.inf)
+        block.sort(axis=1)
+        middle = np.take_along_axis(block, np.hstack([(own - 1) // 2, own // 2]), axis=1)
+        medians[members] = middle.mean(axis=1, dtype=float)
+    return medians
