@@ -38,7 +38,7 @@ def measure(
     json: result_options.Json = False,
     out: Annotated[
         Path | None,
-        typer.Option(help="Write measurements.html here, with the tables as CSV and JSON files.", metavar="DIR"),
+        typer.Option(help="Write a report here, with the tables as CSV and JSON files.", metavar="DIR"),
     ] = None,
     overwrite: result_options.Overwrite = False,
     axes: options.Axes = None,
