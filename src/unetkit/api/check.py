@@ -11,7 +11,7 @@ from unetkit.dataset.loading import load_dataset
 from unetkit.dataset.record.content import DatasetRecord
 from unetkit.dataset.record.unlisted import SHEET_NAME, paths_of, sources_of
 from unetkit.dataset.record.writing import propose_record
-from unetkit.dataset.source import DataSource, as_source
+from unetkit.dataset.source import Data, DataSource, as_source
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.notes import collected
@@ -51,7 +51,7 @@ class Check:
         return summary.summary(self.dataset) | {key: path and str(path) for key, path in written.items()}
 
 
-def check(data: str | Path | DataSource, out: str | Path | None = None) -> Check:
+def check(data: Data, out: str | Path | None = None) -> Check:
     """Pair and read every case as `train` does, and return what was found. Faults are returned, not raised.
 
     `data` is a folder, a CSV manifest, a dataset.yaml or a `DataSource`. If `out` names a folder, a contact
@@ -71,7 +71,7 @@ def check(data: str | Path | DataSource, out: str | Path | None = None) -> Check
         _refuse_folder_of_cases(Path(out), dataset.record)
         sheet = unused_name(Path(out) / f"{SHEET_NAME}.png")
         write_dataset_sheet(sheet, dataset)
-        record = None if dataset.faults else _write_record(Path(out), dataset.record, source)
+        record = None if dataset.faults or not dataset.record.has_files else _write_record(Path(out), dataset.record, source)
     return Check(replace(dataset, notes=list(told)), sheet, record)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from unetkit.dataset.source import DataSource, as_source
+from unetkit.dataset.source import Data, as_source
 from unetkit.inference.model import Model, load
 from unetkit.planning.time_budget import Clock, TimeBudget
 from unetkit.report.training import write_report
@@ -18,7 +18,7 @@ PathLike = str | os.PathLike[str]
 
 
 def train(
-    data: str | Path | DataSource,
+    data: Data,
     out: PathLike,
     *,
     model: str | None = None,
@@ -35,7 +35,8 @@ def train(
     """Train a segmentation model on images and their masks.
 
     Args:
-        data: A folder, a manifest file, or a `DataSource`, which also takes the options for reading.
+        data: A folder, a manifest file, or a `DataSource`, which also takes the options for reading. It may
+            also be a list of (image, mask), or a dict of them by name, as arrays or `Image`s.
         out: A new or empty folder for the run: the model, its plan, its scores and its report.
         model: The name of a method, such as "unet++". The default, "auto", chooses one for the data.
         preset: "paper" gives the method's published size and training settings.

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from unetkit.cli.result_options import parse_spacing
+
 if TYPE_CHECKING:
     from unetkit.dataset.source import DataSource
 
@@ -39,6 +41,10 @@ Group = Annotated[
 ]
 Axes = Annotated[
     str | None, _option("--axes", "The axis order of files that state none, such as zyx.", "AXES")
+]
+Spacing = Annotated[
+    str | None,
+    _option("--spacing", "The voxel size in mm, as one value or x,y,z, if the files state none or a wrong one.", "MM"),
 ]
 LabelKind = Annotated[Kind | None, _option("--label-kind", "What the masks hold, where that is unclear.")]
 Ignore = Annotated[
@@ -73,6 +79,7 @@ def data_source(
     roi: Roi = None,
     group: Group = None,
     axes: Axes = None,
+    spacing: Spacing = None,
     label_kind: LabelKind = None,
     ignore: Ignore = None,
     sparse: Sparse = False,
@@ -91,6 +98,7 @@ def data_source(
         roi=roi,
         group=group,
         axes=axes,
+        spacing=parse_spacing(spacing),
         label_kind=label_kind.value if label_kind else None,
         ignore=ignore,
         sparse=sparse,

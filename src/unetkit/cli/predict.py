@@ -10,6 +10,7 @@ import typer
 from unetkit.cli import options
 from unetkit.cli.console import out as console
 from unetkit.cli.info import ModelPath
+from unetkit.cli.result_options import parse_spacing
 from unetkit.cli.train import Device
 from unetkit.io.registry import format_help
 
@@ -78,6 +79,7 @@ def predict(
     ] = None,
     device: Device = None,
     axes: options.Axes = None,
+    spacing: options.Spacing = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace any file that is in the way, even an edited mask.")
     ] = False,
@@ -110,6 +112,7 @@ def predict(
         memory=memory,
         device=device,
         axes=axes,
+        spacing=parse_spacing(spacing),
         overwrite=overwrite,
         workers=workers,
         scheduler=scheduler,

@@ -19,6 +19,7 @@ from unetkit.dataset.image_kinds import (
     with_channel_files,
     with_channels_by_name,
 )
+from unetkit.dataset.in_memory import training_cases
 from unetkit.dataset.patient_groups import PatientGroups, group_cases
 from unetkit.dataset.record.content import DatasetRecord
 from unetkit.dataset.record.lookup import found_cases, stored_record
@@ -71,6 +72,8 @@ def load_dataset(
             faults += map(as_finding, found.faults)
             if stored and stored.axes and not source.axes:
                 source = source.model_copy(update={"axes": stored.axes})
+            if stored and stored.spacing and source.spacing is None:
+                source = source.model_copy(update={"spacing": stored.spacing})
             dataset = Dataset(source, layout=found.description, left_out=found.left_out)
             if cases := _read_labelled(found, source, stored, model, max_kept_bytes, faults):
                 dataset = _examine(dataset, cases, found, stored, model, faults)
@@ -82,6 +85,8 @@ def load_dataset(
 def _find(source: DataSource, model: ModelEvidence | None) -> tuple[DatasetRecord | None, FoundCases]:
     """Return the stored record, if there is one, and the cases that it or discovery gives."""
     _ = source.label_options  # a bad option is reported before any file is read
+    if source.pairs is not None:
+        return None, training_cases(source.pairs, source.reading)
     names_files = bool(source.images or source.labels or source.roi)
     stored = stored_record(source.path) if source.path else None
     if stored and names_files:  # the options choose the files, and the record still says what they mean
@@ -214,6 +219,7 @@ def _examine(
         channel_names=channel_names,
         modality=modality,
         axes=source.axes,
+        spacing=(source.spacing,) if isinstance(source.spacing, float) else source.spacing,
         statuses={
             case.files.listed_name: "partly labelled" if case.files.whole else info.status
             for case, info in zip(cases, infos, strict=True)
@@ -308,5 +314,5 @@ def _data_folder(source: DataSource, cases: Sequence[CaseFiles]) -> Path:
     folders = {path.absolute().parent for case in cases for path in paths_of(sources_of(case))}
     try:
         return Path(os.path.commonpath(list(folders)))
-    except ValueError:  # on several drives
-        return min(folders)
+    except ValueError:  # on several drives, or in memory
+        return min(folders, default=Path())

@@ -1,9 +1,11 @@
 """Where the training data lies, and the few facts about it that the files cannot tell."""
 
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from unetkit.io.options import ReadOptions
 from unetkit.labels.kinds import LabelKindName
@@ -20,6 +22,8 @@ class DataSource(Settings):
 
     path: Path | None = None
     """A folder, a CSV manifest or a dataset.yaml."""
+    pairs: Any = Field(None, repr=False)
+    """In place of `path`: a list of (image, mask), or a dict of them by name, as arrays, `Image`s or files."""
     images: str | None = None
     """A glob or a folder. Like `labels` and `roi`, it is looked for inside `path` first."""
     labels: str | None = None
@@ -30,6 +34,8 @@ class DataSource(Settings):
     channels: tuple[str, ...] = ()
     """The channels to use, in order. If the files do not name their channels, these become their names."""
     axes: str | None = None
+    spacing: float | tuple[float, ...] | None = None
+    """The voxel size in mm, as one value or as x, y and z, for files that state none or a wrong one."""
     label_kind: LabelKindName | None = None
     ignore: Label | tuple[Label, ...] | None = None
     """The mask values or colours that mean "not annotated"."""
@@ -55,9 +61,15 @@ class DataSource(Settings):
 
     @property
     def reading(self) -> ReadOptions:
-        return ReadOptions(self.axes)
+        return ReadOptions(self.axes, self.spacing)
 
 
-def as_source(data: str | Path | DataSource) -> DataSource:
-    """Return a path as a `DataSource` without options, and a `DataSource` as it is."""
-    return data if isinstance(data, DataSource) else DataSource(path=Path(data))
+Data = str | os.PathLike[str] | DataSource | Sequence[Any] | Mapping[str, Any]
+"""A path, a `DataSource`, or pairs of image and mask."""
+
+
+def as_source(data: Data) -> DataSource:
+    """Return a path or pairs as a `DataSource` without options, and a `DataSource` as it is."""
+    if isinstance(data, DataSource):
+        return data
+    return DataSource(path=Path(data)) if isinstance(data, str | os.PathLike) else DataSource(pairs=data)

@@ -142,7 +142,10 @@ def find_time_series(
     `others` are further files that may have frames, such as the field of view.
     """
     masks = [*labels.sources, *(prediction.sources if prediction else ())]
-    found = {source: find_frames(source, reading) for source in images}
+    try:
+        found = {source: find_frames(source, reading) for source in images}
+    except UnetkitError:  # Reading the case reports this fault together with those of its mask.
+        return None
     if images:
         leader = next(filter(None, found.values()), None)
     else:

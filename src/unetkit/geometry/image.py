@@ -35,6 +35,8 @@ class Header:
     """The peak memory of reading the file, in units of its array."""
     is_tiled: bool = False
     """Whether parts of it can be read on their own."""
+    channel_grids: "tuple[Image, ...]" = ()
+    """The own grids of any channel files that were resampled onto this one."""
 
 
 @dataclass(frozen=True)

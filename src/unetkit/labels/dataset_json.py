@@ -6,7 +6,7 @@ from pathlib import Path
 
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
-from unetkit.io import Series, Source
+from unetkit.io.sources import Source, files_of
 from unetkit.labels.options import as_label, name_key
 
 
@@ -40,7 +40,9 @@ def dataset_json_near(mask: Source) -> DatasetJson:
 
     Example: `dataset_json_near(Path("Task03/labelsTr/liver_0.nii.gz")).class_names[1]` is "liver".
     """
-    folder = (mask.folder if isinstance(mask, Series) else mask.parent).absolute()
+    if not (files := files_of(mask)):
+        return NO_DESCRIPTION
+    folder = files[0].parent.absolute()
     for path in (folder / "dataset.json", folder.parent / "dataset.json"):
         if path.is_file():
             return _read(path)

@@ -100,7 +100,7 @@ class Session:
         if self.ranks.leads:
             self.folder.write_split(self.splits)
             write_plan(self.folder.plan, self.plan)
-            if self.dataset.record and not self.folder.record.exists():
+            if self.dataset.record and self.dataset.record.has_files and not self.folder.record.exists():
                 held_out = self.splits[0][1] if len(self.splits) == 1 else []
                 write_record(
                     self.folder.record,

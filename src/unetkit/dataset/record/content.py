@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unetkit.dataset.cases import CaseFiles, Status
+from unetkit.io.sources import InMemory
 
 if TYPE_CHECKING:
     from unetkit.labels.record import LabelRecord
@@ -28,6 +29,8 @@ class DatasetRecord:
     modality: str | None = None
     axes: str | None = None
     """The axis order of files that state none."""
+    spacing: tuple[float, ...] | None = None
+    """The voxel size in mm that replaces the files' own, as one value or as x, y and z."""
     statuses: Mapping[str, Status] = field(default_factory=dict)
     """The status of each labelled case that was read, by name."""
     left_out: Mapping[Path, str] = field(default_factory=dict)
@@ -36,6 +39,12 @@ class DatasetRecord:
     """How each entry was decided, by the entry's key."""
     file: Path | None = None
     """The file that the record was read from."""
+
+    @property
+    def has_files(self) -> bool:
+        """Whether the record can be stored. It cannot if a case was given as an array."""
+        sources = (each for case in self.cases for each in (*case.images, *case.labels.sources))
+        return not any(isinstance(each, InMemory) for each in sources)
 
     def validating_on(self, names: Collection[str]) -> "DatasetRecord":
         """Return the record with the named cases in the validation part."""

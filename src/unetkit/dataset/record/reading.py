@@ -15,6 +15,8 @@ from unetkit.dataset.record.content import FORMAT, FORMAT_KEY, DatasetRecord
 from unetkit.dataset.record.yaml_text import EntryError, entries, is_empty, items, parse, plain, text
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding
+from contextlib import suppress
+from unetkit.geometry.image import known_spacing
 from unetkit.io import Series, Source, find_series, is_image_file, stem
 from unetkit.labels.mask_files import MaskFiles
 from unetkit.labels.record import LabelRecord
@@ -30,6 +32,7 @@ _KEYS = (
     "channels",
     "modality",
     "axes",
+    "spacing",
     "cases",
     "unused",
 )
@@ -92,9 +95,17 @@ def _record(path: Path, root: MappingNode) -> DatasetRecord:
         channels,
         modality=text(top["modality"]).upper() if "modality" in top else None,
         axes=text(top["axes"]) if "axes" in top else None,
+        spacing=_spacing(top["spacing"]) if "spacing" in top else None,
         left_out=left_out,
         file=path,
     )
+
+
+def _spacing(node: Node) -> tuple[float, ...]:
+    with suppress(ValueError):
+        if spacing := known_spacing([float(part) for each in items(node) for part in text(each).split(",")]):
+            return spacing
+    raise EntryError(node, "the spacing is not valid.", "Give sizes in mm, as in 0.5 or [0.8, 0.8, 2.5].")
 
 
 def _labels(top: dict[str, Node]) -> LabelRecord | None:

@@ -82,6 +82,7 @@ def _record_text(record: DatasetRecord, record_folder: Path) -> str:
         meaning = record.labels.model_dump(mode="json", exclude_defaults=True, exclude={"evidence"})
     meaning |= {"channels": record.channel_names, "modality": record.modality}
     meaning |= {"axes": record.axes} if record.axes else {}
+    meaning |= {"spacing": record.spacing} if record.spacing else {}
     for key, value in meaning.items():
         lines += _entry(key, value, record.evidence.get(key))
     lines.append("")
