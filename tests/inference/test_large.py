@@ -18,7 +18,6 @@ from unetkit.inference.blockwise import labelling, task
 from unetkit.inference.memory import estimate
 from unetkit.io import registry
 from unetkit.io.formats.ome_zarr import writing as ome_zarr
-from unetkit.io.formats.tiff import reading as tiff
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +25,7 @@ def small_blocks(monkeypatch):
     """So that a small image is many blocks, none of which knows the others' scores."""
     monkeypatch.setitem(registry.ZARR_CHUNKS, 2, 64)
     monkeypatch.setitem(registry.ZARR_CHUNKS, 3, 16)
-    monkeypatch.setattr(tiff, "_MOST_WHOLE_VOXELS", 20_000)
+    monkeypatch.setattr("unetkit.io.limits.MOST_WHOLE_VOXELS", 20_000)
     within = estimate.MemoryEstimate.fastest_within
 
     def in_blocks(demand, room):

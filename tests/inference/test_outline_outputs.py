@@ -56,7 +56,7 @@ def test_outlines_of_a_series_score_and_measure_as_pixels_do(tmp_path, format):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_slide_goes_to_geojson_in_parts(tmp_path, kind, monkeypatch):
-    monkeypatch.setattr("unetkit.io.formats.tiff.reading._MOST_WHOLE_VOXELS", 1000)
+    monkeypatch.setattr("unetkit.io.limits.MOST_WHOLE_VOXELS", 1000)
     model, array = models.untrained(**KINDS[kind]), models.blobs((1100, 96))
     with tifffile.TiffWriter(tmp_path / "a.tif") as file:
         file.write(array, tile=(64, 64), subifds=1)

@@ -71,7 +71,11 @@ def check(data: Data, out: str | Path | None = None) -> Check:
         _refuse_folder_of_cases(Path(out), dataset.record)
         sheet = unused_name(Path(out) / f"{SHEET_NAME}.png")
         write_dataset_sheet(sheet, dataset)
-        record = None if dataset.faults or not dataset.record.has_files else _write_record(Path(out), dataset.record, source)
+        record = (
+            None
+            if dataset.faults or not dataset.record.has_files
+            else _write_record(Path(out), dataset.record, source)
+        )
     return Check(replace(dataset, notes=list(told)), sheet, record)
 
 

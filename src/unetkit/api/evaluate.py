@@ -1,6 +1,7 @@
 """Scoring predicted masks, or a model, against the true masks."""
 
 import math
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,12 +9,13 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from unetkit import notes
-from unetkit.api.model_masks import as_model, cases_for, predict_into
+from unetkit.api.model_masks import as_model, cases_for, predict_into, source_for_model
 from unetkit.api.out_folder import refuse_to_overwrite
 from unetkit.dataset.case_columns import manifest_columns, table_columns
 from unetkit.dataset.discovery.for_evaluation import MaskPair
 from unetkit.dataset.discovery.manifest import is_manifest
 from unetkit.dataset.evaluation_set import EvaluationSet, open_evaluation_set
+from unetkit.dataset.in_memory import Cases
 from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.differences import Differences, in_order_of
@@ -31,15 +33,15 @@ if TYPE_CHECKING:
 
 
 def evaluate(
-    predictions: "str | Path | Model",
-    truth: str | Path,
+    predictions: "Cases | Model",
+    truth: Cases,
     *,
-    against: "str | Path | Model | None" = None,
+    against: "Cases | Model" = None,
     by: str | Sequence[str] = (),
     table: str | Path | None = None,
-    roi: str | Path | None = None,
+    roi: Cases = None,
     merge: Merges = (),
-    images: str | Path | None = None,
+    images: Cases = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     tolerance: float | None = None,
@@ -67,7 +69,8 @@ def evaluate(
         table: A CSV file that holds those columns, if `truth` is not a manifest.
         probabilities: Let a model also give probabilities, for the ROC curve and the calibration.
 
-    The other arguments are the options of `unetkit evaluate`.
+    `predictions`, `truth`, `against`, `images` and `roi` may also be arrays or `Image`s: one, a list, or a dict
+    by the names of the cases. The other arguments are the options of `unetkit evaluate`.
 
     Returns:
         The scores with their intervals and notes. A missing, unreadable or mismatched file raises
@@ -76,7 +79,7 @@ def evaluate(
     Example: `evaluate("masks", "data/test", merge={"liver": [1, 2]}).classes["liver"]["dice"]`.
     """
     titles = [title.strip() for title in by.split(",")] if isinstance(by, str) else list(by)
-    _check_options(tolerance, titles, table, Path(truth))
+    _check_options(tolerance, titles, table, truth)
     if out is not None and not overwrite:
         refuse_to_overwrite(Path(out), OUTPUTS)
     options = LabelOptions.parse(
@@ -86,10 +89,6 @@ def evaluate(
         background=background,
         classes=classes,
         merge=merge,
-    )
-    files = {"images": str(images), "labels": str(truth)} if images else {"path": Path(truth)}
-    source = DataSource.model_validate(
-        files | {"group": group, "axes": axes, "label_kind": label_kind, "channels": channels}
     )
 
     def score_all(masks: EvaluationSet) -> list[CaseScore]:
@@ -112,14 +111,18 @@ def evaluate(
     with notes.collected() as told, ExitStack() as cleanup:
         given = [predictions] if against is None else [predictions, against]
         models, sets = [as_model(each) for each in given], []
-        cases = cases_for(list(filter(None, models)), source) if any(models) else None
+        source, cases = DataSource(), None
+        if any(models):
+            stated = {"group": group, "axes": axes, "spacing": spacing, "label_kind": label_kind, "channels": channels}
+            source = source_for_model(truth, images, stated)
+            cases = cases_for(list(filter(None, models)), source)
         for each, model in zip(given, models, strict=True):
             if model and cases:
                 folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="unetkit-")))
                 view = Path(roi) if roi else None
                 predict_into(folder, model, cases, source, view, probabilities=probabilities, device=device)
             else:
-                folder = Path(str(each))
+                folder = each
             sets.append(
                 open_evaluation_set(
                     folder, truth, options, roi=roi, images=images, group=group, axes=axes, cases=cases
@@ -143,12 +146,12 @@ def evaluate(
     return result
 
 
-def _check_options(tolerance: float | None, by: list[str], table: str | Path | None, truth: Path) -> None:
+def _check_options(tolerance: float | None, by: list[str], table: str | Path | None, truth: Cases) -> None:
     if tolerance is not None and not 0 <= tolerance < math.inf:
         finding = f"{option('tolerance', tolerance)} cannot be used."
         raise UnetkitError(Finding("bad_option", finding, "Give a distance of 0 or more, such as 2."))
-    if by and not (table or is_manifest(truth)):
-        finding = f"{option('by')} names a column of a manifest, but {truth} is not a manifest."
+    if by and not (table or (isinstance(truth, str | os.PathLike) and is_manifest(Path(truth)))):
+        finding = f"{option('by')} names a column of a manifest, but the truth is not a manifest."
         remedy = f"Give {option('table')} a CSV file with the names of the cases and that column."
         raise UnetkitError(Finding("bad_option", finding, remedy))
     if table and not by:

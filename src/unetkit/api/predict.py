@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from unetkit.dataset.record.lookup import stored_record
 from unetkit.inference.batch.request import BatchRequest
 from unetkit.inference.batch.run import Predictions, predict_batch
 from unetkit.inference.model import Model, Models, load_all
@@ -31,6 +32,7 @@ def predict(
     memory: str | int | None = None,
     device: str | None = None,
     axes: str | None = None,
+    spacing: float | tuple[float, ...] | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -53,6 +55,7 @@ def predict(
         memory: The most memory that the process may take, such as "4G".
         device: The device that runs the network, such as "cpu" or "cuda".
         axes: The axis order of files that state none, such as "zyx".
+        spacing: The voxel size in mm, as one value or as x, y and z, if the files state none or a wrong one.
         overwrite: Replace any file that is in the way, including masks that you have edited.
         workers: Start a local Dask cluster of so many processes.
         scheduler: The address of a running Dask cluster that you trust.
@@ -67,6 +70,9 @@ def predict(
     """
     models = load_all(model) + load_all(ensemble)
     card = models[0].card
+    paths = [Path(each) for each in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    if spacing is None and len(paths) == 1 and (record := stored_record(paths[0])):
+        spacing = record.spacing
     options = PredictOptions(
         level=level,
         tta=tta,
@@ -75,11 +81,10 @@ def predict(
         channels=channel_list(channels),
         probabilities=probabilities,
         format=format,
-        reading=ReadOptions(axes or card.preprocessing.axes),
+        reading=ReadOptions(axes or card.preprocessing.axes, spacing),
         memory=memory,
         device=device,
     )
-    paths = [Path(each) for each in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
     request = BatchRequest(
         models, paths, Path(out), options, Path(roi) if roi else None, overwrite, workers, scheduler
     )

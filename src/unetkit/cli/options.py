@@ -44,7 +44,11 @@ Axes = Annotated[
 ]
 Spacing = Annotated[
     str | None,
-    _option("--spacing", "The voxel size in mm, as one value or x,y,z, if the files state none or a wrong one.", "MM"),
+    _option(
+        "--spacing",
+        "The voxel size in mm, as one value or x,y,z, if the files state none or a wrong one.",
+        "MM",
+    ),
 ]
 LabelKind = Annotated[Kind | None, _option("--label-kind", "What the masks hold, where that is unclear.")]
 Ignore = Annotated[

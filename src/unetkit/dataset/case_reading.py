@@ -70,15 +70,17 @@ def read_case(
 
 
 def read_origin(
-    files: CaseFiles, reading: ReadOptions, shapes: Collection[tuple[int, ...]], as_frames: bool = False
+    files: CaseFiles, reading: ReadOptions, shapes: Collection[tuple[int, ...]], are_parts: bool = False
 ) -> ImageOrigin:
-    """Read only what links a test case to the others. `shapes` holds their sizes, each in ascending order."""
+    """Read only what links a test case to the others. `shapes` holds their sizes, each in ascending order.
+
+    `are_parts` says that the others are frames of time series or regions of slides.
+    """
     frames = [find_frames(source, reading) for source in files.images]
-    if as_frames or not all(each.may_be_channels for each in frames if each):
+    if are_parts or not all(each.may_be_channels for each in frames if each):
         files = replace(files, images=at_frame(files.images, frames, 0))
-    if any(
-        len(shape) == 3 for shape in shapes
-    ):  # a volume of another size can be no copy, and is slow to read
+    # A volume or a slide of another size can be no copy, and is slow to read.
+    if are_parts or any(len(shape) == 3 for shape in shapes):
         image = read_header_only(files.images, reading)
         if tuple(sorted(image.spatial_shape)) not in shapes:
             return ImageOrigin(None, image.patient_id, series_uid(image))

@@ -12,6 +12,7 @@ from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
 from unetkit.geometry.image import Image
 from unetkit.io import read_channels
+from unetkit.io.slide_regions import AnnotatedArea
 from unetkit.labels.decode import MaskDecoder
 from unetkit.labels.scheme import Annotation, LabelScheme
 
@@ -54,6 +55,12 @@ class Dataset:
     @property
     def modality(self) -> str | None:
         return self.record.modality if self.record else None
+
+    @property
+    def has_fields_of_view(self) -> bool:
+        """Whether the user gave masks of the fields of view. The annotated area of a slide is none."""
+        masks = (self.files(case).roi for case in self.cases)
+        return any(mask and not isinstance(mask, AnnotatedArea) for mask in masks)
 
     def files(self, case: CaseInfo) -> CaseFiles:
         return self.read_cases[case.name].files

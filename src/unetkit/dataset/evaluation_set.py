@@ -12,6 +12,7 @@ from unetkit.dataset.case_reading import without_pixels
 from unetkit.dataset.cases import CaseFiles, FoundCases
 from unetkit.dataset.discovery.channels import choose_channels
 from unetkit.dataset.discovery.for_evaluation import LoneMask, MaskPair, find_masks, pair_masks
+from unetkit.dataset.in_memory import Cases, holds_arrays, lone_masks, mask_pairs
 from unetkit.dataset.patient_groups import group_cases
 from unetkit.dataset.record.content import DatasetRecord
 from unetkit.dataset.record.lookup import cases_or_path
@@ -78,7 +79,10 @@ class EvaluationSet:
 
     def image(self, pair: MaskPair) -> Image | None:
         """Read the image of a case, if it has one."""
-        return read_image(pair.image, self._reading) if pair.image else None
+        if not pair.images:
+            return None
+        image = read_channels(pair.images, self._reading)
+        return image if len(pair.images) == 1 else image.with_array(image.array[..., 0])
 
     def probabilities(self, pair: MaskPair) -> np.ndarray | None:
         """Return a case's probability map with one channel for each class of `scheme`, if it has one."""
@@ -139,12 +143,12 @@ class MeasurementSet:
 
 
 def open_evaluation_set(
-    predictions: str | Path,
-    truth: str | Path,
+    predictions: Cases,
+    truth: Cases,
     options: LabelOptions = NO_OPTIONS,
     *,
-    roi: str | Path | None = None,
-    images: str | Path | None = None,
+    roi: Cases = None,
+    images: Cases = None,
     group: str | None = None,
     axes: str | None = None,
     cases: FoundCases | None = None,
@@ -153,8 +157,13 @@ def open_evaluation_set(
 
     `cases` are the cases of `truth`, if they were found and chosen already.
     """
+    if holds_arrays(predictions, truth, roi, images):
+        reading = ReadOptions(axes)
+        return load_evaluation_set(
+            mask_pairs(predictions, truth, roi, images, reading), options, group, reading
+        )
     predictions, (listed, record) = Path(predictions), cases_or_path(Path(truth))
-    reading = ReadOptions(axes or (record.axes if record else None))
+    reading = _reading(axes, record)
     probabilities = (predictions.parent if predictions.is_file() else predictions) / "probabilities"
     pairs = pair_masks(
         predictions,
@@ -169,26 +178,29 @@ def open_evaluation_set(
 
 
 def open_measurement_set(
-    masks: str | Path | Sequence[str | Path],
+    masks: Cases,
     options: LabelOptions = NO_OPTIONS,
     *,
-    images: str | Path | None = None,
+    images: Cases = None,
     channels: str | Sequence[str] = (),
     axes: str | None = None,
 ) -> MeasurementSet:
     """Find and read the masks that `measure` measures. The arguments are those of `measure`."""
+    chosen = [name.strip() for name in (channels.split(",") if isinstance(channels, str) else channels)]
+    if holds_arrays(masks, images):
+        reading = ReadOptions(axes)
+        return load_measurement_set(lone_masks(masks, images, reading), options, reading, None, chosen)
     paths = [Path(masks)] if isinstance(masks, str | Path) else [Path(each) for each in masks]
     if not paths:
         raise UnetkitError(
             Finding("no_masks", "There is nothing to measure.", "Give a mask, or a folder of them.")
         )
-    chosen = [name.strip() for name in (channels.split(",") if isinstance(channels, str) else channels)]
     sources, records = zip(*map(cases_or_path, paths), strict=True)
     record = next(filter(None, records), None)
     if record and any(each and each.labels != record.labels for each in records):
         finding = "The records give their masks different meanings."
         raise UnetkitError(Finding("several_records", finding, "Measure each on its own.", paths))
-    reading = ReadOptions(axes or (record.axes if record else None))
+    reading = _reading(axes, record)
     found = find_masks(sources, None if images is None else Path(images), reading)
     if chosen and not any(mask.images for mask in found):
         finding = f"{option('channels')} chooses the channels of images, but these masks have none."
@@ -254,7 +266,7 @@ def load_measurement_set(
     """
 
     def read_one(mask: LoneMask) -> tuple[RawMask, Image]:
-        like = _grid_of(mask.image, reading) if mask.image else None
+        like = _grid_of(mask.images, reading) if mask.images else None
         raw, grid = read_raw_mask(mask.mask, like, reading, options, stored)
         return raw, replace(without_pixels(grid), frame=mask.frame)
 
@@ -272,11 +284,15 @@ def load_measurement_set(
     return MeasurementSet(masks, decoder, by_name, reading, channels)
 
 
+def _reading(axes: str | None, record: DatasetRecord | None) -> ReadOptions:
+    return ReadOptions(axes or record.axes, record.spacing) if record else ReadOptions(axes)
+
+
 def _read_pair(
     pair: MaskPair, options: LabelOptions, stored: LabelRecord | None, reading: ReadOptions
 ) -> _ReadPair:
     """The image gives the grid. Without one the truth does, unless it may cover only a part of the image."""
-    like = _grid_of(pair.image, reading) if pair.image else None
+    like = _grid_of(pair.images, reading) if pair.images else None
     for_predictions = options.model_copy(update={"ignore": ()})
     if like is None and _may_be_cropped(pair.truth.sources[0], reading):
         predicted, grid = read_raw_mask(pair.prediction, None, reading, for_predictions)
@@ -288,10 +304,10 @@ def _read_pair(
     return _ReadPair(predicted, truth, roi, replace(without_pixels(grid), frame=pair.frame))
 
 
-def _grid_of(image: Source, reading: ReadOptions) -> Image:
+def _grid_of(images: Sequence[Source], reading: ReadOptions) -> Image:
     """A volume's header gives its grid. A PNG may state its orientation after its pixels."""
-    header = read_header_only([image], reading)
-    return header if header.spatial_dims == 3 else read_image(image, reading)
+    header = read_header_only(images, reading)
+    return header if header.spatial_dims == 3 else read_channels(images, reading)
 
 
 def _may_be_cropped(source: Source, reading: ReadOptions) -> bool:

@@ -20,6 +20,8 @@ from unetkit.io.sources import InMemory
 from unetkit.labels.mask_files import MaskFiles
 from unetkit.util.text import counted
 
+Cases = Any
+"""A path, an array or an `Image`, or a list of them, or a dict of them by the names of the cases."""
 _MOST_COLOURS = 4
 
 
@@ -37,7 +39,11 @@ def holds_arrays(*given: Any) -> bool:
 
 def training_cases(pairs: Any, reading: ReadOptions) -> FoundCases:
     """Return the cases of a list or dict of (image, mask), or of a tuple of all images and all masks."""
-    if isinstance(pairs, tuple) and len(pairs) == 2 and all(isinstance(each, list | Frames) for each in pairs):
+    if (
+        isinstance(pairs, tuple)
+        and len(pairs) == 2
+        and all(isinstance(each, list | Frames) for each in pairs)
+    ):
         images, masks = pairs
     else:
         keys, listed = _items(pairs)
@@ -105,20 +111,27 @@ def _cases(columns: dict[str, Any], reading: ReadOptions) -> list[_Case]:
         items = items * len(rows) if role == "field of view" and len(items) == 1 else items
         if len(items) != len(rows):
             finding = f"Found {counted(len(rows), first_role)}, but {len(items)} for the {role}."
-            raise _error(finding, "Give lists of the same length, with one array, Image or file for each case.")
+            raise _error(
+                finding, "Give lists of the same length, with one array, Image or file for each case."
+            )
         keys = keys or own_keys
         for row, item in zip(rows, items, strict=True):
             row[role] = item
     frames = [next((each.frame for each in row.values() if isinstance(each, Image)), None) for row in rows]
-    names = list(map(str, keys)) or [frame.name if frame else _file_name(row) for row, frame in zip(rows, frames, strict=True)]
+    names = list(map(str, keys)) or [
+        frame.name if frame else _file_name(row) for row, frame in zip(rows, frames, strict=True)
+    ]
     if len(set(names) - {""}) < len(names):
         names, frames = [f"case_{at}" for at in range(len(rows))], [None] * len(rows)
-    return [_Case(name, _sources(name, row, reading), frame) for name, row, frame in zip(names, rows, frames, strict=True)]
+    return [
+        _Case(name, _sources(name, row, reading), frame)
+        for name, row, frame in zip(names, rows, frames, strict=True)
+    ]
 
 
 def _file_name(row: dict[str, Any]) -> str:
     """Return the name of the file that the case comes from, or "" if it has none."""
-    paths = (each.source and each.source.path if isinstance(each, Image) else each for each in row.values())
+    paths = (each.name if isinstance(each, Image) and each.source else each for each in row.values())
     return next((stem(path) for path in paths if _is_path(path)), "")
 
 
@@ -139,7 +152,9 @@ def _sources(name: str, row: dict[str, Any], reading: ReadOptions) -> dict[str, 
     return sources
 
 
-def _grid(images: Sequence[Image], files: Sequence[Source], arrays: Sequence[np.ndarray], reading: ReadOptions) -> Image:
+def _grid(
+    images: Sequence[Image], files: Sequence[Source], arrays: Sequence[np.ndarray], reading: ReadOptions
+) -> Image:
     if images or files:
         return images[0] if images else read_header_only(files[:1], replace(reading, spacing=None))
     smallest = min(arrays, key=lambda array: array.ndim)
@@ -149,7 +164,11 @@ def _grid(images: Sequence[Image], files: Sequence[Source], arrays: Sequence[np.
     if axes := (reading.axes or "").lower():
         return Image(smallest, axes if len(axes) == smallest.ndim else axes.replace("c", ""))
     is_3d = all(array.ndim == 3 for array in arrays)
-    axes = "yxc" if is_3d and smallest.shape[-1] <= _MOST_COLOURS else {2: "yx", 3: "zyx", 4: "zyxc"}[smallest.ndim]
+    axes = (
+        "yxc"
+        if is_3d and smallest.shape[-1] <= _MOST_COLOURS
+        else {2: "yx", 3: "zyx", 4: "zyxc"}[smallest.ndim]
+    )
     if is_3d:
         finding = f"An array with three axes is taken to have the axes '{axes}'."
         remedy = f"If it has others, name them with {option('axes')}. For several pictures, give a list."
@@ -163,7 +182,7 @@ def _on_grid(array: np.ndarray, grid: Image, role: str, axes: str | None) -> Ima
         given = (axes or "").lower().find("c")
         array = np.moveaxis(array, given if given >= 0 else -1 if array.shape[:-1] == shape else 0, -1)
     if array.shape[:dims] != shape or array.ndim > dims + 1:
-        finding = f"the {role} is {size_text(array.shape)}, but its case is {size_text(shape)} ({grid.spatial_axes})."
+        finding = f"the {role} is {size_text(array.shape)}, but its case is {size_text(shape)}."
         raise UnetkitError(Finding("sizes_disagree", finding, "Give arrays of one size and axis order."))
     return grid.with_array(array)
 

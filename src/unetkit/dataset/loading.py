@@ -20,6 +20,7 @@ from unetkit.dataset.image_kinds import (
     with_channels_by_name,
 )
 from unetkit.dataset.in_memory import training_cases
+from unetkit.dataset.outlined_slides import with_slide_regions
 from unetkit.dataset.patient_groups import PatientGroups, group_cases
 from unetkit.dataset.record.content import DatasetRecord
 from unetkit.dataset.record.lookup import found_cases, stored_record
@@ -130,6 +131,7 @@ def _read_labelled(
         finding = f"{source.path or source.images} has no labelled case outside the test part."
         faults.append(Finding("no_training_case", finding, "Add masks for the images to learn from."))
     reading, options = source.reading, source.label_options
+    wanted = with_slide_regions(wanted, reading, faults)
 
     def read(files: CaseFiles) -> ReadCase:
         case = read_case(files, reading, options, stored.labels if stored else None)
@@ -148,8 +150,8 @@ def _read_labelled(
 
     cases = list(_within(room_bytes, all_cases()))
     if not cases and not faults:
-        finding = f"{source.path or source.images} has no labelled frame outside the test part."
-        faults.append(Finding("no_training_case", finding, "Label some frames."))
+        finding = f"{source.path or source.images} has no labelled frame or region outside the test part."
+        faults.append(Finding("no_training_case", finding, "Label some of them."))
     return cases
 
 
@@ -264,11 +266,11 @@ def _patients(
 ) -> PatientGroups:
     """Group the cases of all parts. Test images are read only for this, so that no copy is learned."""
     known = {case.files.listed_name: case.origin for case in reversed(cases)}
-    as_frames = any(case.grid.frame for case in cases)
+    are_parts = any(case.files.whole for case in cases)
     shapes = {tuple(sorted(case.grid.spatial_shape)) for case in cases}
     tests = [case for case in files if case.part == "test"]
     results = (
-        in_threads(lambda case: read_origin(case, source.reading, shapes, as_frames), tests, "Reading")
+        in_threads(lambda case: read_origin(case, source.reading, shapes, are_parts), tests, "Reading")
         if tests
         else ()
     )

@@ -22,8 +22,8 @@ class DataSource(Settings):
 
     path: Path | None = None
     """A folder, a CSV manifest or a dataset.yaml."""
-    pairs: Any = Field(None, repr=False)
-    """In place of `path`: a list of (image, mask), or a dict of them by name, as arrays, `Image`s or files."""
+    pairs: Any = Field(default=None, repr=False)
+    """In place of `path`: a list or a dict of (image, mask), as arrays, `Image`s or files."""
     images: str | None = None
     """A glob or a folder. Like `labels` and `roi`, it is looked for inside `path` first."""
     labels: str | None = None

@@ -92,8 +92,8 @@ def labelled_frames(
 
 def scored_frames(pair: MaskPair, reading: ReadOptions, options: LabelOptions) -> list[MaskPair]:
     """Return a pair for each frame that the truth labels, or only the pair itself if it is of one image."""
-    images, others = [pair.image] if pair.image else [], [pair.roi, pair.probabilities]
-    series = find_time_series(images, pair.truth, reading, options, others, pair.prediction)
+    others = [pair.roi, pair.probabilities]
+    series = find_time_series(pair.images, pair.truth, reading, options, others, pair.prediction)
     if series is None:
         return [pair]
     return [
@@ -103,7 +103,7 @@ def scored_frames(pair: MaskPair, reading: ReadOptions, options: LabelOptions) -
             prediction=series.masks_at(pair.prediction, frame.index),
             truth=series.masks_at(pair.truth, frame.index),
             roi=pair.roi and series.at(pair.roi, frame.index),
-            image=pair.image and series.at(pair.image, frame.index),
+            images=series.all_at(pair.images, frame.index),
             probabilities=pair.probabilities and series.at(pair.probabilities, frame.index),
             frame=frame,
         )

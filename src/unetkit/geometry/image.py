@@ -25,6 +25,8 @@ class Header:
     """The affine that the file states, if the user's spacing has changed it."""
     downsampling: tuple[float, ...] | None = None
     """For a coarser level of a pyramid: how many of the finest voxels one voxel spans, in array order."""
+    is_pyramid: bool = False
+    """Whether the file also holds the image at lower resolutions."""
     is_cropped: bool = False
     """Whether it is a segmentation that may cover only the labelled part of its image."""
     slice_origins: np.ndarray | None = None

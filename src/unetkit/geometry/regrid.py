@@ -1,6 +1,5 @@
 """Resampling an image onto another grid, by the positions that their headers state."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -37,7 +36,9 @@ def resampled(image: Image, like: Image, as_labels: bool = False) -> np.ndarray:
             # ITK counts the axes of an array backwards. Both grids are given to it as plain indices.
             matrix = np.linalg.solve(_affine(image), affine)[2::-1]
             transform = SimpleITK.AffineTransform(matrix[:, 2::-1].ravel().tolist(), matrix[:, 3].tolist())
-            part = SimpleITK.Resample(source, out[place].shape[::-1], transform, method, defaultPixelValue=outside)
+            part = SimpleITK.Resample(
+                source, out[place].shape[::-1], transform, method, defaultPixelValue=outside
+            )
             out[place] = SimpleITK.GetArrayViewFromImage(part)
     return np.moveaxis(result, 0, -1).reshape(like.spatial_shape + channels)
 
@@ -50,7 +51,7 @@ def fraction_inside(image: Image, other: Image) -> float:
 
 
 def are_inside(indices: np.ndarray, image: Image, other: Image) -> np.ndarray:
-    """Return for each of the image's (points, axes) indices whether it lies in the field of view of `other`."""
+    """Return which of the image's (points, axes) indices lie in the field of view of `other`."""
     there = _indices_in(indices, image, other)
     return np.asarray(((there >= -0.5) & (there < np.subtract(_shape_3d(other), 0.5))).all(axis=1))
 
@@ -104,7 +105,7 @@ def _regular_parts(grid: Image) -> list[tuple[slice, np.ndarray]]:
 
 
 def _with_even_gaps(image: Image, as_labels: bool) -> np.ndarray:
-    """Return the values at the slices that the affine describes. Only DICOM has others, along its first axis."""
+    """Return the values at the affine's evenly spaced slices. DICOM has its slices on the first axis."""
     depths = slice_depths(image)
     if depths is None:
         return image.array

@@ -14,6 +14,7 @@ from unetkit.config.model_metadata import ModelMetadata
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.geometry.image import Image, size_text
+from unetkit.geometry.spacing import with_given_spacing
 from unetkit.inference.options import PredictOptions
 from unetkit.io.names import is_folder
 from unetkit.io.options import AS_STATED, ReadOptions
@@ -78,11 +79,13 @@ def as_case(
 ) -> CaseImage:
     """Return what a caller gave to `Model.predict` as a case, for the model that orders the channels."""
     view = Path(roi) if isinstance(roi, str | os.PathLike) else roi
+    spacing = options.reading.spacing
     if isinstance(source, Image):
-        return CaseImage(source, view, options.reading)
+        return CaseImage(with_given_spacing(source, spacing), view, options.reading)
     listed = [source] if isinstance(source, str | os.PathLike) else source
     if not (isinstance(listed, Sequence) and listed and isinstance(listed[0], str | os.PathLike)):
-        return CaseImage(_wrapped(np.asarray(source), card.preprocessing), view, options.reading)
+        image = _wrapped(np.asarray(source), card.preprocessing)
+        return CaseImage(with_given_spacing(image, spacing), view, options.reading)
     paths = [Path(each) for each in listed]
     is_folder_of_views = isinstance(view, Path) and is_folder(view) and not io.find_series(view)
     is_folder_of_channels = card.files_per_case > 1 and is_folder(paths[0])

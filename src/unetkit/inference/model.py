@@ -64,6 +64,7 @@ class Model:
         channels: str | Sequence[str] | None = None,
         threshold: Threshold = None,
         clean_up: bool = True,
+        spacing: float | tuple[float, ...] | None = None,
         level: int | None = None,
         tta: bool = False,
         ensemble: "Models" = (),
@@ -87,7 +88,7 @@ class Model:
             thresholds=class_thresholds(threshold, self.card.labels),
             clean_up=clean_up,
             channels=channel_list(channels),
-            reading=ReadOptions(self.card.preprocessing.axes),
+            reading=ReadOptions(self.card.preprocessing.axes, spacing),
             memory=memory,
             device=device,
         )
@@ -100,6 +101,7 @@ class Model:
         roi: FieldOfView | None = None,
         channels: str | Sequence[str] | None = None,
         clean_up: bool = True,
+        spacing: float | tuple[float, ...] | None = None,
         level: int | None = None,
         tta: bool = False,
         ensemble: "Models" = (),
@@ -117,7 +119,7 @@ class Model:
             tta=tta,
             clean_up=clean_up,
             channels=channel_list(channels),
-            reading=ReadOptions(self.card.preprocessing.axes),
+            reading=ReadOptions(self.card.preprocessing.axes, spacing),
             memory=memory,
             device=device,
         )

@@ -14,6 +14,8 @@ from unetkit.geometry.image import size_text
 MAX_VOXELS = 2**31
 MAX_TILED_VOXELS = 2**40
 """The limit for an image that is read in parts."""
+MOST_WHOLE_VOXELS = 2**28
+"""A tiled file with more is predicted in parts, and gets an OME-Zarr mask."""
 MAX_CHANNELS = 1024
 MAX_VALUES = 2**35
 """The limit for voxels times channels."""

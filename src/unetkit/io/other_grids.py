@@ -56,14 +56,16 @@ def placed_mask(mask: Image, like: Image) -> Image:
     inside = are_inside(labelled, own, grid)
     if len(labelled) and not inside.any():
         raise _no_overlap(mask, like, f"All labels of {mask.name} lie outside {like.name}.")
-    if 1 - _LOST_AT_BORDERS > (inside.mean() if len(labelled) else 1):
+    if (inside.mean() if len(labelled) else 1) < 1 - _LOST_AT_BORDERS:
         finding = f"{1 - inside.mean():.0%} of the labelled voxels of {mask.name} lie outside {like.name}."
         notes.tell(Finding("labels_outside", finding, "They are left out.", [mask.name, like.name]))
     # The text names no file, so that a job over many such cases shows it once.
     finding = f"A mask lies on another grid than its image. It is placed by its position, because {evidence}."
     notes.tell(Finding("mask_resampled", finding, "Each voxel takes the nearest label.", [mask.name]))
     values = like.with_array(resampled(own, grid, as_labels=True))
-    return replace(values, palette=mask.palette, channel_names=mask.channel_names, stated_labels=mask.stated_labels)
+    return replace(
+        values, palette=mask.palette, channel_names=mask.channel_names, stated_labels=mask.stated_labels
+    )
 
 
 def _resampled_channel(image: Image, like: Image) -> Image:
@@ -74,7 +76,7 @@ def _resampled_channel(image: Image, like: Image) -> Image:
         finding = f"{image.name} and {like.name} state different frames of reference, so they may not match."
         remedy = "If the patient has moved between the scans, register them first."
         notes.tell(Finding("frames_of_reference_differ", finding, remedy, [image.name, like.name]))
-    finding = "The channels of a case lie on different grids. They are resampled to the one with the smallest voxels."
+    finding = "The channels of a case lie on different grids. They are resampled to the finest one."
     notes.tell(Finding("channels_resampled", finding, files=[image.name, like.name]))
     return replace(like.with_array(resampled(image, like)), channel_names=image.channel_names)
 
@@ -88,7 +90,7 @@ def _may_resample(image: Image, like: Image) -> bool:
 
 
 def _evidence(mask: Image, like: Image) -> str | None:
-    """Return why the mask belongs to the image. Another patient's mask overlaps it too, so that is no reason."""
+    """Return why the mask belongs to the image. An overlap is no reason: any patient's mask overlaps."""
     ours, theirs = _frame_of_reference(mask), _frame_of_reference(like)
     if ours and theirs:
         return "both state the same frame of reference" if ours == theirs else None
@@ -108,4 +110,6 @@ def _frame_of_reference(image: Image) -> str | None:
 
 def _no_overlap(image: Image, like: Image, finding: str) -> UnetkitError:
     remedy = "Check that they belong together, and register them or correct their headers."
-    return UnetkitError(Finding("geometry_disagrees", f"The geometry disagrees. {finding}", remedy, [image.name, like.name]))
+    return UnetkitError(
+        Finding("geometry_disagrees", f"The geometry disagrees. {finding}", remedy, [image.name, like.name])
+    )

@@ -8,7 +8,6 @@ import numpy as np
 
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
-from unetkit.geometry.alignment import align
 from unetkit.geometry.image import Image, placeholder
 from unetkit.geometry.raster import Raster
 from unetkit.geometry.spacing import on_file_grid, with_given_spacing
@@ -17,22 +16,24 @@ from unetkit.io.dicom.series import Series
 from unetkit.io.formats.dicom import read_dicom_folder, read_series
 from unetkit.io.names import annotation_format, first_bytes, format_of, is_folder
 from unetkit.io.options import AS_STATED, ReadOptions, ReadRequest
+from unetkit.io.other_grids import on_finest_grid, placed_mask
 from unetkit.io.registry import ZARR, Format
 from unetkit.io.sources import DerivedSource, Source
 
 
-def read(path: Source | str, axes: str | None = None) -> Image:
+def read(path: Source | str, axes: str | None = None, *, position: int | None = None) -> Image:
     """Read a picture, a volume, or a folder that holds one DICOM series, and return it as an `Image`.
 
     Args:
         path: A file, a folder, or one of the series that `find_series` returns.
         axes: The axes of a TIFF stack in stored order, such as "zyx" or "cyx". Other formats state theirs.
+        position: Which image of an ND2, LIF or CZI file with several to read. The first is 1.
 
     Example:
         >>> read("ct.nii.gz").spacing
         (0.8, 0.8, 2.5)
     """
-    return read_image(path, ReadOptions(axes))
+    return read_image(path, ReadOptions(axes, position=position))
 
 
 def read_mask(path: Source | str, like: Image | None = None, axes: str | None = None) -> Image:
@@ -45,7 +46,8 @@ def read_mask(path: Source | str, like: Image | None = None, axes: str | None = 
 
     Args:
         path: A file, a folder, or one of the series that `find_series` returns.
-        like: The image that the mask belongs to. The result then has its grid and axis order.
+        like: The image that the mask belongs to. The result then has its grid and axis order. A mask on
+            another grid is resampled if it has the same frame of reference or field of view.
         axes: The axes of a TIFF stack in stored order, such as "zyx".
 
     Example:
@@ -72,7 +74,7 @@ def read_labels(source: Source | str, like: Image | None, options: ReadOptions =
         mask = _read(source, ReadRequest(options, as_mask=True, like=grid))
     if mask.channel_names is None:
         mask = _without_lone_channel(mask)
-    return with_given_spacing(mask, options.spacing) if like is None else align(mask, like)
+    return with_given_spacing(mask, options.spacing) if like is None else placed_mask(mask, like)
 
 
 def annotation_path(source: Source | str) -> Path | None:
@@ -81,16 +83,18 @@ def annotation_path(source: Source | str) -> Path | None:
 
 
 def read_channels(sources: Sequence[Source], options: ReadOptions = AS_STATED) -> Image:
-    """Read one or more files that share a grid, and return their channels as one `Image`.
+    """Read one or more files, and return their channels as one `Image`.
+
+    Files on different grids are resampled by their positions to the grid with the smallest voxels.
 
     Example:
         >>> read_channels([Path("t1.nii.gz"), Path("t2.nii.gz")]).axes
         'xyzc'
     """
-    first = read_image(sources[0], options)
     if len(sources) == 1:
-        return first
-    images = [first, *(align(read_image(source, options), first) for source in sources[1:])]
+        return read_image(sources[0], options)
+    images = on_finest_grid([read_image(source, replace(options, spacing=None)) for source in sources])
+    first = with_given_spacing(images[0], options.spacing)
     arrays = [image.array if "c" in image.axes else image.array[..., None] for image in images]
     return replace(first.with_array(np.concatenate(arrays, axis=-1)), channel_names=_joined_names(images))
 
@@ -102,6 +106,8 @@ def read_header_only(sources: Sequence[Source], options: ReadOptions = AS_STATED
     always False, because only the pixels can prove it.
     """
     images = [_without_lone_channel(_read(each, ReadRequest(options, pixels=False))) for each in sources]
+    if len(images) > 1 and all(image.affine is not None for image in images):
+        images = on_finest_grid(images)
     first = with_given_spacing(images[0], options.spacing)
     if len(images) == 1 or not first.source:
         return first

@@ -63,6 +63,8 @@ class Format:
     """It takes a path and `ReadOptions`, and returns a header-only `Image` and a `Raster` of its pixels."""
     frames_reader: str | None = None
     """It takes a path and a `ReadRequest`, and is a context manager for a `FrameReader` or None."""
+    position_counter: str | None = None
+    """It takes a path, and returns how many separate images the file holds."""
     writer: Writer | None = None
     signatures: tuple[bytes, ...] = ()
     """How its files begin. Among the formats that have signatures, the content overrules the suffix."""
@@ -175,6 +177,13 @@ FILE_FORMATS = (
             holds_types=False,
             most_objects=1024,
         ),
+    ),
+    Format(
+        name="microscope",
+        suffixes=(".nd2", ".lif", ".czi"),
+        reader="microscope.reading:read_microscope",
+        frames_reader="microscope.reading:open_frames",
+        position_counter="microscope.reading:count_positions",
     ),
     Format(
         name="zarr",

@@ -1,7 +1,7 @@
 """What an image can be read from: a file, a DICOM series, a part of either, or an array."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from unetkit.geometry.image import Image
@@ -10,7 +10,7 @@ from unetkit.io.options import ReadRequest
 
 
 class DerivedSource(ABC):
-    """An image that is no file of its own, such as one frame of a time series. Discovery never lists one."""
+    """An image that is no file of its own, such as one frame of a time series."""
 
     @property
     @abstractmethod
@@ -33,13 +33,13 @@ class DerivedSource(ABC):
 Source = Path | Series | DerivedSource
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class InMemory(DerivedSource):
     """An image that the caller holds."""
 
-    image: Image
+    image: Image = field(compare=False)
     label: str
-    """What messages call it."""
+    """What messages call it. It also tells the images of one call apart."""
 
     @property
     def files(self) -> tuple[Path, ...]:

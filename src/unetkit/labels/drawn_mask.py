@@ -34,7 +34,7 @@ def drawn_arrays(drawing: Drawing) -> tuple[tuple[MaskArray, ...], DrawnObjects]
         raise UnetkitError(Finding("no_contours", finding, remedy, [outlines.path]))
 
     def as_array(plane: np.ndarray) -> MaskArray:
-        return replace(MaskArray.of(drawing.grid.with_array(plane), outlines.path), edges=None)
+        return replace(MaskArray.of(drawing.box_grid.with_array(plane), outlines.path), edges=None)
 
     arrays = tuple(as_array(drawing.plane(name)) for name in outlines.names or [""])
     numbers = None if outlines.are_structures else RunLengths.of(drawing.object_map())

@@ -15,6 +15,7 @@ from unetkit.io import Source
 from unetkit.io.annotations.drawing import Drawing, read_drawing
 from unetkit.io.options import ReadOptions
 from unetkit.io.reading import annotation_path, read_labels
+from unetkit.io.slide_regions import RegionOutlines
 from unetkit.labels.drawn_mask import DrawnObjects, drawn_arrays
 from unetkit.labels.kinds import INSTANCES, LABEL_KINDS, LabelKind
 from unetkit.labels.mask_array import MaskArray, is_rgb
@@ -114,6 +115,8 @@ def read_raw_mask(
     Example: `mask, grid = read_raw_mask(MaskFiles((Path("7.png"),)), None, ReadOptions())`.
     """
     source = files.sources[0]
+    if isinstance(source, RegionOutlines):
+        return _from_outlines(source.drawing, source.drawing.box_grid if like is None else like)
     if len(files.sources) == 1 and not files.classes and (path := annotation_path(source)):
         drawing = read_drawing(path, None if like is None else on_file_grid(like))
         if drawing.outlines.origin is None:

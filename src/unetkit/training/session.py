@@ -242,7 +242,7 @@ class Session:
             files_per_case=self.dataset.files_per_case,
             channel_names=self.dataset.channel_names,
             modality=self.dataset.modality,
-            field_of_view=any(self.dataset.files(case).roi for case in self.dataset.cases),
+            field_of_view=self.dataset.has_fields_of_view,
             domain=TrainingRanges.spanning(self.store.domains),
             learned_from=tuple(sorted(learned | set(self.state.inherited))),
             steps=self.state.steps,

@@ -35,8 +35,8 @@ class MaskPair:
     prediction: MaskFiles
     truth: MaskFiles
     roi: Source | None = None
-    image: Source | None = None
-    """The image, or its first file if it has several."""
+    images: tuple[Source, ...] = ()
+    """Several files are the channels of one image."""
     probabilities: Source | None = None
     group: str | None = None
     """The patient, if a manifest names one."""
@@ -44,6 +44,11 @@ class MaskPair:
     """The folders between the data folder and the image, which can tell the patient."""
     frame: FrameInfo | None = None
     """Which frame of a time series the files are."""
+
+    @property
+    def image(self) -> Source | None:
+        """The first file of the image."""
+        return self.images[0] if self.images else None
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class LoneMask:
 
     @property
     def image(self) -> Source | None:
-        """The first file of the image, which gives the grid."""
+        """The first file of the image."""
         return self.images[0] if self.images else None
 
 
@@ -94,9 +99,7 @@ def pair_masks(
     files = [[member.entry for member in pair.images] for pair in pairs]
     masks = mask_files([pair.images for pair in pairs], "overlapping")
     found = [
-        MaskPair(
-            name, mask, case.labels, case.roi, next(iter(case.images), None), None, case.patient, case.folders
-        )
+        MaskPair(name, mask, case.labels, case.roi, case.images, None, case.patient, case.folders)
         for name, mask, case in zip(_pair_names(cases, files), masks, cases, strict=True)
     ]
     named = [own[0] for own in files]
@@ -108,7 +111,8 @@ def pair_masks(
     if images is not None:
         cases_of = images_of(named, images, reading)
         found = [
-            replace(pair, image=each.images[0].source) for pair, each in zip(found, cases_of, strict=True)
+            replace(pair, images=tuple(entry.source for entry in each.images))
+            for pair, each in zip(found, cases_of, strict=True)
         ]
     return found if probabilities is None else _with_probabilities(found, named, probabilities)
 

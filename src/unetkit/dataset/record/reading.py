@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
@@ -15,9 +16,9 @@ from unetkit.dataset.record.content import FORMAT, FORMAT_KEY, DatasetRecord
 from unetkit.dataset.record.yaml_text import EntryError, entries, is_empty, items, parse, plain, text
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding
-from contextlib import suppress
 from unetkit.geometry.image import known_spacing
 from unetkit.io import Series, Source, find_series, is_image_file, stem
+from unetkit.io.positions import Position
 from unetkit.labels.mask_files import MaskFiles
 from unetkit.labels.record import LabelRecord
 from unetkit.notes import tell
@@ -183,7 +184,13 @@ class _Sources:
     def one(self, node: Node) -> Source:
         if not isinstance(node, MappingNode):
             return self._path(node)
-        path = self._path(entries(node, ("series",)).get("series", node))
+        given = entries(node, ("series", "file", "position"))
+        if "series" not in given:
+            if given.keys() != {"file", "position"} or not text(given["position"]).isdecimal():
+                remedy = "Write {series: FILE} for DICOM, or {file: FILE, position: 1} for a microscope file."
+                raise EntryError(node, "this entry names no image.", remedy)
+            return Position(self._path(given["file"]), int(text(given["position"])))
+        path = self._path(given["series"])
         if not (series := self._series_in(path.parent).get(path)):
             raise EntryError(node, f"{path} is no DICOM image.", "After 'series:', name one of its files.")
         return series

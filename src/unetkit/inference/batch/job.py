@@ -1,11 +1,12 @@
 """What is done for each case of `unetkit.predict`, on a thread or on a cluster's worker."""
 
 import glob
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ from unetkit.inference.batch.output_manifest import (
     file_digest,
     text_digest,
 )
+from unetkit.inference.batch.slides import at_full_resolution, at_model_level
 from unetkit.inference.batch.time_series import write_time_series
 from unetkit.inference.case_frames import CaseFrames, frames_of
 from unetkit.inference.case_image import CaseImage
@@ -31,6 +33,7 @@ from unetkit.inference.model import Model
 from unetkit.inference.options import PredictOptions
 from unetkit.inference.pipeline import Pipeline, Segmentation
 from unetkit.inference.review_info import ReviewInfo
+from unetkit.io import limits
 from unetkit.io.frames.writing import frames_suffix
 from unetkit.io.names import ZARR
 from unetkit.io.reading import open_raster
@@ -53,6 +56,8 @@ class BatchCase:
     is_read_in_parts: bool
     frames: CaseFrames | None = None
     """The frames of a time series. `image` is then the first of them."""
+    finest: CaseImage | None = None
+    """The full resolution of a slide, if `image` is a coarser level and the mask is enlarged to this one."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,7 @@ class BatchJob:
 
     def __post_init__(self) -> None:
         self._opening = threading.Lock()
+        self._file_digest = lru_cache(maxsize=16)(file_digest)  # The positions of a file are many cases.
 
     def __reduce__(self) -> tuple[type["BatchJob"], tuple[Any, ...]]:
         return BatchJob, tuple(getattr(self, each.name) for each in fields(self))
@@ -101,12 +107,28 @@ class BatchJob:
         is_slide = source is not None and source.mask_suffix == ZARR and image.header.spatial_dims == 2
         is_written_in_parts = paths[0].name.endswith(ZARR) or bool(is_slide and outline_writer(paths[0]))
         in_parts = is_written_in_parts and source is not None and source.is_tiled
-        return BatchCase(found.name, image, files, paths, in_parts)
+        case = BatchCase(found.name, image, files, paths, in_parts)
+        return self._at_model_level(case) if source and source.is_pyramid else case
+
+    def _at_model_level(self, case: BatchCase) -> BatchCase:
+        """A raster mask keeps the slide's full size, unless the slide is too large for that."""
+        with _as_fault_of(case.files[0]):
+            coarse = at_model_level(case.image, [model.card for model in self.models])
+            if not (coarse.header.source and coarse.header.source.downsampling):
+                return case
+        is_huge = math.prod(case.image.header.spatial_shape) > limits.MOST_WHOLE_VOXELS
+        if is_huge or outline_writer(case.paths[0]):
+            return replace(case, image=coarse)
+        if case.is_read_in_parts or self.options.probabilities or self.options.memory:
+            return case
+        return replace(case, image=coarse, finest=case.image)
 
     def predict(self, case: BatchCase, cluster: "Cluster | None" = None) -> CaseResult:
         """Write the outputs of a case, unless they are up to date. A `cluster` gets any blocks."""
         with _as_fault_of(case.files[0]):
-            origin = Origin(text_digest(str(case.files[0].resolve())), file_digest(case.files), self.recipe)
+            origin = Origin(
+                text_digest(str(case.files[0].resolve())), self._file_digest(tuple(case.files)), self.recipe
+            )
             if entry := self.manifest.current(case.name, origin):
                 return CaseResult(entry, was_current=True)
             self.manifest.check(case.name, origin, case.paths)
@@ -143,9 +165,10 @@ class BatchJob:
         objects = 0 if (numbers := found.annotation.instances) is None else int(numbers.max())
         # The default format for very many objects is another one, which is known only now.
         paths = self._paths(case.name, case.image.header, objects)
+        mask = at_full_resolution(found.mask, case.finest.header) if case.finest else found.mask
         self.manifest.begin(case.name, origin, paths)
         object_name = found.scheme.names[0] if found.scheme.label_kind.stores_object_numbers else None
-        write_mask_files(paths[:-1] if found.probabilities else paths, found.mask, object_name)
+        write_mask_files(paths[:-1] if found.probabilities else paths, mask, object_name)
         if found.probabilities:
             io.write_probabilities(paths[-1], found.probabilities)
         return paths
@@ -168,7 +191,7 @@ class BatchJob:
             for earlier in case.paths:
                 remove(earlier)
 
-        header, raster = open_raster(path, self.options.reading)
+        header, raster = open_raster(path, case.image.reading)
         pipeline = self.pipeline(header.array.nbytes)
         order = pipeline.channel_order(case.image, header)
         header, raster = in_order(header, order), raster_in_order(raster, order)

@@ -144,10 +144,15 @@ class Drawing:
         )
 
     def _image(self, array: np.ndarray, labels: StatedLabels) -> Image:
+        return replace(self.box_grid.with_array(array), stated_labels=labels)
+
+    @property
+    def box_grid(self) -> Image:
+        """The grid of the box alone."""
         grid = self.grid
         if self.box != whole(grid.spatial_shape):
             grid = Image(placeholder(extent(self.box), np.uint8), grid.spatial_axes, spacing=grid.spacing)
-        return replace(grid.with_array(array), stated_labels=labels)
+        return grid
 
     def _areas(self, runs: Runs) -> np.ndarray:
         return np.bincount(runs.owners, runs.lengths, len(self.outlines.object_classes))

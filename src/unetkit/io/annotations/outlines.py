@@ -62,6 +62,26 @@ class Outlines:
             return self
         return replace(self, origin=origin, size_yx=tuple(stated["size"]))
 
+    def only(self, is_kept: np.ndarray) -> "Outlines":
+        """Return the outlines of the objects for which `is_kept` is True, and only the names of those."""
+        parts = is_kept[self.part_objects]
+        edges, (used, classes) = (
+            parts[self.edge_parts],
+            np.unique(self.object_classes[is_kept], return_inverse=True),
+        )
+        return replace(
+            self,
+            edges=self.edges[edges],
+            edge_parts=(np.cumsum(parts) - 1)[self.edge_parts[edges]],
+            part_objects=(np.cumsum(is_kept) - 1)[self.part_objects[parts]],
+            part_slices=self.part_slices[parts],
+            part_is_hole=self.part_is_hole[parts],
+            object_classes=classes,
+            object_numbers=self.object_numbers[is_kept],
+            names=tuple(self.names[at] for at in used),
+            origin=None,
+        )
+
     def boxes(self) -> np.ndarray:
         """Return the left, top, right and bottom of each object. One without edges has infinite bounds."""
         low, owners = np.full((len(self.object_classes), 2), np.inf), self.part_objects[self.edge_parts]

@@ -11,7 +11,7 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.pixels import iter_pixels
 
-from unetkit.errors import raise_faults
+from unetkit.errors import UnetkitError, raise_faults
 from unetkit.geometry.image import Image, placeholder
 from unetkit.io import limits
 from unetkit.io.dicom import geometry
@@ -46,7 +46,12 @@ def read_seg(header: DicomFile, like: Image | None) -> Image:
             wanted = [frame in own for frame in references.frames]
             references.frames = [frame if frame in own else own[0] for frame in references.frames]
     if like is not None and like.affine is not None and is_placed:
-        grid, places = like, list(places_by_position(header, like))
+        try:
+            grid, places = like, list(places_by_position(header, like))
+        except UnetkitError:
+            if not _is_of_other_series(header, references, like):
+                raise
+            return read_seg(header, None)  # The caller resamples it.
     elif like is not None and (referenced := places_by_reference(header, references, like)):
         grid, places = like, referenced
     else:
@@ -69,6 +74,15 @@ def read_seg(header: DicomFile, like: Image | None) -> Image:
     array = np.moveaxis(planes.reshape(count, *grid.spatial_shape), 0, -1)
     names = None if are_objects else tuple(segment.name for segment in segments.values())
     return replace(grid.with_array(array), channel_names=names, stated_labels=labels)
+
+
+def _is_of_other_series(header: DicomFile, references: SegReferences, like: Image) -> bool:
+    """Return whether the SEG was drawn on another scan in the same frame of reference, such as PET for CT."""
+    source = like.source
+    if not (isinstance(source, DicomHeader) and source.slices and header.frame_of_reference_uid):
+        return False
+    is_same_frame = header.frame_of_reference_uid == source.frame_of_reference_uid
+    return is_same_frame and source.series_uid not in references.series
 
 
 def names_its_frames(header: DicomFile, frame: Image) -> bool:

@@ -18,6 +18,7 @@ from unetkit.io.frame_access import FrameReader
 from unetkit.io.frames.sequence import Frames, Opener, OpenFile
 from unetkit.io.names import format_of, is_folder
 from unetkit.io.options import AS_STATED, ReadOptions, ReadRequest
+from unetkit.io.positions import Position
 from unetkit.io.reading import annotation_path, format_by_content, read_header_only, read_labels
 from unetkit.io.sources import DerivedSource, Source
 
@@ -56,6 +57,9 @@ def find_frames(
 
     `like` is a frame of the image that a mask belongs to. It tells what the axes of a plain stack are.
     """
+    listed = source
+    if isinstance(source, Position):
+        options, source = replace(options, position=source.number), source.path
     if isinstance(source, DerivedSource):
         return None
     request = ReadRequest(options, as_mask, like)
@@ -67,7 +71,7 @@ def find_frames(
         named = format_of(source)
         if not (named and named.frames_reader and (function := format_by_content(source).frames_reader)):
             return None
-        return _opened(source, request, partial(registry.load(function), source, request))
+        return _opened(listed, request, partial(registry.load(function), source, request))
 
 
 def _opened(source: Source, request: ReadRequest, opener: Opener) -> Frames | None:

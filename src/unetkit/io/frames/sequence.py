@@ -13,6 +13,7 @@ from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
 from unetkit.geometry.image import FrameInfo, Image
 from unetkit.io import limits
+from unetkit.io.dicom.source import Series
 from unetkit.io.frame_access import FrameReader
 from unetkit.io.names import stem
 from unetkit.io.options import ReadOptions, ReadRequest
@@ -82,7 +83,7 @@ class Frames:
 
     def info(self, index: int, name: str | None = None) -> FrameInfo:
         """Return the place of a frame in the series, which is called `name` or else as its file is."""
-        own = stem(self.source) if isinstance(self.source, Path) else self.source.name
+        own = self.source.name if isinstance(self.source, Series) else stem(self.source.name)
         return FrameInfo(name or own, index, self.times_s[index] if self.times_s else None)
 
     def read(self, index: int, request: ReadRequest) -> Image:

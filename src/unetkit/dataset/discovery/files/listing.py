@@ -24,6 +24,7 @@ from unetkit.io.names import (
     lists_images,
     suffix,
 )
+from unetkit.io.positions import positions_in
 from unetkit.io.registry import BY_SUFFIX
 from unetkit.io.sources import files_of
 from unetkit.util.name_tokens import (
@@ -210,6 +211,8 @@ class Listing:
                 dicom.add(path)
             elif not kind:
                 others.append(path)
+            elif kind == "microscope" and (positions := positions_in(path)):
+                self.entries += [ListedFile(each, folders, each.stem) for each in positions]
             else:
                 name = path.name[: len(path.name) - len(ending)]
                 self.entries.append(ListedFile(path, folders, name, is_ours, is_annotation))
@@ -261,7 +264,9 @@ def list_path(path: Path) -> Listing:
     if is_folder(path):
         listing.walk(path, (), frozenset(), False)
     elif path.exists():
-        if not listing.add_annotations(path, ()):
+        if positions := positions_in(path):
+            listing.entries += [ListedFile(each, (), each.stem) for each in positions]
+        elif not listing.add_annotations(path, ()):
             listing.entries.append(ListedFile(path, (), stem(path)))
     else:
         raise UnetkitError(Finding("missing_file", f"{path} does not exist.", "Check the path.", [path]))

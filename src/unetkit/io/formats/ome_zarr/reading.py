@@ -158,6 +158,7 @@ def open_image(
         path=path,
         mask_suffix=ZARR,
         is_tiled=True,
+        is_pyramid=len(datasets) > 1,
         reading_copies=1.2,
         downsampling=factors if level else None,
         version=version,

@@ -100,7 +100,12 @@ def _version_and_axes(grid: Image) -> tuple[str, tuple[Axis, ...]]:
     if isinstance(grid.source, ZarrHeader):
         return grid.source.version, grid.source.axes
     if spacing := canonical_spacing(grid):
-        return "0.4", tuple(Axis(round(1000 * mm, 12), unit="micrometer") for mm in spacing)
+        # The centre of a coarser level's first pixel lies beside that of the finest level.
+        factors = (grid.source and grid.source.downsampling) or (1.0,) * len(spacing)
+        return "0.4", tuple(
+            Axis(round(1000 * mm, 12), round(500 * mm * (1 - 1 / factor), 12), "micrometer")
+            for mm, factor in zip(spacing, factors, strict=True)
+        )
     return "0.4", (Axis(1.0),) * grid.spatial_dims
 
 

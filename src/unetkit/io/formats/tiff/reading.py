@@ -21,7 +21,6 @@ from unetkit.io.formats.tiff.metadata import TiffMetadata, calibration_table, om
 from unetkit.io.names import ZARR, suffix
 from unetkit.io.options import ReadOptions, ReadRequest
 
-_MOST_WHOLE_VOXELS = 2**28  # a tiled file with more is predicted in parts, and gets an OME-Zarr mask
 _MOST_UNNAMED_CHANNELS = 8  # an unnamed axis longer than this is taken for slices
 _BEST_RATIOS = {
     COMPRESSION.ADOBE_DEFLATE: limits.DEFLATE_RATIO,
@@ -55,12 +54,13 @@ def read_level(
     plane = page_axes(stored)
     if exif_turn(orientation)[0]:
         letters = letters.translate(str.maketrans(plane, plane[::-1]))
-    is_huge = page.is_tiled and math.prod(image.spatial_shape) > _MOST_WHOLE_VOXELS
+    is_huge = page.is_tiled and math.prod(image.spatial_shape) > limits.MOST_WHOLE_VOXELS
     header = Header(
         path=path,
         mask_suffix=_mask_suffix(path, image, is_huge),
         reading_copies=(1.5 if page.is_tiled or len(page.dataoffsets) > 1 else 2) if is_plain else 5,
         is_tiled=True,
+        is_pyramid=len(finest.levels) > 1,
         downsampling=None if series is finest else tuple(factors[letter] for letter in letters),
     )
     array = image.array

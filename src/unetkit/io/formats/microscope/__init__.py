@@ -1,0 +1,1 @@
+"""The files of Nikon, Leica and Zeiss microscopes: ND2, LIF and CZI."""
