@@ -74,7 +74,10 @@ def test_one_picture_is_no_mask_for_a_time_lapse(tmp_path):
 
 def test_measure_gives_rows_for_the_labelled_frames(tmp_path):
     rows = unetkit.measure(save_cine(tmp_path / "heart.nii.gz", ENDS), classes=2).classes
-    assert [(row["case"], row["frame"], row["time_seconds"]) for row in rows] == [("heart", 0, 0), ("heart", 5, 0.2)]
+    assert [(row["case"], row["frame"], row["time_seconds"]) for row in rows] == [
+        ("heart", 0, 0),
+        ("heart", 5, 0.2),
+    ]
     assert [row["volume_ml"] for row in rows] == pytest.approx(
         [(HEART[..., at] == 2).sum() * 0.018 for at in (0, 5)]
     )

@@ -69,8 +69,8 @@ def evaluate(
         table: A CSV file that holds those columns, if `truth` is not a manifest.
         probabilities: Let a model also give probabilities, for the ROC curve and the calibration.
 
-    `predictions`, `truth`, `against`, `images` and `roi` may also be arrays or `Image`s: one, a list, or a dict
-    by the names of the cases. The other arguments are the options of `unetkit evaluate`.
+    `predictions`, `truth`, `against`, `images` and `roi` may also be arrays or `Image`s: one, a list, or a
+    dict by the names of the cases. The other arguments are the options of `unetkit evaluate`.
 
     Returns:
         The scores with their intervals and notes. A missing, unreadable or mismatched file raises
@@ -113,12 +113,18 @@ def evaluate(
         models, sets = [as_model(each) for each in given], []
         source, cases = DataSource(), None
         if any(models):
-            stated = {"group": group, "axes": axes, "spacing": spacing, "label_kind": label_kind, "channels": channels}
+            stated = {
+                "group": group,
+                "axes": axes,
+                "spacing": spacing,
+                "label_kind": label_kind,
+                "channels": channels,
+            }
             source = source_for_model(truth, images, stated)
             cases = cases_for(list(filter(None, models)), source)
         for each, model in zip(given, models, strict=True):
             if model and cases:
-                folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="unetkit-")))
+                folder: Cases = Path(cleanup.enter_context(TemporaryDirectory(prefix="unetkit-")))
                 view = Path(roi) if roi else None
                 predict_into(folder, model, cases, source, view, probabilities=probabilities, device=device)
             else:

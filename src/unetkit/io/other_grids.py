@@ -11,7 +11,7 @@ from unetkit.findings import Finding
 from unetkit.geometry.alignment import align
 from unetkit.geometry.image import Image, placeholder
 from unetkit.geometry.regrid import are_inside, fraction_inside, is_same_field_of_view, resampled, voxel_size
-from unetkit.geometry.spacing import on_file_grid
+from unetkit.geometry.spacing import on_file_grid, slice_origins
 from unetkit.io.dicom.source import DicomHeader
 
 _LEAST_OVERLAP = 0.5
@@ -91,6 +91,8 @@ def _may_resample(image: Image, like: Image) -> bool:
 
 def _evidence(mask: Image, like: Image) -> str | None:
     """Return why the mask belongs to the image. An overlap is no reason: any patient's mask overlaps."""
+    if slice_origins(mask) is not None:  # Its missing slices would have to be made up.
+        return None
     ours, theirs = _frame_of_reference(mask), _frame_of_reference(like)
     if ours and theirs:
         return "both state the same frame of reference" if ours == theirs else None

@@ -72,9 +72,7 @@ def _acquisition(path: Path, file: Any, metadata: ElementTree.Element, blocks: l
 
     def times_s() -> list[float]:
         attachments = file.attachments() if file.header.attachment_directory_position else ()
-        stamps = next(
-            (each.data() for each in attachments if each.attachment_entry.name == "TimeStamps"), ()
-        )
+        stamps = next((each.data() for each in attachments if each.attachment_entry.name == "TimeStamps"), ())
         if len(stamps) == frames:
             return list(stamps)
         step = float(
