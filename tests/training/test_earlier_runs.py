@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import pytest
 from data_files import lay_out, surveyed
 
+from unetkit.dataset.loading import load_dataset
+from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError
 from unetkit.training.prepare import splits
 from unetkit.training.storage.resume import _check_same_data
@@ -31,3 +33,15 @@ def test_the_run_keeps_its_split_and_notices_a_new_case(tmp_path):
     lay_out(data, ["train/images/{}.png"], ["train/masks/{}.png"], ["9L"])
     with pytest.raises(UnetkitError, match="not what this run began with"):
         _check_same_data(folder, state, surveyed(data))
+
+
+@pytest.mark.parametrize(
+    ("held_out", "names"),
+    [("34", ["3", "4", "1", "2"]), ("12", ["holdout_1", "holdout_2", "own_1", "own_2"])],
+)
+def test_the_run_keeps_cases_that_now_count_as_a_test_part(tmp_path, held_out, names):
+    for folder, ids in (("own", "12"), ("holdout", held_out)):
+        lay_out(tmp_path, [f"{folder}/images/{{}}.png"], [f"{folder}/masks/{{}}.png"], ids)
+    assert len(surveyed(tmp_path).cases) == 2
+    dataset = load_dataset(DataSource(path=tmp_path), learned=set(names))
+    assert [(case.name, case.part) for case in dataset.cases] == [(name, "train") for name in names]

@@ -71,8 +71,9 @@ def predict(
     models = load_all(model) + load_all(ensemble)
     card = models[0].card
     paths = [Path(each) for each in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
-    if spacing is None and len(paths) == 1 and (record := stored_record(paths[0])):
-        spacing = record.spacing
+    if len(paths) == 1 and (record := stored_record(paths[0])):
+        spacing, axes = record.spacing if spacing is None else spacing, axes or record.axes
+        channels = channels or record.channels_within_files(card.channel_names)
     options = PredictOptions(
         level=level,
         tta=tta,

@@ -1,10 +1,14 @@
-"""The patient groups that runs of formats 1 and 2 made. Their checkpoints hold a hash of these groups."""
+"""The cases and patient groups of runs of formats 1 and 2. Their checkpoints hold a hash of both."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from unetkit.dataset.cases import CaseInfo
+from unetkit.dataset.cases import CaseFiles, CaseInfo
 from unetkit.dataset.dataset import Dataset
+from unetkit.dataset.discovery.case_names import case_names
+from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.dataset.patient_groups import (
     PATIENT_NUMBER,
     PLACEHOLDER_ID,
@@ -15,8 +19,30 @@ from unetkit.dataset.patient_groups import (
     joined,
     numbered_folder,
 )
+from unetkit.io import stem
 
 _SLICE = re.compile(r"(?<=\d)[-_. ]?(?:slice|frame|z)[-_ ]?\d+", re.IGNORECASE)
+
+
+def earlier_cases(cases: list[CaseFiles], learned: Collection[str], are_listed: bool) -> list[CaseFiles]:
+    """Return the cases with those in the training part that such a run `learned` from or validated on.
+
+    Those releases knew fewer ways to state a part. So they named the cases of several parts together, and
+    sorted them together unless they `are_listed` in a manifest.
+    """
+    if {case.name for case in cases if case.part in ("train", None)} >= set(learned):
+        return cases
+    labelled = [case for case in cases if case.is_labelled]
+    files = [
+        [ListedFile(s, case.folders, stem(s) if isinstance(s, Path) else s.name) for s in case.images]
+        for case in labelled
+    ]
+    names = [case.name for case in labelled]
+    names = names if set(names) >= set(learned) else case_names(files)
+    if not set(names) >= set(learned):
+        return cases
+    order = sorted(range(len(labelled)), key=lambda at: "" if are_listed else files[at][0].sort_key)
+    return [replace(labelled[at], name=names[at], part="train") for at in order if names[at] in learned]
 
 
 def earlier_groups(dataset: Dataset, cases: Sequence[CaseInfo], use_manifest: bool) -> list[str]:

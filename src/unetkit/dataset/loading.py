@@ -1,7 +1,7 @@
 """Reading a data set once, to decide its record and to find every fault."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from unetkit.dataset.case_reading import ImageOrigin, ReadCase, read_case, read_
 from unetkit.dataset.cases import CaseFiles, CaseInfo, FoundCases, LeftOut
 from unetkit.dataset.dataset import Dataset
 from unetkit.dataset.discovery.for_training import find_cases
+from unetkit.dataset.earlier_groups import earlier_cases
 from unetkit.dataset.image_kinds import (
     as_grey,
     find_modality,
@@ -53,12 +54,16 @@ class ModelEvidence:
 
 
 def load_dataset(
-    source: DataSource, max_kept_bytes: int | None = None, model: ModelEvidence | None = None
+    source: DataSource,
+    max_kept_bytes: int | None = None,
+    model: ModelEvidence | None = None,
+    learned: Collection[str] = (),
 ) -> Dataset:
     """Find and read the cases of a folder, a manifest or a stored record.
 
     Bad data raises nothing: the result lists it in `faults`. Notes are shown, and kept in `notes`. With a
-    `model`, the channels are put in its order, and its classes count as evidence. For example,
+    `model`, the channels are put in its order, and its classes count as evidence. `learned` names the
+    cases of a run of format 1 or 2 that is resumed. For example,
     `load_dataset(DataSource(path="data")).cases` are the cases to train and validate on.
     """
     if max_kept_bytes is None:
@@ -68,6 +73,8 @@ def load_dataset(
         try:
             with rare_collections():
                 stored, found = _find(source, model)
+            if learned:
+                found.cases = earlier_cases(found.cases, learned, bool(source.path and source.path.is_file()))
             if len(found.cases) >= _MANY_CASES:
                 stack.enter_context(rare_collections())
             faults += map(as_finding, found.faults)

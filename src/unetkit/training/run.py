@@ -21,7 +21,13 @@ from unetkit.training.distributed import Ranks
 from unetkit.training.fine_tuning import evidence_of
 from unetkit.training.session import Session, TrainingResult
 from unetkit.training.storage.checkpoint import Checkpoint
-from unetkit.training.storage.resume import RunRequest, check_finished, data_digest, resumed_checkpoint
+from unetkit.training.storage.resume import (
+    RunRequest,
+    check_finished,
+    data_digest,
+    earlier_reading,
+    resumed_checkpoint,
+)
 from unetkit.training.storage.run_folder import RunFolder
 from unetkit.util.hardware import Machine
 from unetkit.util.out_of_memory import memory_errors_explained
@@ -52,7 +58,10 @@ def run_training(
         ranks.on_leader(lambda: lock.enter_context(folder.claimed(resume)))
         # A resumed run reads its data as it did before, also where an `init` model decided that.
         own = ranks.on_leader(lambda: read_model(folder.model)[0] if _is_fine_tuned(folder) else None)
-        dataset = load_training_data(source, request.init.card if request.init else own)
+        model = request.init.card if request.init else own
+        if earlier := ranks.on_leader(lambda: earlier_reading(folder)):
+            source, model = earlier.applied_to(source), earlier.model or model
+        dataset = load_training_data(source, model, earlier.names if earlier else frozenset())
         checkpoint = ranks.on_leader(lambda: _starting_point(dataset, folder, request, machine, ranks, clock))
         if checkpoint:
             machine = _agree_with_leader(dataset, folder, machine, ranks, clock)
@@ -60,9 +69,11 @@ def run_training(
         return Model(*ranks.on_leader(lambda: read_model(folder.model)))
 
 
-def load_training_data(source: DataSource, model: ModelMetadata | None = None) -> Dataset:
+def load_training_data(
+    source: DataSource, model: ModelMetadata | None = None, learned: frozenset[str] = frozenset()
+) -> Dataset:
     """Read the data set, raise one error for all its faults, and show what was found."""
-    dataset = load_dataset(source, model=evidence_of(model) if model else None)
+    dataset = load_dataset(source, model=evidence_of(model) if model else None, learned=learned)
     raise_faults(dataset.faults)
     log.info("%d cases: %s", len(dataset.cases), dataset.layout)
     return dataset

@@ -1,7 +1,9 @@
 """Names that could be read in two ways, in layouts that differ a little from the usual ones."""
 
+import numpy as np
 import pytest
-from data_files import blob, faults_of, lay_out, save, surveyed
+from data_files import blob, faults_of, lay_out, noise, save, surveyed
+from scipy import ndimage
 
 from unetkit.dataset.discovery.for_evaluation import pair_masks
 from unetkit.dataset.discovery.for_training import find_cases
@@ -80,3 +82,38 @@ def test_visits_and_tiles_stay_together(tmp_path, names):
     ids = [name.format(patient) for patient in ("01", "02", "03") for name in names]
     lay_out(tmp_path, ["images/{}.png"], ["masks/{}.png"], ids)
     assert [case.patient for case in surveyed(tmp_path).cases] == ["S01", "S01", "S02", "S02", "S03", "S03"]
+
+
+def outside(mask):
+    return ndimage.distance_transform_edt(mask == 0)
+
+
+@pytest.mark.parametrize(
+    ("computed", "channels"),
+    [
+        (outside, ("dapi", "gfp")),
+        (lambda mask: 1 + 10 * np.exp(-(outside(mask) ** 2) / 50), ("dapi", "gfp")),
+        (lambda mask: ndimage.gaussian_filter(mask / 255, 3), ("dapi", "gfp")),
+        (lambda mask: ndimage.gaussian_filter(mask + 1.0 * noise(mask.sum()), 1.5), ("dapi", "gfp", "x")),
+    ],
+    ids=["distance", "weights", "blurred", "a smooth image"],
+)
+def test_a_smooth_map_of_the_labels_is_no_channel_whatever_its_name(tmp_path, computed, channels):
+    lay_out(tmp_path, ["a{}_dapi.tif", "a{}_gfp.tif"], [])
+    for size, case in enumerate(("1", "2", "10"), start=5):
+        save(tmp_path / f"a{case}_mask.tif", mask := blob(at=8, size=size))
+        save(tmp_path / f"a{case}_x.tif", computed(mask).astype(np.float32))
+    assert found_in(tmp_path).channel_names == channels
+
+
+def test_two_of_our_masks_for_one_case_are_not_its_classes(tmp_path):
+    out = lay_out(tmp_path / "out", [], ["{}.png", "site_{}.png"])
+    (out / ".unetkit").mkdir()
+    with pytest.raises(UnetkitError):
+        pair_masks(out, lay_out(tmp_path / "truth", [], ["{}.png"]))
+
+
+def test_a_table_beside_the_cases_states_their_parts(tmp_path):
+    lay_out(tmp_path, ["s{}/ct.png"], ["s{}/mask.png"])
+    (tmp_path / "meta.csv").write_text("site;image_id;split\nVA;s1;train\nVA;s2;val\nTS;s10;test\n")
+    assert [case.part for case in found_in(tmp_path).cases] == ["train", "validation", "test"]

@@ -3,12 +3,14 @@
 import json
 import shutil
 
+import models
 import numpy as np
 import pytest
 import samples
 from data_files import blob, noise, save, surveyed
 
 import unetkit
+from unetkit.preprocessing.normalisation import ZScore
 
 SHAPE = (32, 32)
 PARTS = {"train": "1234", "val": "5", "test": "67"}
@@ -60,3 +62,41 @@ def test_fine_tuning_takes_grey_pictures_and_a_new_class(project, tmp_path):
     tuned = unetkit.train(tmp_path / "data", tmp_path / "run", steps=1, init=project / "run")
     assert (tuned.card.labels.names, tuned.card.preprocessing.channels) == (("liver", "spleen", "3"), 3)
     assert unetkit.train(tmp_path / "data", tmp_path / "run", resume=True).digest() == tuned.digest()
+
+
+def test_a_class_that_was_not_drawn_is_not_scored_in_that_case(tmp_path):
+    for name in "ab":
+        save(tmp_path / f"data/images/{name}.png", noise(name, SHAPE))
+        save(tmp_path / f"data/masks/{name}.png", two_classes(spleen=2 * (name == "a")))
+        save(tmp_path / f"predicted/{name}.png", two_classes(liver=int(name == "a")))
+    record = unetkit.check(tmp_path / "data", tmp_path).record
+
+    def dice():
+        return [row["dice"] for row in unetkit.evaluate(tmp_path / "predicted", record).classes.values()]
+
+    assert dice() == [0.5, 0.5]
+    record.write_text(record.read_text().replace("patient: b", "patient: b, not_drawn: 2"))
+    assert dice() == [0.5, 1]
+
+
+def test_predict_takes_the_axes_and_the_channel_names_of_a_record(tmp_path):
+    planes = [models.blobs(SHAPE, seed) for seed in (0, 1)]
+    model = models.untrained(grid={"normalisation": (ZScore(), ZScore())})
+    model = unetkit.Model(model.card.model_copy(update={"channel_names": ("t2", "adc")}), model.members)
+    masks = []
+    for names, step in ((("t2", "adc"), 1), (("adc", "t2"), -1)):
+        data = tmp_path / names[0]
+        save(data / "images/a.tif", np.stack(planes[::step]), metadata=None, photometric="minisblack")
+        save(data / "masks/a.png", two_classes())
+        record = unetkit.check(unetkit.DataSource(path=data, axes="cyx", channels=names), data).record
+        masks.append(unetkit.predict(model, record, tmp_path / f"out{step}").masks["a"].read_bytes())
+    assert masks[0] == masks[1]
+
+
+def test_compare_takes_a_record(project, tmp_path):
+    plans = [tmp_path / f"{name}.yaml" for name in "ab"]
+    for plan in plans:
+        plan.write_text(json.dumps(samples.TINY))
+    unetkit.compare(project / "dataset.yaml", plans, tmp_path / "out", steps=1)
+    names = [unetkit.load(path).card.labels.names for path in tmp_path.glob("out/*/model.safetensors")]
+    assert names == [("liver", "spleen")] * 2

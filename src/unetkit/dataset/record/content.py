@@ -1,11 +1,12 @@
 """What a data set record holds."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unetkit.dataset.cases import CaseFiles, Status
+from unetkit.dataset.discovery.channels import plain_name
 from unetkit.io.sources import InMemory
 
 if TYPE_CHECKING:
@@ -45,6 +46,17 @@ class DatasetRecord:
         """Whether the record can be stored. It cannot if a case was given as an array."""
         sources = (each for case in self.cases for each in (*case.images, *case.labels.sources))
         return not any(isinstance(each, InMemory) for each in sources)
+
+    def channels_within_files(self, model_names: Sequence[str]) -> tuple[str, ...]:
+        """Return the names that choose or name the channels inside each image file, for a model's input.
+
+        The result is empty if each channel has a file, or if the model takes channels that are not here.
+        """
+        own = set(map(plain_name, self.channel_names))
+        has_files = any(len(case.images) > 1 for case in self.cases)
+        if has_files or not model_names or not own.issuperset(map(plain_name, model_names)):
+            return ()
+        return self.channel_names if len(own) > 1 else ()
 
     def validating_on(self, names: Collection[str]) -> "DatasetRecord":
         """Return the record with the named cases in the validation part."""

@@ -13,9 +13,11 @@ from unetkit.config.plan_file import is_edited, read_plan
 from unetkit.dataset.cases import CaseInfo
 from unetkit.dataset.dataset import Dataset
 from unetkit.dataset.earlier_groups import earlier_groups
+from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.inference.model import Model
+from unetkit.labels.record import label_of
 from unetkit.planning.time_budget import TimeBudget
 from unetkit.training.storage.checkpoint import Checkpoint, State, TrainOptions
 from unetkit.training.storage.run_folder import RunFolder
@@ -33,6 +35,36 @@ class RunRequest:
     options: TrainOptions
     budget: TimeBudget | None = None
     init: Model | None = None
+
+
+@dataclass(frozen=True)
+class EarlierReading:
+    """What a run of format 1 or 2 shows of how it read its data. Such a run kept no record."""
+
+    names: frozenset[str]
+    """The cases that it learned from or validated on."""
+    model: ModelMetadata | None
+
+    def applied_to(self, source: DataSource) -> DataSource:
+        """Return the source with the run's own background, unless the user names one."""
+        labels = self.model.labels if self.model else None
+        if not labels or source.background is not None or source.ignore is not None:
+            return source
+        background = label_of(labels.background, "colours" if labels.colours else "values")
+        return source.model_copy(update={"background": background}) if labels.values else source
+
+
+def earlier_reading(folder: RunFolder) -> EarlierReading | None:
+    """Return how the run in `folder` read its data, or None unless it began in format 1 or 2."""
+    if not (split := folder.read_split()):
+        return None
+    state = (
+        Checkpoint.read(folder.checkpoint).state if folder.checkpoint.exists() else folder.read_final_state()
+    )
+    if state and state.class_names is not None:
+        return None
+    names = frozenset(name for fold in split for part in fold for name in part)
+    return EarlierReading(names, read_model(folder.model)[0] if folder.model.exists() else None)
 
 
 def data_digest(dataset: Dataset) -> str:

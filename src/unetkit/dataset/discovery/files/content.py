@@ -5,6 +5,7 @@ A file that cannot be read as pixels gives no evidence here. Reading its case re
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from math import ceil
 
 import numpy as np
 
@@ -24,6 +25,9 @@ _MAX_MASK_VALUES = 8
 _MAX_COLOUR_CHANNELS = 4
 _MIN_REGION_VOXELS = 16
 _RIM_VOXELS = 2
+_MIN_CHANGES = 50
+_STEADY = 0.7
+"""Steps that agree less steps that disagree, as a fraction of all. It is near 0 for an image."""
 
 
 def families(entries: Sequence[ListedFile]) -> list[list[ListedFile]]:
@@ -78,8 +82,8 @@ def computed_from_labels(
     """Return which of each case's image files give the labels away, judging by a few cases.
 
     `cases` holds the image files and a mask of each case. Flows, distance maps and masked images are constant
-    away from the labels and nowhere else. An overlay equals another file there and nowhere else. A signed
-    distance changes its sign at the rim of the labels.
+    away from the labels and nowhere else. Or, as weight maps do, they rise or fall steadily with the distance
+    from the labels. An overlay equals another file there and nowhere else.
     """
     suspects: set[int] | None = None
     for files, mask in cases[:: max(1, len(cases) // _SAMPLES)][:_SAMPLES]:
@@ -111,16 +115,32 @@ def _shows_labels(arrays: list[np.ndarray], at: int, inside: np.ndarray, away: n
     own_inside, own_away = arrays[at][inside], arrays[at][away]
     if ((own_away == own_away[0]).all(axis=0) & (own_inside != own_away[0]).any(axis=0)).any():
         return True
-    sign = np.sign(own_inside.mean())
-    if (sign * own_inside >= 0).all() and (sign * own_away < 0).all():  # a signed distance has no steps
-        values = arrays[at].astype(np.float32)
-        return bool(np.abs(np.diff(values, axis=-2)).max(initial=0) < np.ptp(values) / 4)
+    if _follows_distance(arrays[at], away):
+        return True
     return any(
         other.shape[-1] == 1 < own_away.shape[-1]
         and (other[away] == own_away).all()
         and (other[inside] != own_inside).any()
         for other in arrays
     )
+
+
+def _follows_distance(array: np.ndarray, away: np.ndarray) -> bool:
+    """Noise makes an image go up and down from voxel to voxel. A map of the labels goes one way."""
+    from scipy import ndimage
+
+    step = ceil((away.size / _SAMPLE_VOXELS) ** (1 / away.ndim))
+    sample = (slice(None, None, step),) * away.ndim
+    distance, values = ndimage.distance_transform_edt(away[sample]), array[sample].astype(np.float32)
+    agreements = np.concatenate(
+        [
+            (np.sign(np.diff(values, axis=axis)) * np.sign(further)[..., None])[np.abs(further) > 0.5]
+            for axis in range(away.ndim)
+            for further in [np.diff(distance, axis=axis)]
+        ]
+    )
+    changes = np.count_nonzero(agreements, axis=0)
+    return bool(((changes >= _MIN_CHANGES) & (np.abs(agreements.sum(axis=0)) > _STEADY * changes)).any())
 
 
 def _samples(family: Sequence[ListedFile], reading: ReadOptions) -> Iterator[Image]:

@@ -226,7 +226,7 @@ class Listing:
                 continue
             if not (path.name in _DESCRIPTIONS or (has_headers and path.name.endswith(_PIXEL_FILES))):
                 self._leave_out(OWN_REPORT if is_ours else _why_unreadable(path), path)
-            self.text_files += [path] if path.suffix == ".txt" else []
+            self.text_files += [path] if path.suffix in (".txt", ".csv", ".tsv") else []
         if dicom:
             self._add_series(folder, folders, dicom, is_ours)
 
