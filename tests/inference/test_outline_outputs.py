@@ -50,6 +50,8 @@ def test_outlines_of_pictures_score_and_measure_as_pixels_do(tmp_path, format, k
 def test_outlines_of_a_series_score_and_measure_as_pixels_do(tmp_path, format):
     write_series(tmp_path / "in" / "ct", models.blobs((12, 20, 24)).astype(np.int16))
     model = models.untrained(dims=3, classes=2)
+    labels = model.card.labels.model_copy(update={"names": ("liver", "left kidney")})
+    model = unetkit.Model(model.card.model_copy(update={"labels": labels}), model.members)
     options = {"images": tmp_path / "in"} if format == "stl" else {}
     check_same_results(model, tmp_path / "in", format, tmp_path, **options)
 
