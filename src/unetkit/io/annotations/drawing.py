@@ -1,7 +1,9 @@
 """Outlines on the grid of an image, and the masks that they give."""
 
+import gc
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -175,7 +177,7 @@ def read_drawing(path: Path, like: Image | None) -> Drawing:
     `like` may be None if the file states the size of its image. For example,
     `read_drawing(Path("slide.geojson"), header).within(box).class_map()` gives the classes in one box.
     """
-    with limits.decoding(path):
+    with limits.decoding(path), _without_garbage_collection():
         found = annotation_format(path)
         assert found is not None
         limits.check_annotation_bytes(path, path.stat().st_size)
@@ -198,6 +200,18 @@ def other_image(path: Path, grid: Image, reason: str) -> UnetkitError:
     remedy = "Pair it with the image that it was drawn on, at that image's full size."
     finding = f"{path} does not fit {grid.name}: {reason}."
     return UnetkitError(Finding("outlines_of_another_image", finding, remedy, [path, grid.name]))
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Parsing makes a list for each corner, and Python would search them for cycles again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _own_grid(outlines: Outlines) -> Image:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from unetkit.dataset.discovery.files.listing import ListedFile, Unused, as_slices, in_order, list_path
 from unetkit.dataset.discovery.pairing.name_matching import match
@@ -20,6 +21,16 @@ from unetkit.io.annotations.collection import ImageIndex, image_index
 from unetkit.io.names import annotation_format, lists_images
 from unetkit.util.name_tokens import words_in
 from unetkit.util.text import counted, some
+
+
+class _Link(NamedTuple):
+    """The scan that a structure set is paired with, and why."""
+
+    scan: ListedFile
+    is_own: bool = False
+    """The structure set refers to this series."""
+    is_related: bool = False
+    """It refers to another series in the same frame of reference."""
 
 
 def with_its_images(source: DataSource) -> DataSource:
@@ -51,7 +62,11 @@ def pair_annotations(
         unused.add("other_labels", reason, [*outlines, *collections], remedy)
         roles.labels = masks
         return [], []
-    outlines, faults, notes = _named_for_series(outlines, roles.images), list[Finding](), list[Finding]()
+    outlines, faults, notes = (
+        _named_for_series(outlines, roles.images, unused),
+        list[Finding](),
+        list[Finding](),
+    )
     for path in collections:
         try:
             outlines += _named_for_images(path, roles.images, notes)
@@ -114,15 +129,22 @@ def _nearest(path: Path, images: list[ListedFile]) -> list[ListedFile]:
     return [entry for entry, each in zip(images, closeness, strict=True) if each == best]
 
 
-def _named_for_series(outlines: list[ListedFile], images: Sequence[ListedFile]) -> list[ListedFile]:
+def _named_for_series(
+    outlines: list[ListedFile], images: Sequence[ListedFile], unused: Unused
+) -> list[ListedFile]:
     """Pair structure sets by what they refer to, unless the names of the files give the same pairs."""
     scans = [entry for entry in images if isinstance(entry.source, Series) and entry.source.headers]
-    scan_of = {}
+    links: dict[ListedFile, _Link | None] = {}
     for entry in outlines if scans else ():
         if (found := annotation_format(entry.files[0])) and found.name == "rtstruct":
             with suppress(UnetkitError):  # A damaged file is paired by its name, and its case reports it.
-                scan_of[entry] = _scan_of(entry.files[0], scans)
-    if not (scan_of := {entry: scan for entry, scan in scan_of.items() if scan}):
+                links[entry] = _link(entry.files[0], scans)
+    drawn_on = {link.scan for link in links.values() if link and link.is_own}
+    others = {e: None for e, link in links.items() if link and link.is_related and link.scan in drawn_on}
+    reason = "These structure sets were drawn on other scans of the patients, and each scan has its own."
+    unused.add("other_labels", reason, others)
+    outlines = [entry for entry in outlines if entry not in others]
+    if not (scan_of := {entry: link.scan for entry, link in links.items() if link and entry not in others}):
         return outlines
     by_names = {
         (mask.entry, image.entry)
@@ -138,7 +160,7 @@ def _named_for_series(outlines: list[ListedFile], images: Sequence[ListedFile]) 
     ]
 
 
-def _scan_of(path: Path, scans: list[ListedFile]) -> ListedFile | None:
+def _link(path: Path, scans: list[ListedFile]) -> _Link | None:
     """A structure set in another patient's folder stays with that patient, so that it is reported."""
     from unetkit.io.annotations.formats.rtstruct import read_references
 
@@ -146,12 +168,13 @@ def _scan_of(path: Path, scans: list[ListedFile]) -> ListedFile | None:
     headers = {entry: entry.source.headers[0] for entry in scans if isinstance(entry.source, Series)}
     patients = {headers[entry].patient_id for entry in nearest}
     if len(patients) == 1 and references.patient_id not in patients and len(nearest) < len(scans):
-        return nearest[0]
-    fitting = [entry for entry in scans if headers[entry].series_uid in references.series] or [
+        return _Link(nearest[0])
+    own = [entry for entry in scans if headers[entry].series_uid in references.series]
+    related = [
         entry
         for entry in scans
         if headers[entry].frame_of_reference_uid in references.frames_of_reference
         and headers[entry].patient_id == references.patient_id
     ]
-    fitting = _nearest(path, fitting) if fitting else nearest
-    return fitting[0] if len(fitting) == 1 else None
+    fitting = _nearest(path, own or related or nearest)
+    return _Link(fitting[0], bool(own), bool(related and not own)) if len(fitting) == 1 else None

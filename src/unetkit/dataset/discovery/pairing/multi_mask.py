@@ -111,7 +111,8 @@ def _class_name(member: Member) -> str:
 
 def _ambiguity(case: Sequence[Member], remedy: str | None) -> UnetkitError:
     first, second = case[:2]
-    remedy = remedy or f"add {option('labels', first.pattern)} or {option('labels', second.pattern)}"
+    patterns = [str(each.entry) if each.entry.has_image_name else each.pattern for each in (first, second)]
+    remedy = remedy or f"add {option('labels', patterns[0])} or {option('labels', patterns[1])}"
     return UnetkitError(
         Finding(
             "ambiguous_labels",
