@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from samples import discs, save
+from samples import TINY, discs, save
 
 import unetkit
 from unetkit import io
@@ -68,6 +68,9 @@ def nuclei(tmp_path):
 def test_many_small_outlines_are_objects_and_classes_chooses_among_them(nuclei):
     for options, count in [({}, 27), ({"classes": "tumour"}, 22), ({"ignore": "tumour"}, 5)]:
         assert len(unetkit.measure(nuclei, **options).to_dict()["objects"]) == count
+    for options, names in [({}, {"immune", "tumour"}), ({"merge": "cell=immune,tumour"}, {"cell"})]:
+        objects = unetkit.measure(nuclei, **options).to_dict()["objects"]
+        assert (len(objects), {row["class"] for row in objects}) == (27, names)
     assert areas(nuclei, label_kind="classes")["s1", "immune"] == 50
     with pytest.raises(UnetkitError, match="no class is stroma"):
         unetkit.measure(nuclei, classes="stroma")
@@ -92,6 +95,20 @@ def test_a_class_without_outlines_is_absent_and_nested_classes_overlap(tmp_path)
         ("eye1", "disc"): 400,
         ("eye1", "cup"): 0,
     }
+
+
+def test_smaller_outlines_lie_on_top_and_leave_no_hole_when_they_are_left_out(tmp_path):
+    picture(tmp_path / "a.png", 0)
+    write_geojson(tmp_path / "a.geojson", [("nucleus", square(9, 9, 10)), ("cell", square(5, 5, 30))])
+    assert areas(tmp_path, label_kind="classes") == {("a", "nucleus"): 100, ("a", "cell"): 800}
+    assert areas(tmp_path, label_kind="instances", classes="cell") == {("a", "cell"): 900}
+
+
+def test_training_learns_the_kind_and_the_classes_of_outlines(nuclei, tmp_path_factory):
+    run = tmp_path_factory.mktemp("run")
+    unetkit.train(nuclei, run, model="unet", steps=2, config=TINY)
+    labels = unetkit.load(run).card.labels
+    assert (labels.kind, labels.names) == ("typed_instances", ("immune", "tumour"))
 
 
 def test_masks_of_pixels_win_and_other_files_are_harmless(nuclei):

@@ -1,6 +1,7 @@
 """`predict` in the outline formats, and `evaluate` and `measure` on what it wrote."""
 
 import json
+from operator import itemgetter
 
 import models
 import numpy as np
@@ -17,6 +18,7 @@ from unetkit.inference.batch import job
 KINDS = {
     "classes": {"classes": 2},
     "instances": {"labels": {"kind": "instances"}, "separation": "gap"},
+    "typed": {"classes": 2, "labels": {"kind": "typed_instances"}, "separation": "gap"},
     "overlapping": {"classes": 2, "labels": {"kind": "overlapping"}},
     "colours": {"classes": 2, "labels": {"colours": True, "values": (0xFF0000, 0x00FF80)}},
 }
@@ -30,8 +32,12 @@ def check_same_results(model, inputs, format, tmp_path, **options):
     expected, found = (
         unetkit.measure(tmp_path / each, **options).to_dict() for each in ("pixels", "outlines")
     )
-    rows = [row for row in found["classes"] if row["count"]]  # Each mesh is measured as a case of its own.
-    for ours, theirs in zip(rows, [row for row in expected["classes"] if row["count"]], strict=True):
+    # Each mesh is measured as a case of its own, in which the other classes are absent.
+    rows = (
+        sorted((r for r in each["classes"] if r["count"]), key=itemgetter("class"))
+        for each in (found, expected)
+    )
+    for ours, theirs in zip(*rows, strict=True):
         # Pixel positions depend on the direction in which a format stores its axes.
         same = [key for key in theirs if not (key.startswith("centroid") and key.endswith("px"))]
         same.remove("case")
@@ -68,7 +74,8 @@ def test_a_slide_goes_to_geojson_in_parts(tmp_path, kind, monkeypatch):
     )
     monkeypatch.delattr(job.BatchJob, "_predict_whole")
     path = unetkit.predict(model, tmp_path / "a.tif", tmp_path / "out", format="geojson").masks["a"]
-    np.testing.assert_array_equal(io.read_mask(path), expected)
+    found = io.read_mask(path).array
+    np.testing.assert_array_equal(found @ [256, 1] if kind == "typed" else found, expected)
     assert (
         json.loads(path.read_text())["features"][0]["properties"]["classification"]["name"]
         in model.card.labels.names

@@ -201,7 +201,7 @@ FILE_FORMATS = (
         ),
     ),
 )
-_OutlineWriter = partial(Writer, copies=2, holds_types=False, holds_probabilities=False)
+_OutlineWriter = partial(Writer, copies=2, holds_probabilities=False)
 ANNOTATION_FORMATS = (
     AnnotationFormat(
         name="rtstruct",
@@ -213,6 +213,7 @@ ANNOTATION_FORMATS = (
             suffixes=(".rtstruct.dcm",),
             function="annotations.formats.write_rtstruct:write_rtstruct",
             needs_series=True,
+            holds_types=False,
             holds_uneven_gaps=True,
         ),
     ),
@@ -281,6 +282,7 @@ ANNOTATION_FORMATS = (
             copies=6,
             holds_pictures=False,
             holds_several_classes=False,
+            holds_types=False,
             holds_uneven_gaps=True,
             largest_value=2**16 - 1,
         ),

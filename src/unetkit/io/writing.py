@@ -16,12 +16,10 @@ from unetkit.findings import Finding, option
 from unetkit.geometry.image import Image, StatedLabels
 from unetkit.geometry.spacing import on_file_grid
 from unetkit.io import limits, registry
+from unetkit.io.annotations.origin import TYPED_INSTANCES
 from unetkit.io.dicom.source import DicomHeader
 from unetkit.io.names import suffix
 from unetkit.io.registry import BY_SUFFIX, OUTLINE_WRITERS, WRITERS, ZARR, Writer
-
-TYPED_INSTANCES = "typed_instances"
-"""The label kind that a mask states if its objects each have a class."""
 
 
 def check_format(format: str | None) -> None:

@@ -95,8 +95,11 @@ class MaskDecoder:
         mask = viewed_as(mask, self._kind)
         if mask.planes:
             classes = self._from_planes(mask, unlabelled)
-            if self._kind.has_objects and mask.drawn and mask.drawn.numbers:
-                return Annotation(classes, _drawn_objects(mask.drawn.numbers, classes, own_numbers))
+            if mask.drawn and not self._kind.has_planes and (self._kind.has_objects or len(mask.planes) > 1):
+                indices = [0 if each == _IGNORED else sum(each) for each in self._of_planes(mask)]
+                objects = mask.drawn.stack(classes, indices, own_numbers)
+                if self._kind.has_objects and mask.drawn.has_all_classes:  # Structures are no single objects.
+                    return Annotation(classes, objects)
             if self._kind.has_types:
                 return Annotation(classes, object_numbers(mask, classes, unlabelled, own_numbers))
             return Annotation(classes, connected_objects(classes == 1) if self._kind.has_objects else None)
@@ -271,11 +274,3 @@ class MaskDecoder:
                 f"To treat them as not annotated, add {option('ignore', unknown[0])}."
             )
             raise UnetkitError(Finding("unknown_label", found, remedy, [mask.name]))
-
-
-def _drawn_objects(drawn: RunLengths, classes: np.ndarray, own_numbers: bool) -> np.ndarray:
-    """Return the objects that lie in a class. Their own numbers are their places in the file."""
-    is_labelled = (classes != 0) & (classes != IGNORE)
-    runs = RunLengths.of(drawn.expand(drawn.values.astype(np.uint32)) * is_labelled)
-    numbers = runs.values if own_numbers else np.cumsum(runs.values > 0)
-    return runs.expand(numbers.astype(np.uint16 if numbers.max() < 2**16 else np.uint32))

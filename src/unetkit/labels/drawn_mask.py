@@ -1,5 +1,6 @@
 """The parts of a raw mask that come from outlines: a plane for each class, and the objects' numbers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
 from unetkit.io.annotations.drawing import Drawing, ObjectSizes
+from unetkit.labels.annotation import IGNORE
 from unetkit.labels.mask_array import MaskArray
 from unetkit.labels.run_length import RunLengths
 
@@ -15,14 +17,27 @@ from unetkit.labels.run_length import RunLengths
 class DrawnObjects:
     """The single objects in a file of outlines. The whole data set decides whether they are instances."""
 
-    numbers: RunLengths | None
-    """It is None for a structure set, whose structures are classes."""
+    numbers: dict[int, RunLengths]
+    """The objects' numbers in each plane, by the plane's index. Planes of larger objects come first."""
     sizes: ObjectSizes
+    has_all_classes: bool
+    """Whether a class without outlines is absent. In a structure set, it may only not be drawn."""
 
-    @property
-    def has_all_classes(self) -> bool:
-        """Whether a class without outlines is absent. In a structure set, it may only not be drawn."""
-        return self.numbers is not None
+    def stack(self, classes: np.ndarray, indices: Sequence[int], own_numbers: bool) -> np.ndarray:
+        """Put smaller objects on top in the label map `classes`, and return each voxel's object.
+
+        `indices` holds the class of each plane, or 0 if the plane is not used. With `own_numbers`, an
+        object's number is its place in the file.
+        """
+        objects, is_annotated = np.zeros(classes.shape, np.uint32), classes != IGNORE
+        for at, runs in self.numbers.items():
+            if indices[at]:
+                inside = runs.expand(runs.values > 0) & is_annotated
+                np.copyto(objects, runs.expand(runs.values.astype(np.uint32)), where=inside)
+                classes[inside] = indices[at]
+        runs = RunLengths.of(objects)
+        numbers = runs.values if own_numbers else np.cumsum(runs.values > 0)
+        return runs.expand(numbers.astype(np.uint16 if numbers.max() < 2**16 else np.uint32))
 
 
 def drawn_arrays(drawing: Drawing) -> tuple[tuple[MaskArray, ...], DrawnObjects]:
@@ -37,5 +52,10 @@ def drawn_arrays(drawing: Drawing) -> tuple[tuple[MaskArray, ...], DrawnObjects]
         return replace(MaskArray.of(drawing.box_grid.with_array(plane), outlines.path), edges=None)
 
     arrays = tuple(as_array(drawing.plane(name)) for name in outlines.names or [""])
-    numbers = None if outlines.are_structures else RunLengths.of(drawing.object_map())
-    return arrays, DrawnObjects(numbers, drawing.sizes)
+    numbers = {
+        at: arrays[at].runs
+        if outlines.are_structures
+        else RunLengths.of(drawing.object_map(outlines.names[at]))
+        for at in drawing.largest_first()
+    }
+    return arrays, DrawnObjects(numbers, drawing.sizes, not outlines.are_structures)

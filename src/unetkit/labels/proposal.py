@@ -109,11 +109,11 @@ def draft_record(
             if not kind.has_types
             else "The masks hold numbered objects with classes."
         )
-    elif not (options.merge or (model and not model.label_kind.has_objects)):
+    elif model is None or model.label_kind.has_objects:
         kind = (
             model.label_kind
             if model and any(mask.drawn for mask in masks)
-            else kind_of_outlines(draft, masks)
+            else kind_of_outlines(draft, masks, options)
         )
     if not (options.label_kind or options.classes or options.merge or at_face_value):
         check_overlap(masks)

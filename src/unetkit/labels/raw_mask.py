@@ -61,8 +61,8 @@ class RawMask:
     @property
     def nbytes(self) -> int:
         """The memory that the mask takes."""
-        numbers = self.drawn and self.drawn.numbers
-        return sum(array.runs.nbytes for array in self.arrays) + (numbers.nbytes if numbers else 0)
+        numbers = self.drawn.numbers.values() if self.drawn else ()
+        return sum(runs.nbytes for runs in (*numbers, *(array.runs for array in self.arrays)))
 
     @property
     def has_all_classes(self) -> bool:

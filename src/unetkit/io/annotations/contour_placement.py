@@ -11,7 +11,7 @@ from unetkit.geometry.alignment import TOLERANCE_VOXELS
 from unetkit.geometry.boxes import whole
 from unetkit.geometry.image import Image
 from unetkit.io import limits
-from unetkit.io.annotations.drawing import other_image
+from unetkit.io.annotations.fit import other_image
 from unetkit.io.annotations.outlines import OutlineBuilder
 from unetkit.io.annotations.placement import to_indices, to_patient
 from unetkit.io.annotations.rasterise import rasterise

@@ -11,23 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unetkit import notes
-from unetkit.errors import UnetkitError
-from unetkit.findings import Finding, option
 from unetkit.geometry.boxes import Box, extent, whole
-from unetkit.geometry.image import Header, Image, StatedLabels, placeholder, size_text
+from unetkit.geometry.image import Header, Image, StatedLabels, placeholder
 from unetkit.io import limits, registry
-from unetkit.io.annotations.origin import INSTANCES, OVERLAPPING, Origin
+from unetkit.io.annotations.fit import check_fits, image_needed
+from unetkit.io.annotations.origin import INSTANCES, OVERLAPPING, TYPED_INSTANCES, TYPED_PLANES, TYPES, Origin
 from unetkit.io.annotations.outlines import Outlines
 from unetkit.io.annotations.rasterise import rasterise
 from unetkit.io.annotations.runs import Runs, paint, shared_lengths, union
+from unetkit.io.annotations.stitching import joined_through_slices
 from unetkit.io.annotations.traced_mask import downsampling_yx
 from unetkit.io.names import annotation_format
-from unetkit.util.text import counted, some
 
 _MANY_OBJECTS = 5
 _SMALL_FRACTION, _SMALL_PIXELS = 0.05, 200 * 200
-_SAME_OBJECT_IOU = 0.25
 _BORDER_OVERLAP = 0.02
 
 
@@ -86,50 +83,72 @@ class Drawing:
         fraction = float((shared / np.bincount(runs.owners, runs.lengths).clip(1)).max())
         return fraction if fraction > _BORDER_OVERLAP or self.outlines.are_structures else 0.0
 
-    def painted(self, values: np.ndarray, background: int = 0) -> np.ndarray:
-        """Return an array in which each object has its entry of `values`."""
-        out = np.zeros(extent(self._box_zyx), np.min_scalar_type(max(values.max(initial=0), background)))
-        if background:
-            out[...] = background
-        return self._in_array_order(paint(self.runs, values[self.runs.owners], out))
-
     def class_map(self) -> np.ndarray:
         """Return an array with the value 1 for the first of `outlines.names`, 2 for the second, and so on."""
-        return self.painted(self.outlines.object_classes + 1)
+        return self._painted(self.outlines.object_classes + 1)
 
     def plane(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
         """Return an array that is 1 within the outlines of a class, whatever else lies there."""
-        is_own = np.array([each == name for each in self.outlines.names], bool)[self.outlines.object_classes]
         out = np.zeros(extent(self._box_zyx), np.uint8) if out is None else out
-        return self._in_array_order(paint(self.runs.take(is_own[self.runs.owners]), 1, out))
+        return self._in_array_order(paint(self._runs_of(name), 1, out))
 
-    def object_map(self) -> np.ndarray:
-        """Return an array with a number for each object. Outlines that go on in the next slice are joined."""
-        numbers = np.arange(1, len(self.outlines.object_classes) + 1)
-        if self.grid.spatial_dims == 3 and not self.outlines.are_structures:
-            slices = np.moveaxis(self.painted(numbers), self.grid.axes.index(self.outlines.axes[0]), 0)
-            numbers = _joined_through_slices(slices, self.outlines.object_classes)
-        return self.painted(numbers)
+    def object_map(self, name: str | None = None) -> np.ndarray:
+        """Return an array with a number for each object, or for each object of the class `name`."""
+        return self._painted(self._numbers, name=name)
+
+    def largest_first(self) -> list[int]:
+        """Return the indices of the names, from the class of the largest objects to that of the smallest."""
+        classes, count = self.outlines.object_classes, len(self.outlines.names)
+        means = np.bincount(classes, self._areas(self.runs), count) / np.bincount(classes, minlength=count)
+        return np.argsort(-means, kind="stable").tolist()
 
     def mask(self) -> Image:
         """Return numbered objects, a label map of classes, or a channel for each class if some overlap."""
         if self.outlines.origin:
             return self._original_mask(self.outlines.origin)
         names = tuple(enumerate(self.outlines.names, start=1))
-        if are_instances([self.sizes]):
-            return self._image(
-                self.object_map(), StatedLabels(INSTANCES, names if len(names) == 1 else (), 0)
-            )
-        labels = StatedLabels(None, names, 0)
-        return self._stack(labels) if self.overlap else self._image(self.class_map(), labels)
+        if not are_instances([self.sizes]):
+            labels = StatedLabels(None, names, 0)
+            return self._stack(labels) if self.overlap else self._image(self.class_map(), labels)
+        if len(names) == 1:
+            return self._image(self.object_map(), StatedLabels(INSTANCES, names, 0))
+        return self._typed(self.object_map(), self.class_map(), StatedLabels(TYPED_INSTANCES, names, 0))
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        """The number of each object. Outlines that go on in the next slice have the same number."""
+        numbers = np.arange(1, len(self.outlines.object_classes) + 1)
+        if self.grid.spatial_dims == 2 or self.outlines.are_structures:
+            return numbers
+        slices = np.moveaxis(self._painted(numbers), self.grid.axes.index(self.outlines.axes[0]), 0)
+        return joined_through_slices(slices, self.outlines.object_classes)
+
+    def _runs_of(self, name: str) -> Runs:
+        is_own = np.array([each == name for each in self.outlines.names], bool)[self.outlines.object_classes]
+        return self.runs.take(is_own[self.runs.owners])
+
+    def _painted(self, values: np.ndarray, background: int = 0, name: str | None = None) -> np.ndarray:
+        """Return an array in which each object has its entry of `values`."""
+        runs = self.runs if name is None else self._runs_of(name)
+        out = np.zeros(extent(self._box_zyx), np.min_scalar_type(max(values.max(initial=0), background)))
+        if background:
+            out[...] = background
+        return self._in_array_order(paint(runs, values[runs.owners], out))
+
+    def _typed(self, numbers: np.ndarray, classes: np.ndarray, labels: StatedLabels) -> Image:
+        return replace(self._image(np.stack([numbers, classes], axis=-1), labels), channel_names=TYPED_PLANES)
 
     def _original_mask(self, origin: Origin) -> Image:
         outlines, labels = self.outlines, origin.labels
         if labels.kind == OVERLAPPING:
             return self._stack(labels)
+        if labels.kind == TYPED_INSTANCES:
+            numbers, places = np.divmod(outlines.object_numbers, TYPES)
+            classes = np.array([value for value, _ in labels.names])[places - 1]
+            return self._typed(self._painted(numbers), self._painted(classes, labels.background or 0), labels)
         if labels.kind == INSTANCES:
-            return self._image(self.painted(outlines.object_numbers), labels)
-        array = self.painted(outlines.object_numbers, labels.background or 0)
+            return self._image(self._painted(outlines.object_numbers), labels)
+        array = self._painted(outlines.object_numbers, labels.background or 0)
         if origin.are_colours:
             array = (array[..., None] >> np.array([16, 8, 0], np.uint32)).astype(np.uint8)
         return self._image(array, labels)
@@ -184,22 +203,8 @@ def read_drawing(path: Path, like: Image | None) -> Drawing:
         outlines: Outlines = registry.load(found.reader)(path, like)
         grid = like if like is not None else _own_grid(outlines)
     drawing = Drawing(outlines, grid, whole(grid.spatial_shape))
-    _check_fits(outlines, grid, extent(drawing._box_zyx))
+    check_fits(outlines, grid, extent(drawing._box_zyx))
     return drawing
-
-
-def image_needed(path: Path) -> UnetkitError:
-    """Return the error for an annotation file that is read without its image."""
-    finding = f"{path} holds annotations that have no grid of their own."
-    remedy = f"Give the image that they belong to, with {option('images')}, or to `read_mask` as `like`."
-    return UnetkitError(Finding("image_needed", finding, remedy, [path]))
-
-
-def other_image(path: Path, grid: Image, reason: str) -> UnetkitError:
-    """Return the error for an annotation file that does not belong to the image."""
-    remedy = "Pair it with the image that it was drawn on, at that image's full size."
-    finding = f"{path} does not fit {grid.name}: {reason}."
-    return UnetkitError(Finding("outlines_of_another_image", finding, remedy, [path, grid.name]))
 
 
 @contextmanager
@@ -221,47 +226,3 @@ def _own_grid(outlines: Outlines) -> Image:
         raise image_needed(outlines.path)
     source = Header(path=outlines.path, mask_suffix=".png")
     return Image(placeholder(outlines.size_yx, np.uint8), "yx", source=source)
-
-
-def _check_fits(outlines: Outlines, grid: Image, shape_zyx: tuple[int, ...]) -> None:
-    path, scale = outlines.path, np.array(downsampling_yx(grid))
-    size = scale * shape_zyx[1:]
-    if outlines.size_yx and (np.abs(size - outlines.size_yx) >= scale).any():
-        sizes = (
-            f"{size_text(outlines.size_yx)} pixels, but the image has {size_text(tuple(size.astype(int)))}"
-        )
-        raise other_image(path, grid, f"it was drawn on {sizes}")
-    if not (count := len(outlines.object_classes)):
-        return
-    # For each part, whether some corner lies on the inner side of each of the image's four borders.
-    reaches = (outlines.part_slices >= 0) & (outlines.part_slices < shape_zyx[0])
-    for values, end in ((outlines.edges[:, 1], size[0]), (outlines.edges[:, 0], size[1])):
-        for is_beyond in (values < 0, values > end):
-            if is_beyond.any():
-                reaches &= np.bincount(outlines.edge_parts[~is_beyond], minlength=len(reaches)) > 0
-    is_outside = np.bincount(outlines.part_objects, reaches, count) == 0
-    is_outside &= np.bincount(outlines.part_objects, minlength=count) > 0
-    outside = int(is_outside.sum())
-    # A structure set often covers more of the body than a second scan does.
-    if outside == count or (2 * outside > count and not outlines.are_structures):
-        raise other_image(path, grid, f"{outside:,} of its {counted(count, 'outline')} lie outside the image")
-    if outside:
-        names = some(outlines.names[at] for at in np.unique(outlines.object_classes[is_outside]))
-        finding = f"{outside:,} of the {count:,} outlines in {path} lie outside {grid.name} ({names})."
-        notes.tell(Finding("outlines_outside", finding, "Check that the two belong together.", [path]))
-
-
-def _joined_through_slices(slices: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Return a number for each outline. Those of one class that cover each other in two slices share one."""
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import connected_components
-
-    count = len(classes)
-    is_both = (slices[:-1] > 0) & (slices[1:] > 0)
-    pairs = (slices[:-1][is_both].astype(np.int64) - 1) * count + slices[1:][is_both] - 1
-    pairs, shared = np.unique(pairs, return_counts=True)
-    (first, second), areas = np.divmod(pairs, max(count, 1)), np.bincount(slices[slices > 0])[1:]
-    is_same = shared >= _SAME_OBJECT_IOU * (areas[first] + areas[second] - shared)
-    is_same &= classes[first] == classes[second]
-    links = csr_array((shared[is_same], (first[is_same], second[is_same])), (count, count))
-    return connected_components(links, directed=False)[1] + 1

@@ -11,6 +11,9 @@ from unetkit.geometry.image import Header, Image, StatedLabels, placeholder
 
 KEY = "unetkit"
 INSTANCES, OVERLAPPING, CLASSES = "instances", "overlapping", "classes"
+TYPED_INSTANCES, TYPED_PLANES = "typed_instances", ("object", "class")
+TYPES = 256
+"""The value of an object that has a class is this times its number, plus the place of its class from 1."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Origin:
         own = {value: name.strip() for value, name in self.labels.names}
         if self.labels.kind == INSTANCES:
             return not own or set(names) <= set(own.values())
+        if self.labels.kind == TYPED_INSTANCES:
+            own, values = dict(enumerate(own.values(), start=1)), values % TYPES
         pairs = set(zip(classes.tolist(), values.tolist(), strict=True))
         return all(own.get(value) == names[at] for at, value in pairs)
 

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from unetkit.errors import UnetkitError
+from unetkit.findings import Finding
 from unetkit.geometry.image import Image, StatedLabels
 from unetkit.geometry.orientation import in_axis_order
-from unetkit.io.annotations.origin import CLASSES, INSTANCES, OVERLAPPING, Origin
+from unetkit.io.annotations.origin import CLASSES, INSTANCES, OVERLAPPING, TYPED_INSTANCES, TYPES, Origin
 from unetkit.io.annotations.outlines import UNNAMED
 from unetkit.io.annotations.runs import Runs, joined, runs_of
 from unetkit.io.annotations.tracing import Contours, trace
@@ -36,7 +38,7 @@ class MaskRuns:
 
     @property
     def has_objects(self) -> bool:
-        return self.origin.labels.kind == INSTANCES
+        return self.origin.labels.kind in (INSTANCES, TYPED_INSTANCES)
 
     @property
     def class_names(self) -> dict[int, str]:
@@ -80,12 +82,19 @@ class TracedMask:
         return [points[a:b] for a, b in pairwise([0, *np.cumsum(self.contours.sizes).tolist()])]
 
     def objects(self) -> Iterator[TracedObject]:
-        contours, only_class = self.contours, next(iter(self.mask.class_names))
+        contours, classes = self.contours, list(self.mask.class_names)
         bounds = np.searchsorted(contours.objects, np.arange(len(contours.values) + 1)).tolist()
         rows = zip(contours.values.tolist(), contours.areas.tolist(), pairwise(bounds), strict=True)
-        has_objects = self.mask.has_objects
+        kind = self.mask.origin.labels.kind
         for value, area, rings in rows:
-            yield TracedObject(only_class if has_objects else value, value, area, range(*rings))
+            own = (
+                classes[value % TYPES - 1]
+                if kind == TYPED_INSTANCES
+                else classes[0]
+                if kind == INSTANCES
+                else value
+            )
+            yield TracedObject(own, value, area, range(*rings))
 
     def boxes(self, points: np.ndarray) -> list[list[float]]:
         """Return the left, top, right and bottom of each object, from a row x, y for each corner."""
@@ -106,6 +115,8 @@ def has_colours(mask: Image) -> bool:
 
 def plane_runs(array: np.ndarray, mask: Image) -> list[Runs]:
     """Return the runs of an array that holds all or a part of `mask`, with its axes in the order z, y, x."""
+    if _has_types(mask):
+        return [_typed_runs(array, mask) if array.ndim > mask.spatial_dims else runs_of(array)]
     if has_colours(mask):
         array = array @ np.array([2**16, 2**8, 1], np.uint32)
     elif mask.channel_names or mask.channels > 1:
@@ -118,7 +129,9 @@ def named_runs(mask: Image, planes: Sequence[Runs], are_colours: bool) -> MaskRu
     """Give every value in the runs of `mask` a name. Only the header of `mask` is used."""
     labels = mask.stated_labels or StatedLabels()
     names, background = dict(labels.names), _background(mask)
-    if mask.channel_names or len(planes) > 1:
+    if _has_types(mask):
+        kind = TYPED_INSTANCES
+    elif mask.channel_names or len(planes) > 1:
         kind = OVERLAPPING
         if len(names) != len(planes):
             unnamed = [f"class {at + 1}" for at in range(len(planes))]
@@ -147,6 +160,23 @@ def full_size_yx(grid: Image) -> tuple[int, ...]:
     """Return the height and the width of the image at its full resolution."""
     sides = zip("yx", downsampling_yx(grid), strict=True)
     return tuple(round(grid.spatial_shape[grid.axes.index(axis)] * factor) for axis, factor in sides)
+
+
+def _has_types(mask: Image) -> bool:
+    return mask.stated_labels is not None and mask.stated_labels.kind == TYPED_INSTANCES
+
+
+def _typed_runs(array: np.ndarray, mask: Image) -> Runs:
+    """Join the channel of numbers and the channel of classes into one value for each object."""
+    assert mask.stated_labels is not None
+    values = np.zeros(array.shape[:-1], np.uint32)
+    for place, (value, _) in enumerate(mask.stated_labels.names, start=1):
+        is_own = (array[..., 1] == value) & (array[..., 0] > 0)
+        values[is_own] = array[..., 0][is_own].astype(np.uint32) * TYPES + place
+    if np.count_nonzero(values) < np.count_nonzero(array[..., 0]):
+        finding = f"Some objects in the mask of {mask.name} have a class without a name."
+        raise UnetkitError(Finding("unnamed_class", finding, "Give a name for every class.", [mask.name]))
+    return runs_of(values)
 
 
 def _background(mask: Image) -> int | None:

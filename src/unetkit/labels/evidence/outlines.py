@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from unetkit.findings import Finding, option
 from unetkit.io.annotations.drawing import are_instances
 from unetkit.labels.dataset_json import is_background
-from unetkit.labels.kinds import INSTANCES, LabelKind
+from unetkit.labels.kinds import INSTANCES, TYPED_INSTANCES, LabelKind
 from unetkit.labels.options import UNNAMED, Label, LabelOptions, is_placeholder, name_key
 from unetkit.labels.raw_mask import RawMask
 from unetkit.labels.selection import RecordDraft
@@ -21,7 +21,7 @@ def with_ignored_names(options: LabelOptions, masks: Sequence[RawMask]) -> Label
     return options.model_copy(update={"ignore": (*options.ignore, *reserved)}) if reserved else options
 
 
-def kind_of_outlines(draft: RecordDraft, masks: Sequence[RawMask]) -> LabelKind | None:
+def kind_of_outlines(draft: RecordDraft, masks: Sequence[RawMask], options: LabelOptions) -> LabelKind | None:
     """Return the kind for objects if the images have many small outlines, and otherwise None."""
     sizes = [mask.drawn.sizes for mask in masks if mask.drawn and mask.planes]
     if not are_instances(sizes):
@@ -31,7 +31,8 @@ def kind_of_outlines(draft: RecordDraft, masks: Sequence[RawMask]) -> LabelKind 
     )
     remedy = f"To learn only their classes, add {option('label_kind', 'classes')}."
     draft.note("label_kind", "outlines_are_objects", finding, remedy)
-    return INSTANCES
+    names = {key for key in _names(masks) if not is_background(key)} - draft.keys(options.ignore)
+    return TYPED_INSTANCES if options.merge or len(options.classes or names) > 1 else INSTANCES
 
 
 def choose_objects(draft: RecordDraft, masks: Sequence[RawMask], options: LabelOptions) -> None:
@@ -50,7 +51,7 @@ def choose_objects(draft: RecordDraft, masks: Sequence[RawMask], options: LabelO
     draft.classes = {str(kept[0]) if len(kept) == 1 else UNNAMED: kept}
     if len(kept) > 1:
         finding = f"The objects have the classes {some(kept, 8)}, and are learned as objects of one class."
-        remedy = f"To learn only some of them, add {option('classes')}."
+        remedy = f"To learn their classes too, add {option('label_kind', TYPED_INSTANCES.name)}."
         draft.notes.append(Finding("object_classes_joined", finding, remedy))
 
 

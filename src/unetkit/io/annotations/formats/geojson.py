@@ -12,7 +12,7 @@ from unetkit import notes
 from unetkit.findings import Finding
 from unetkit.geometry.image import Image
 from unetkit.io import limits
-from unetkit.io.annotations.drawing import other_image
+from unetkit.io.annotations.fit import other_image
 from unetkit.io.annotations.origin import KEY, checksum
 from unetkit.io.annotations.outlines import OutlineBuilder, Outlines, without_serial_number
 from unetkit.io.annotations.traced_mask import MaskRuns, full_size_yx

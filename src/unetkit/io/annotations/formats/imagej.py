@@ -13,7 +13,7 @@ import numpy as np
 
 from unetkit.geometry.image import Image
 from unetkit.io import limits
-from unetkit.io.annotations.drawing import other_image
+from unetkit.io.annotations.fit import other_image
 from unetkit.io.annotations.formats.imagej_shapes import (
     HEADER,
     RECTANGLE,

@@ -19,7 +19,7 @@ from unetkit.findings import Finding
 from unetkit.geometry.image import Image
 from unetkit.io import limits
 from unetkit.io.annotations.collection import ImageIndex, parsed_once
-from unetkit.io.annotations.drawing import image_needed, other_image
+from unetkit.io.annotations.fit import image_needed, other_image
 from unetkit.io.annotations.formats.run_direction import Direction, find_direction
 from unetkit.io.annotations.outlines import OutlineBuilder, Outlines, runs_in_lines
 from unetkit.io.annotations.traced_mask import full_size_yx

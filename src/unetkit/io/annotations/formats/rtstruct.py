@@ -12,7 +12,7 @@ from pydicom import Dataset
 from unetkit.geometry.image import Image
 from unetkit.io import limits
 from unetkit.io.annotations.contour_placement import PlanarContours, place
-from unetkit.io.annotations.drawing import image_needed, other_image
+from unetkit.io.annotations.fit import image_needed, other_image
 from unetkit.io.annotations.origin import INSTANCES, Origin
 from unetkit.io.annotations.outlines import OutlineBuilder, Outlines
 from unetkit.io.dicom.attributes import open_dataset, value

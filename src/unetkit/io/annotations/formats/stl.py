@@ -6,7 +6,7 @@ import numpy as np
 
 from unetkit.geometry.image import Image, StatedLabels
 from unetkit.io import limits
-from unetkit.io.annotations.drawing import image_needed, other_image
+from unetkit.io.annotations.fit import image_needed, other_image
 from unetkit.io.annotations.origin import INSTANCES, Origin
 from unetkit.io.annotations.outlines import UNNAMED, OutlineBuilder, Outlines
 from unetkit.io.annotations.placement import to_indices, to_patient

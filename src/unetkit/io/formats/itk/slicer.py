@@ -23,7 +23,7 @@ class SlicerSegment:
 
 def segments_of(entries: Mapping[str, str]) -> list[SlicerSegment]:
     """Return the segments that a header's entries describe, in Slicer's order."""
-    keys = (re.fullmatch(r"SlicerSegment(\d+)_(?:ID|Name)", key) for key in entries)
+    keys = (re.fullmatch(r"Segment(\d+)_(?:ID|Name)", key) for key in entries)
     segments = []
     for position, number in enumerate(sorted({int(key[1]) for key in keys if key})):
         name = entries.get(f"Segment{number}_Name") or entries.get(f"Segment{number}_ID", str(number + 1))
