@@ -32,6 +32,7 @@ def lay_out(folder, run):
     (folder / "mine.yaml").write_text(yaml.safe_dump(samples.TINY_3D))
     _other_formats(folder)
     _retinas(folder)
+    _structure_sets(folder)
 
 
 def _other_formats(folder):
@@ -41,6 +42,16 @@ def _other_formats(folder):
     save_seg(folder / "seg.dcm", save_series(folder / "ct_series", values + 1000), {"organ": labels})
     for number in (1, 2):
         save_series(folder / "exam", values[:3] + 1000, number=number, name=f"{number}_{{}}.dcm")
+
+
+def _structure_sets(folder):
+    """Two hospitals have different names for the left lung."""
+    for number in range(6):
+        values, labels, _ = samples.scan(np.random.default_rng(number))
+        patient = folder / ("plans" if number < 4 else "held_plans") / f"patient{number}"
+        save_series(patient / "CT", values + 1000, patient=f"P{number}")
+        names = {1: "Lung_L" if number % 2 else "Left lung", 2: "GTV"}
+        io.write_mask(patient / "RS.rtstruct.dcm", io.read(patient / "CT").with_array(labels), names)
 
 
 def _retinas(folder):

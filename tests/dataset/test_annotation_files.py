@@ -111,6 +111,17 @@ def test_training_learns_the_kind_and_the_classes_of_outlines(nuclei, tmp_path_f
     assert (labels.kind, labels.names) == ("typed_instances", ("immune", "tumour"))
 
 
+def test_predicted_and_corrected_outlines_mix_also_in_a_manifest(nuclei):
+    objects = np.zeros((64, 80), np.uint8)
+    objects[:4, :4], objects[:4, 4:8] = 1, 2
+    stated = io.StatedLabels("instances", ((1, "tumour"),), 0, by_model=True)
+    io.write_mask(nuclei / "Annotations" / "s3.png.geojson", io.Image(objects, "yx", stated_labels=stated))
+    rows = (f"Tissue Images/s{k}.png,Annotations/s{k}.png.geojson\n" for k in range(4))
+    (nuclei / "cases.csv").write_text("image,label\n" + "".join(rows))
+    for data in (nuclei, nuclei / "cases.csv"):
+        assert len(unetkit.measure(data).to_dict()["objects"]) == 29
+
+
 def test_masks_of_pixels_win_and_other_files_are_harmless(nuclei):
     for k in range(4):
         save(nuclei / "masks" / f"s{k}.png", np.tri(64, 80, dtype=np.uint8))

@@ -96,8 +96,8 @@ class MaskDecoder:
         if mask.planes:
             classes = self._from_planes(mask, unlabelled)
             if mask.drawn and not self._kind.has_planes and (self._kind.has_objects or len(mask.planes) > 1):
-                indices = [0 if each == _IGNORED else sum(each) for each in self._of_planes(mask)]
-                objects = mask.drawn.stack(classes, indices, own_numbers)
+                used = [0 if each == _IGNORED else sum(each) for each in self._of_planes(mask)]
+                objects = mask.drawn.stack(classes, used, own_numbers)
                 if self._kind.has_objects and mask.drawn.has_all_classes:  # Structures are no single objects.
                     return Annotation(classes, objects)
             if self._kind.has_types:

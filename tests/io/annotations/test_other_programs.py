@@ -166,6 +166,21 @@ def test_every_imagej_area_shape_is_read(tmp_path):
         np.testing.assert_array_equal(io.read_mask(tmp_path / "a.roi", like=LIKE), expected)
 
 
+@pytest.mark.parametrize("name", [None, "0012-0345", "cell7", "Cell 7", "cell-1-2"])
+def test_serial_numbers_and_the_names_that_roifile_invents_are_no_classes(tmp_path, name):
+    rois = [roifile.ImagejRoi.frompoints(np.array(STAR) + k, name=name and f"{name}{k}") for k in range(3)]
+    roifile.roiwrite(
+        tmp_path / "a.zip", [*rois, roifile.ImagejRoi.frompoints(STAR, index=4)][: 3 + (not name)]
+    )
+    (found,) = read_drawing(tmp_path / "a.zip", LIKE).outlines.names
+    assert found.lower() == ("cell" if name and "ell" in name else "foreground")
+
+
+def test_outlines_of_a_picture_do_not_label_a_volume(tmp_path):
+    with pytest.raises(UnetkitError, match="the image is a volume"):
+        read(tmp_path / "a.json", coco([np.ravel(STAR).tolist()]), io.Image(np.zeros((2, 40, 50)), "zyx"))
+
+
 def test_rois_lie_in_their_slices_and_join_to_objects(tmp_path):
     rois = [
         roifile.ImagejRoi(

@@ -31,6 +31,8 @@ def check_fits(outlines: Outlines, grid: Image, shape_zyx: tuple[int, ...]) -> N
     """Refuse outlines that state another size than the grid has, or that mostly lie outside it."""
     path, scale = outlines.path, np.array(downsampling_yx(grid))
     size = scale * shape_zyx[1:]
+    if grid.spatial_dims == 3 and not outlines.has_slices:
+        raise other_image(path, grid, "it describes a picture, but the image is a volume")
     if outlines.size_yx and (np.abs(size - outlines.size_yx) >= scale).any():
         sizes = (
             f"{size_text(outlines.size_yx)} pixels, but the image has {size_text(tuple(size.astype(int)))}"

@@ -20,7 +20,11 @@ from unetkit.util.text import some
 UNNAMED = "foreground"
 """The class of outlines that have no name."""
 _FARTHEST_PIXEL = 1e9
-_SERIAL_NUMBER = re.compile(r"(^|[\s_#-]+)[\d\s_#-]*\d$")
+_SERIAL_NUMBER = re.compile(
+    r"(^|(?<=[a-z]{3}))[\d\s_#-]*\d$|[\s_#-][\d\s_#-]*\d$"
+    r"|^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$|^F\d\d(-[CZT]?\d+)*$"
+)
+"""The last two forms are the names that roifile, and so Cellpose, gives to ROIs."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,6 +54,8 @@ class Outlines:
     """The size of the image, if the file states it."""
     origin: Origin | None = None
     """What a file that unetkit wrote says about the mask that it was made from."""
+    has_slices: bool = False
+    """Whether the format can say in which slice of a volume an outline lies."""
     are_structures: bool = False
     """Whether each object is a whole class, and a class that is missing may be present but not drawn."""
 

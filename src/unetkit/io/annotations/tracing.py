@@ -6,8 +6,7 @@ It works on runs and on all objects at once, so its cost follows the length of t
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import breadth_first_order, connected_components
+import scipy  # It loads its parts on first use, so reading outlines does not wait for them.
 
 from unetkit.io.annotations.runs import Runs, counting
 
@@ -79,8 +78,10 @@ def _connected(runs: Runs, with_corners: bool) -> tuple[np.ndarray, np.ndarray]:
     shares_edge = (runs.starts[above] < runs.stops[below]) & (runs.starts[below] < runs.stops[above])
 
     def groups(linked: np.ndarray) -> np.ndarray:
-        graph = csr_array((np.ones(linked.sum()), (above[linked], below[linked])), (count, count))
-        return connected_components(graph, directed=False)[1].astype(np.int64)
+        graph = scipy.sparse.csr_array(
+            (np.ones(linked.sum()), (above[linked], below[linked])), (count, count)
+        )
+        return scipy.sparse.csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
 
     by_edges = groups(is_equal & shares_edge)
     return by_edges, groups(is_equal) if with_corners else by_edges
@@ -102,16 +103,16 @@ def _following_sides(runs: Runs, polygons: np.ndarray) -> np.ndarray:
     return following
 
 
-def _graph(following: np.ndarray) -> csr_array:
+def _graph(following: np.ndarray) -> "scipy.sparse.csr_array":
     count = len(following)
-    return csr_array(
+    return scipy.sparse.csr_array(
         (np.ones(count), following.astype(np.int32), np.arange(count + 1, dtype=np.int32)), (count, count)
     )
 
 
 def _cycles(following: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the ring of each side, and the first side of each ring. Rings are in the order of those."""
-    count, rings = connected_components(_graph(following), directed=False)
+    count, rings = scipy.sparse.csgraph.connected_components(_graph(following), directed=False)
     firsts = np.full(count, len(rings))
     np.minimum.at(firsts, rings, np.arange(len(rings)))
     return np.argsort(np.argsort(firsts))[rings], np.sort(firsts)
@@ -121,7 +122,9 @@ def _in_ring_order(following: np.ndarray, firsts: np.ndarray) -> np.ndarray:
     """Lead the end of each ring to the next ring, so that one walk in compiled code orders all sides."""
     path = following.copy()
     path[_inverse(following)[firsts]] = np.roll(firsts, -1)
-    return breadth_first_order(_graph(path), 0, return_predecessors=False).astype(np.int64)
+    return scipy.sparse.csgraph.breadth_first_order(_graph(path), 0, return_predecessors=False).astype(
+        np.int64
+    )
 
 
 def _cut_keyholes(following: np.ndarray, rings: np.ndarray, is_hole: np.ndarray, x: np.ndarray) -> None:

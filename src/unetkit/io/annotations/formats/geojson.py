@@ -36,7 +36,8 @@ def read_geojson(path: Path, like: Image | None) -> Outlines:
             owner = builder.add_object(_class_name(properties), number if isinstance(number, int) else 0)
             for rings in polygons:
                 builder.add_part(owner, list(map(_flat, rings)), depth)
-    return builder.finished().with_origin(content.get(KEY) if isinstance(content, dict) else None)
+    stated = content.get(KEY) if isinstance(content, dict) else None
+    return builder.finished(has_slices=not stated).with_origin(stated)
 
 
 def write_geojson(path: Path, mask: MaskRuns) -> None:

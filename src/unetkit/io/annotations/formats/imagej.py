@@ -25,11 +25,13 @@ from unetkit.io.annotations.formats.imagej_shapes import (
 from unetkit.io.annotations.origin import KEY, Origin
 from unetkit.io.annotations.outlines import OutlineBuilder, Outlines, without_serial_number
 from unetkit.io.annotations.traced_mask import MaskRuns, full_size_yx
+from unetkit.io.names import stem
 
 _SECOND_HEADER = struct.Struct(">4x5i6xB33x")
 """The channel, slice and frame, the offset and the length of the name, and the group."""
 _NAME_WITH_SLICE = re.compile(r"(\d{4,6})-\d{4,6}-\d{4,6}(-\d+)?")
 _OWN_NAME = re.compile(r"(.*)-(\d+)-\d+", re.DOTALL)
+_MOST_SINGLE_NAMES = 20
 _VERSION = 228
 _LARGEST_SHORT = 2**15 - 1
 
@@ -52,11 +54,11 @@ def read_imagej(path: Path, like: Image | None) -> Outlines:
         for roi in rois:
             name, value = _OWN_NAME.findall(roi.name)[0]
             builder.add_part(builder.add_object(name, int(value)), roi.rings, max(roi.position - 1, 0))
-        return builder.finished(origin=Origin.from_dict(stated), size_yx=tuple(stated["size"]))
-    for roi, depth in zip(rois, _slices(path, rois, like), strict=True):
-        name = without_serial_number(roi.name) or (f"group {roi.group}" if roi.group else "")
+        origin, has_slices = Origin.from_dict(stated), stated["has_slices"]
+        return builder.finished(origin=origin, size_yx=tuple(stated["size"]), has_slices=has_slices)
+    for roi, name, depth in zip(rois, _classes(rois, like), _slices(path, rois, like), strict=True):
         builder.add_part(builder.add_object(name), roi.rings, depth)
-    return builder.finished()
+    return builder.finished(has_slices=True)
 
 
 def write_imagej(path: Path, mask: MaskRuns) -> None:
@@ -75,6 +77,7 @@ def write_imagej(path: Path, mask: MaskRuns) -> None:
                 archive.writestr(zipfile.ZipInfo(re.sub(r"[^\w -]", "_", name) + ".roi"), data)
         # ImageJ drops the comment when it saves a set, so a corrected set no longer counts as a model's.
         stated = mask.origin.to_dict() | {"size": full_size_yx(mask.grid), "count": count}
+        stated["has_slices"] = mask.grid.spatial_dims == 3
         archive.comment = json.dumps({KEY: stated}).encode()
 
 
@@ -105,7 +108,7 @@ def _decode(builder: OutlineBuilder, name: str, data: bytes) -> _Roi | None:
     z = t = group = 0
     if 0 < header.second_header <= len(data) - _SECOND_HEADER.size:
         _, z, t, offset, length, group = _SECOND_HEADER.unpack_from(data, header.second_header)
-        if offset > 0 and length > 0 and (name or builder.path.suffix.lower() == ".roi"):
+        if offset > 0 and length > 0:
             name = data[offset : offset + 2 * length].decode("utf-16-be")
     if not (rings := rings_of(header, data)):
         builder.without_area["line, point or text"] += 1
@@ -114,15 +117,25 @@ def _decode(builder: OutlineBuilder, name: str, data: bytes) -> _Roi | None:
     return _Roi(name, rings, header.position or (int(named[1]) if named and not (z or t) else 0), z, t, group)
 
 
+def _classes(rois: Sequence[_Roi], like: Image | None) -> list[str]:
+    """A name is no class if it is the image's, or if nearly every one of many ROIs has another."""
+    image = stem(like.source.path) if like is not None and like.source else None
+    names = ["" if stem(roi.name) == image else without_serial_number(roi.name) for roi in rois]
+    if len(set(names)) > max(_MOST_SINGLE_NAMES, len(names) / 2):
+        names = [""] * len(names)
+    return [
+        name or (f"group {roi.group}" if roi.group else "") for name, roi in zip(names, rois, strict=True)
+    ]
+
+
 def _slices(path: Path, rois: Sequence[_Roi], like: Image | None) -> list[int]:
     """Return the slice of each ROI. The frames of a film count as slices, if the image has them as such."""
     if like is None or not rois:
         return [0] * len(rois)
     has_z, has_t = any(roi.z > 1 for roi in rois), any(roi.t > 1 for roi in rois)
-    channels = like.channels if like.source and like.source.path.suffix.lower() != ".png" else 1
     places = [(roi.t if has_t and not has_z else roi.z) or roi.position for roi in rois]
     if like.spatial_dims == 2:
-        if len(set(places) - {0}) > 1 and (has_z or has_t or max(places) > channels):
+        if len(set(places) - {0}) > 1 and (has_z or has_t or max(places) > like.channels):
             raise other_image(path, like, "its ROIs lie in several slices, but the image is a picture")
         return [0] * len(rois)
     depth = like.spatial_shape[like.axes.index("z")]

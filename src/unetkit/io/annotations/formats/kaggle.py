@@ -99,8 +99,8 @@ def read_table(path: Path, like: Image | None) -> Outlines:
     image = table.index.entry_of(like)
     if like is None:
         raise image_needed(path)
-    if like.spatial_dims == 3:
-        raise other_image(path, like, "run lengths describe pictures, but the image is a volume")
+    if like.spatial_dims == 3:  # before its pixels are taken as evidence
+        raise other_image(path, like, "it describes a picture, but the image is a volume")
     builder, (height, width), runs = OutlineBuilder(path), full_size_yx(like), table.runs(image)
     if runs:
         parts = [builder.add_part(builder.add_object(row.name)) for row in table.rows[image]]
@@ -164,7 +164,7 @@ def _parse(path: Path) -> _Table:
         if not image and not is_empty:
             raise _bad_row(path, line, "it names no image")
         if image:
-            name = f"class {name}" if name.isdecimal() else name
+            name = f"class {name}" if name.isdecimal() else " ".join(name.split())
             table.rows[image] += [] if is_empty else [_Row(line, name, cells[runs_at])]
         if len(size_at) == 2 and all(cells[at].isdecimal() for at in size_at):
             table.sizes[image] = tuple(int(cells[at]) for at in size_at)

@@ -87,7 +87,7 @@ def read_rtstruct(path: Path, like: Image | None) -> Outlines:
         if not np.isfinite(points).all():
             raise limits.damaged(path, "some coordinates are not numbers")
         axes = place(builder, PlanarContours(points, sizes, np.array(owners)), grid, is_related, is_own)
-    return builder.finished(axes=axes, origin=origin, are_structures=True)
+    return builder.finished(axes=axes, origin=origin, has_slices=True, are_structures=True)
 
 
 def _check_complete(path: Path, dataset: Dataset) -> None:

@@ -69,7 +69,7 @@ def read_stl(path: Path, like: Image | None) -> Outlines:
         builder.add_part(objects[place >> 32], depth=place & 0xFFFFFFFF)
     builder.add_edges(edges, parts)
     names = () if kind == INSTANCES and name == UNNAMED else ((int(value), name),)
-    return builder.finished(origin=Origin(StatedLabels(kind, names, 0, by_model == "1")))
+    return builder.finished(has_slices=True, origin=Origin(StatedLabels(kind, names, 0, by_model == "1")))
 
 
 def _surface(runs: Runs, grid: Image) -> np.ndarray:
