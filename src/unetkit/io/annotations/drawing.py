@@ -85,7 +85,7 @@ class Drawing:
 
     def class_map(self) -> np.ndarray:
         """Return an array with the value 1 for the first of `outlines.names`, 2 for the second, and so on."""
-        return self._painted(self.outlines.object_classes + 1)
+        return self.painted(self.outlines.object_classes + 1)
 
     def plane(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
         """Return an array that is 1 within the outlines of a class, whatever else lies there."""
@@ -94,7 +94,7 @@ class Drawing:
 
     def object_map(self, name: str | None = None) -> np.ndarray:
         """Return an array with a number for each object, or for each object of the class `name`."""
-        return self._painted(self._numbers, name=name)
+        return self.painted(self._numbers, name=name)
 
     def largest_first(self) -> list[int]:
         """Return the indices of the names, from the class of the largest objects to that of the smallest."""
@@ -120,14 +120,14 @@ class Drawing:
         numbers = np.arange(1, len(self.outlines.object_classes) + 1)
         if self.grid.spatial_dims == 2 or self.outlines.are_structures:
             return numbers
-        slices = np.moveaxis(self._painted(numbers), self.grid.axes.index(self.outlines.axes[0]), 0)
+        slices = np.moveaxis(self.painted(numbers), self.grid.axes.index(self.outlines.axes[0]), 0)
         return joined_through_slices(slices, self.outlines.object_classes)
 
     def _runs_of(self, name: str) -> Runs:
         is_own = np.array([each == name for each in self.outlines.names], bool)[self.outlines.object_classes]
         return self.runs.take(is_own[self.runs.owners])
 
-    def _painted(self, values: np.ndarray, background: int = 0, name: str | None = None) -> np.ndarray:
+    def painted(self, values: np.ndarray, background: int = 0, name: str | None = None) -> np.ndarray:
         """Return an array in which each object has its entry of `values`."""
         runs = self.runs if name is None else self._runs_of(name)
         out = np.zeros(extent(self._box_zyx), np.min_scalar_type(max(values.max(initial=0), background)))
@@ -145,10 +145,10 @@ class Drawing:
         if labels.kind == TYPED_INSTANCES:
             numbers, places = np.divmod(outlines.object_numbers, TYPES)
             classes = np.array([value for value, _ in labels.names])[places - 1]
-            return self._typed(self._painted(numbers), self._painted(classes, labels.background or 0), labels)
+            return self._typed(self.painted(numbers), self.painted(classes, labels.background or 0), labels)
         if labels.kind == INSTANCES:
-            return self._image(self._painted(outlines.object_numbers), labels)
-        array = self._painted(outlines.object_numbers, labels.background or 0)
+            return self._image(self.painted(outlines.object_numbers), labels)
+        array = self.painted(outlines.object_numbers, labels.background or 0)
         if origin.are_colours:
             array = (array[..., None] >> np.array([16, 8, 0], np.uint32)).astype(np.uint8)
         return self._image(array, labels)
