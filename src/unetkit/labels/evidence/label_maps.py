@@ -65,14 +65,19 @@ class LabelMapReading:
     def decide(self, kind: LabelKind | None) -> None:
         """Set the draft's kind, background, classes and ignored values. `kind` is one that is known."""
         draft = self.draft
-        if not (self.options.classes or self.at_face_value or self.described or (kind and kind.has_objects)):
+        if not (
+            self.options.classes
+            or self.at_face_value
+            or self.described
+            or (kind and kind.stores_object_numbers)
+        ):
             self.histogram.check_thin_classes()
         self._join_whites()
         self._find_void(kind)
         background = self._background(kind)
         strays = self._strays(kind, background)
         kind = kind or self._kind(self.histogram.without(strays), background)
-        if strays and not kind.has_objects:
+        if strays and not kind.stores_object_numbers:
             self._ignore(list(strays))
             finding = (
                 f"Stray mask values ({some(map(self.histogram.text, strays), 5)}) in {sum(strays.values())} "
@@ -87,7 +92,7 @@ class LabelMapReading:
         draft.label_kind = kind.name
         draft.background = NO_BACKGROUND if background is None else self._label(background)
         draft.ignore = tuple(self._label(code) for code in dict.fromkeys(self.ignore) if code != background)
-        draft.classes = {self._object_name(): ()} if kind.has_objects else self._classes(background)
+        draft.classes = {self._object_name(): ()} if kind.stores_object_numbers else self._classes(background)
 
     def _code(self, label: Label) -> int:
         """Return the code of a value or colour that the user gave."""
@@ -135,7 +140,7 @@ class LabelMapReading:
     def _find_void(self, kind: LabelKind | None) -> None:
         has_wide_objects = (
             kind
-            and kind.has_objects
+            and kind.stores_object_numbers
             and any(mask.arrays[0].is_wide or mask.stated_kind for mask in self.maps)
         )
         is_told = (
@@ -229,7 +234,7 @@ class LabelMapReading:
     def _strays(self, kind: LabelKind | None, background: int | None) -> dict[int, int]:
         if (
             self.at_face_value
-            or (kind and kind.has_objects)
+            or (kind and kind.stores_object_numbers)
             or counts_up(self.histogram, background, least=0.85)
         ):
             return {}
@@ -238,7 +243,9 @@ class LabelMapReading:
     def _kind(self, histogram: ValueHistogram, background: int | None) -> LabelKind:
         labels, draft = set(histogram.codes) - {background}, self.draft
         named = (self.stated | self.described) - {background}
-        numbered = [mask.name for mask in self.maps if mask.stated_kind and mask.stated_kind.has_objects]
+        numbered = [
+            mask.name for mask in self.maps if mask.stated_kind and mask.stated_kind.stores_object_numbers
+        ]
         # A dataset.json of one class, beside masks with many more numbers, names the kind of object.
         if named and (len(named) > 1 or len(labels - named) < 4):
             draft.evidence["label_kind"] = "The files name the classes."
@@ -249,7 +256,7 @@ class LabelMapReading:
         chosen = self.options.classes
         if self.options.merge or len(chosen) > 1 or any(map(is_value, chosen)):
             reason = None
-        elif numbered or (self.model and self.model.label_kind.has_objects):
+        elif numbered or (self.model and self.model.label_kind.stores_object_numbers):
             unstated = histogram.only([file for file in histogram.files if not file.mask.stated_kind])
             if not could_be_objects(unstated, background):
                 raise unclear_kind(unstated, background)
@@ -271,7 +278,7 @@ class LabelMapReading:
     def _object_name(self) -> str:
         names = {name for mask in self.maps if mask.stated_kind for name in mask.value_names.values()}
         names = names or {name for name in self.description.class_names.values() if not is_background(name)}
-        if not names and self.model and self.model.label_kind.has_objects:
+        if not names and self.model and self.model.label_kind.stores_object_numbers:
             return self.model.names[0]
         return names.pop() if len(names) == 1 else UNNAMED
 
