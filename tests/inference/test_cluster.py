@@ -58,6 +58,7 @@ def test_a_killed_worker_loses_no_case(client, picture_run, pictures, tmp_path):
     plain = unetkit.predict(picture_run, images, tmp_path / "plain")
     spread = unetkit.predict(picture_run, images, tmp_path / "spread", scheduler=address)
     assert (tmp_path / "killed").exists()
+    client.wait_for_workers(2, timeout=120)  # or the new worker would open its ports during a later test
     same_masks(plain, spread)
     opened = (tmp_path / "opened").read_text().split()
     assert len(opened) == len(set(opened))

@@ -38,6 +38,7 @@ def test_the_size_that_a_refusal_names_is_enough_and_gives_the_same_mask(tmp_pat
 def test_a_refusal_comes_before_the_voxels_are_read(tmp_path, monkeypatch):
     samples.save(tmp_path / "a.png", np.zeros((2000, 2000), np.uint8))
     monkeypatch.setattr(io, "read_channels", None)
+    monkeypatch.setattr(memory_limit, "_LIBRARY_MIB", {})  # whatever earlier tests have imported
     with pytest.raises(UnetkitError, match=r"a\.png: it needs .* Give .*--memory \d+M"):
         models.untrained().predict(tmp_path / "a.png", memory="50M")
 

@@ -23,7 +23,6 @@ JOBS = {
     "clock": {"time": "3s", "config": TINY},
 }
 STOPPED = {"model": "unet", "steps": 12, "config": TINY}
-IDLE_THREADS = 2  # of the default group, which carries nothing
 
 
 def torchrun(*words):
@@ -86,14 +85,14 @@ def test_a_stop_on_one_rank_stops_all_and_the_command_resumes_exactly(launch, pi
     assert unetkit.load(folder / "stopped").digest() == unetkit.load(folder / "whole").digest()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads threads' names from /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="lists the threads in /proc")
 def test_no_thread_that_carried_tensors_outlives_python(pictures, tmp_path):
     command = ["train", pictures, "--out", tmp_path / "run", "--steps", 2]
     result = torchrun(Path(__file__).with_name("rank_threads.py"), tmp_path, *command)
     assert result.returncode == 0, result.stderr
     for rank in (0, 1):
         counts = json.loads((tmp_path / f"{rank}.json").read_text())
-        assert counts["at exit"] <= IDLE_THREADS < counts["after the command"]
+        assert counts["at exit"] == 0 < counts["after the command"]
 
 
 def test_a_lost_rank_ends_the_job_and_one_rank_can_finish_it(launch, pictures):

@@ -209,7 +209,7 @@ def test_one_case_and_a_batch_of_one_train(tmp_path, caplog):
 def test_bad_data_is_listed_before_anything_is_written(pictures, tmp_path):
     data = shutil.copytree(pictures, tmp_path / "data")
     (data / "images" / "case_1.png").write_bytes(b"not a picture")
-    (data / "masks" / "case_2.png").unlink()
+    (data / "images" / "case_2.png").unlink()
     PIL.Image.new("L", (9, 9)).save(data / "masks" / "case_3.png")
     with pytest.raises(UnetkitError) as error:
         unetkit.train(data, tmp_path / "run", steps=1)

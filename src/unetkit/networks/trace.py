@@ -56,6 +56,17 @@ class _Recorder(TorchFunctionMode):
         return result
 
 
+class _NoInitialisation(TorchFunctionMode):
+    """Draws no weights. On the meta device, PyTorch 2.6 would import sympy to draw them."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return kwargs["tensor"]
+        return func(*args, **kwargs or {})
+
+
 def _tensors(value: Any) -> list[Tensor]:
     if isinstance(value, list | tuple):
         return [tensor for item in value for tensor in _tensors(item)]
@@ -88,7 +99,7 @@ def _traced(network: Any, batch: int, size: Sequence[int], plain_form: bool) -> 
 
 
 def _on_meta_device(spec: NetworkSpec) -> nn.Module:
-    with torch.device("meta"):
+    with torch.device("meta"), _NoInitialisation():
         return spec.network_class()(spec).to("meta").eval()
 
 
