@@ -9,8 +9,6 @@ from types import SimpleNamespace
 
 import typer.core
 
-from unetkit import cli
-
 
 def test_output_is_utf8_whatever_the_code_page(command, picture_run, monkeypatch):
     redirected = io.TextIOWrapper(io.BytesIO(), "cp1251")
@@ -35,7 +33,7 @@ def test_paths_are_expanded_where_the_shell_has_not(command, pictures, monkeypat
 
 
 def test_the_commands_start_up_counts_and_its_scores_are_shown(command, pictures, tmp_path, monkeypatch):
-    monkeypatch.setattr(cli, "STARTED", time.monotonic() - 1000)
+    monkeypatch.setattr("unetkit.cli.train.STARTED", time.monotonic() - 1000)
     status, out, _ = command("train", pictures, "--out", tmp_path, "--steps", 1)
     assert status == 0
     assert "Validation (1)" in out

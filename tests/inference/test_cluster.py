@@ -35,23 +35,23 @@ def same_masks(first, second):
 def test_a_killed_worker_loses_no_case(client, picture_run, pictures, tmp_path):
     def watch():
         """Count the models that a worker opens, and kill the first that is about to finish a mask."""
-        from unetkit import io
+        from unetkit.inference.batch import job
         from unetkit.inference.model import Model
 
-        write_mask, predictor = io.write_mask, Model.predictor
+        write_mask_files, predictor = job.write_mask_files, Model.predictor
 
         def counted(*arguments):
             with (tmp_path / "opened").open("a") as file:
                 file.write(f"{os.getpid()}\n")
             return predictor(*arguments)
 
-        def fatal(path, *arguments):
-            if path.stem == "case_4" and not (tmp_path / "killed").exists():
+        def fatal(paths, *arguments):
+            if paths[0].stem == "case_4" and not (tmp_path / "killed").exists():
                 (tmp_path / "killed").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            write_mask(path, *arguments)
+            write_mask_files(paths, *arguments)
 
-        io.write_mask, Model.predictor = fatal, counted
+        job.write_mask_files, Model.predictor = fatal, counted
 
     client.run(watch)
     images, address = pictures / "images", client.scheduler.address
