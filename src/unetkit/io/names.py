@@ -4,7 +4,15 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from unetkit.io.registry import ANNOTATION_FORMATS, BY_NAME, BY_SUFFIX, AnnotationFormat, Format, load
+from unetkit.io.registry import (
+    ANNOTATION_FORMATS,
+    BY_NAME,
+    BY_SUFFIX,
+    AnnotationFormat,
+    Format,
+    annotation_formats_of,
+    load,
+)
 from unetkit.io.registry import ZARR as ZARR
 
 FORMATS = {suffix: BY_SUFFIX[suffix].name for suffix in sorted(BY_SUFFIX, key=len, reverse=True)}
@@ -40,8 +48,7 @@ def annotation_format(path: Path) -> AnnotationFormat | None:
     named = BY_SUFFIX.get(suffix(path))
     if named and named.name != "dicom":
         return None
-    ending = path.suffix.lower()
-    fitting = [each for each in ANNOTATION_FORMATS if each.suffixes and ending in each.suffixes]
+    fitting = annotation_formats_of(path.suffix)
     with suppress(OSError):  # Whoever reads the file reports that it cannot be opened.
         for each in fitting or [each for each in ANNOTATION_FORMATS if not each.suffixes]:
             if path.is_file() and load(each.recogniser)(path):

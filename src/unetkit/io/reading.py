@@ -169,6 +169,10 @@ def format_by_content(path: Path) -> Format:
     if named is None and annotation_format(path):
         finding = f"{path} holds annotations, and not an image."
         raise UnetkitError(Finding("not_an_image", finding, "Give it as the labels of its image.", [path]))
+    if named is None and (possible := registry.annotation_formats_of(path.suffix)):
+        finding = f"{path} holds no outlines or run lengths. It is empty, damaged or in another format."
+        remedy = f"Export the labels again, as {' or '.join(each.name for each in possible)}."
+        raise UnetkitError(Finding("unknown_format", finding, remedy, [path]))
     if named is None or named.reader is None:
         readable = ", ".join(suffix for suffix, each in registry.BY_SUFFIX.items() if each.reader)
         finding = f"{path} is in no format that unetkit reads."

@@ -304,6 +304,11 @@ def load(function: str) -> Callable[..., Any]:
     return resolve_name(f"{package}.{function}")
 
 
+def annotation_formats_of(suffix: str) -> list[AnnotationFormat]:
+    """Return the annotation formats that use a suffix. For example, three use ".json"."""
+    return [each for each in ANNOTATION_FORMATS if suffix.lower() in (each.suffixes or ())]
+
+
 def writer_named(name: str) -> Writer:
     """Return the writer for a value of the `format` option, such as "nifti"."""
     if name not in WRITERS:

@@ -224,6 +224,12 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, name, content, cause):
         read(tmp_path / name, content)
 
 
+def test_outlines_that_are_too_long_are_refused_before_they_are_drawn(tmp_path):
+    zigzag = {"type": "Polygon", "coordinates": [[[k % 9, k % 2 * 10**6] for k in range(300)]]}
+    with pytest.raises(UnetkitError, match="pixels long"):
+        read(tmp_path / "a.geojson", zigzag, io.Image(np.broadcast_to(0, (10**6, 9)), "yx"))
+
+
 def test_an_archive_that_expands_too_far_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.roi", bytes(2**24 + 1))

@@ -7,7 +7,7 @@ from unetkit.io import limits
 from unetkit.io.annotations.outlines import Outlines
 from unetkit.io.annotations.runs import Runs, counting, union
 
-_EDGES_AT_ONCE = 2**16
+_CROSSINGS_AT_ONCE = 2**16
 
 
 def rasterise(outlines: Outlines, box: Box, scale_yx: tuple[float, ...] = (1, 1)) -> Runs:
@@ -19,18 +19,16 @@ def rasterise(outlines: Outlines, box: Box, scale_yx: tuple[float, ...] = (1, 1)
     depth, height, width = extent(box)
     slices = outlines.part_slices - box[0].start
     is_in_box = (slices >= 0) & (slices < depth)
-    places, total = [np.empty(0, np.int64)], 0
-    for first in range(0, len(outlines.edges), _EDGES_AT_ONCE):
-        edges, parts = (
-            each[first : first + _EDGES_AT_ONCE] for each in (outlines.edges, outlines.edge_parts)
-        )
-        rows = np.ceil(edges[:, 1::2] / scale_yx[0] - 0.5).clip(box[1].start, box[1].stop).astype(np.int64)
-        counts = np.abs(rows[:, 1] - rows[:, 0]) * is_in_box[parts]
-        total += int(counts.sum())
-        limits.check_outline_length(outlines.path, total)
-        crossing = np.flatnonzero(counts)
-        counts, (x0, y0, x1, y1) = counts[crossing], edges[crossing].T
-        row = counting(counts, np.minimum(rows[crossing, 0], rows[crossing, 1]))
+    ends = (
+        np.ceil(outlines.edges[:, 1::2] / scale_yx[0] - 0.5).clip(box[1].start, box[1].stop).astype(np.int32)
+    )
+    crossed_rows = np.abs(ends[:, 1] - ends[:, 0]) * is_in_box[outlines.edge_parts]
+    total, crossing = int(crossed_rows.sum(dtype=np.int64)), np.flatnonzero(crossed_rows)
+    limits.check_outline_length(outlines.path, total)
+    places, cuts = [], np.flatnonzero(np.diff(np.cumsum(crossed_rows[crossing]) // _CROSSINGS_AT_ONCE)) + 1
+    for own in np.split(crossing, cuts):
+        counts, (x0, y0, x1, y1) = crossed_rows[own], outlines.edges[own].T
+        row = counting(counts, np.minimum(ends[own, 0], ends[own, 1]))
         # Starting from the upper end gives neighbours that share an edge exactly the same crossings.
         x, y = np.where(y0 < y1, x0, x1), np.minimum(y0, y1)
         slope = (x1 - x0) / (y1 - y0)
@@ -39,7 +37,7 @@ def rasterise(outlines: Outlines, box: Box, scale_yx: tuple[float, ...] = (1, 1)
         )
         column = (np.ceil(x / scale_yx[1] - 0.5) - box[2].start).clip(0, width).astype(np.int64)
         places.append(
-            (np.repeat(parts[crossing] * height, counts) + row - box[1].start) * (width + 1) + column
+            (np.repeat(outlines.edge_parts[own] * height, counts) + row - box[1].start) * (width + 1) + column
         )
     crossings = np.concatenate(places)
     crossings.sort()
