@@ -63,3 +63,11 @@ def test_evaluate_takes_arrays_images_and_files_together(tmp_path):
 def test_arrays_that_do_not_fit_name_the_cause(predictions, truth, cause):
     with pytest.raises(UnetkitError, match=cause):
         unetkit.evaluate(predictions, truth)
+
+
+def test_measure_takes_a_field_of_view_and_outer_objects_as_arrays():
+    view = np.zeros_like(MASKS[0])
+    view[:24] = True
+    assert unetkit.measure(MASKS[0], roi=view).classes[0]["area_px"] == (MASKS[0] & view).sum()
+    plain, held = (unetkit.measure(MASKS[0], inside=outer).objects[0] for outer in (None, ~view | MASKS[0]))
+    assert held.keys() > plain.keys()

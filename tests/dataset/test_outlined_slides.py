@@ -77,6 +77,8 @@ def test_large_regions_train_at_a_coarser_level(tmp_path, monkeypatch):
     assert (case.spacing, case.class_voxels[1]) == (pytest.approx((0.002, 0.002)), 200**2)
     model = unetkit.train(tmp_path / "data", tmp_path / "run", model="unet", steps=1, config=samples.TINY)
     assert model.card.preprocessing.spacing_mm and not model.card.field_of_view
+    with pytest.raises(unetkit.UnetkitError, match="learned from every labelled case"):
+        unetkit.evaluate(model, tmp_path / "data")
 
 
 def test_a_slide_is_predicted_at_the_models_level_and_its_results_lie_on_the_slide(tmp_path, monkeypatch):
@@ -96,3 +98,11 @@ def test_a_slide_is_predicted_at_the_models_level_and_its_results_lie_on_the_sli
     mask = io.read_mask(unetkit.predict(model, path, tmp_path / "c").masks["slide"])
     assert np.array_equal(mask.array, coarse)
     assert [(axis.scale, axis.offset) for axis in mask.source.axes] == [(2, 0.75)] * 2
+
+
+def test_evaluate_does_not_score_the_rest_of_a_slide(tmp_path):
+    checked(tmp_path / "data", square("tumour", 400, 400, 400))
+    predicted = np.zeros(PIXELS.shape, np.uint8)
+    predicted[400:800, 400:800] = predicted[1200:, 1200:] = 1
+    samples.save(tmp_path / "predicted/slide.png", predicted)
+    assert unetkit.evaluate(tmp_path / "predicted", tmp_path / "data").mean["dice"] == 1

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import roifile
 import samples
 import tifffile
 from time_series_files import beating_heart, save_cine, save_movie
@@ -91,4 +92,27 @@ def test_evaluate_scores_only_the_labelled_frames(tmp_path):
     assert [(case.name, case.group, case.dice) for case in scores.cases] == [
         ("heart_frame000", "heart", 1),
         ("heart_frame005", "heart", 0),
+    ]
+
+
+def test_imagej_outlines_label_the_frames_that_they_were_drawn_on(tmp_path):
+    save_movie(
+        tmp_path / "movie.tif", np.stack([samples.discs(np.random.default_rng(at))[0] for at in range(5)])
+    )
+    rois = []
+    for frame, side in ((1, 10), (3, 20)):
+        rois.append(
+            roifile.ImagejRoi.frompoints(
+                [[5, 5], [5 + side, 5], [5 + side, 15], [5, 15]], t=frame, name="cell"
+            )
+        )
+    roifile.roiwrite(tmp_path / "movie.zip", rois)
+    cases = unetkit.check(tmp_path).dataset.cases
+    assert [(case.name, case.class_voxels[1]) for case in cases] == [
+        ("movie_frame001", 100),
+        ("movie_frame003", 200),
+    ]
+    assert [(row["frame"], row["area_px"]) for row in unetkit.measure(tmp_path).classes] == [
+        (1, 100),
+        (3, 200),
     ]

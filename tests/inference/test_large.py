@@ -160,7 +160,7 @@ def test_an_interrupted_job_leaves_nothing_and_a_rerun_skips_what_is_done(model,
 
 
 def test_what_cannot_be_done_is_named(model, scan_run, scans, tmp_path):
-    film = write_zarr(tmp_path / "film.zarr", np.zeros((3, 9, 9), np.uint8), "tyx")
+    angles = write_zarr(tmp_path / "angles.zarr", np.zeros((3, 3, 9, 9), np.uint8), "azyx")
     broken = write_zarr(tmp_path / "broken.zarr", models.blobs((99, 99)), "yx")
     next(path for path in (broken / "s0").iterdir() if path.name[0] != ".").write_bytes(b"cut")
     (tmp_path / "empty.zarr").mkdir()
@@ -168,7 +168,7 @@ def test_what_cannot_be_done_is_named(model, scan_run, scans, tmp_path):
     fields = json.loads((pickled / "s0" / ".zarray").read_text()) | {"compressor": {"id": "pickle"}}
     (pickled / "s0" / ".zarray").write_text(json.dumps(fields))
     faults = {
-        film: "time point",
+        angles: "only these axes",
         broken: "damaged",
         tmp_path / "empty.zarr": "no OME",
         pickled: "'pickle'",

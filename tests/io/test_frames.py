@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from pydicom import uid
 from time_series_files import save_cine, save_movie
 
+import unetkit
 from unetkit import UnetkitError, io
 from unetkit.geometry.orientation import in_axis_order
 from unetkit.io.frames.reading import mask_frames
@@ -169,3 +170,13 @@ def test_many_time_series_keep_few_files_open(tmp_path):
     many = [io.read_frames(path) for _ in range(100)]
     assert sum(each.path == str(path) for each in psutil.Process().open_files()) <= 32
     assert np.array_equal(many[0][1].array, noise(3, 3, 3, 2)[..., 1])
+
+
+@pytest.mark.parametrize("with_images", [False, True])
+def test_the_seg_of_a_loop_is_measured_frame_by_frame(tmp_path, dicom_slice, with_images):
+    loop = noise(4, 9, 11)
+    kind = {"SOPClassUID": uid.UltrasoundMultiFrameImageStorage, "Modality": "US", "FrameTime": 20}
+    path = saved(dicom_slice(loop, None, **kind, **NO_GEOMETRY), tmp_path / "images/loop.dcm")
+    io.write_mask(tmp_path / "loop.dcm", io.read(path).with_array(loop > 100), {1: "blood"})
+    rows = unetkit.measure(tmp_path / "loop.dcm", images=path if with_images else None).classes
+    assert [(row["frame"], row["area_px"]) for row in rows] == list(enumerate((loop > 100).sum(axis=(1, 2))))

@@ -7,6 +7,7 @@ from unetkit import notes
 from unetkit.api.out_folder import refuse_to_overwrite
 from unetkit.dataset.discovery.for_evaluation import LoneMask
 from unetkit.dataset.evaluation_set import open_measurement_set
+from unetkit.dataset.in_memory import Cases
 from unetkit.dataset.partner_masks import FieldsOfView, OuterMasks
 from unetkit.evaluation.measurement.case import class_objects, measure_case
 from unetkit.evaluation.measurement.grid import MeasuringGrid
@@ -20,12 +21,12 @@ from unetkit.util.threads import for_each
 
 
 def measure(
-    masks: str | Path | Sequence[str | Path],
+    masks: Cases,
     *,
-    images: str | Path | None = None,
+    images: Cases = None,
     vessels: bool = False,
-    inside: str | Path | None = None,
-    roi: str | Path | None = None,
+    inside: Cases = None,
+    roi: Cases = None,
     merge: Merges = (),
     min_size: int = 0,
     spacing: float | tuple[float, ...] | None = None,
@@ -47,6 +48,7 @@ def measure(
         inside: Other masks for the same cases, such as cells. Each object names the one that holds it.
         roi: Fields of view. What lies outside them is not measured, and densities refer to them.
 
+    These may also be arrays or `Image`s: one, a list, or a dict by the names of the cases.
     The other arguments are the options of `unetkit measure`.
 
     Returns:
@@ -83,8 +85,8 @@ def measure(
 
     with notes.collected() as told:
         found = open_measurement_set(masks, options, images=images, channels=channels, axes=axes)
-        views = FieldsOfView(found.masks, Path(roi) if roi else None, ReadOptions(axes))
-        outer = OuterMasks(found, Path(inside), options, ReadOptions(axes)) if inside else None
+        views = FieldsOfView(found.masks, roi, ReadOptions(axes))
+        outer = OuterMasks(found, inside, options, ReadOptions(axes)) if inside is not None else None
         result = Measurements.joined(for_each(measure_one, found.masks, "Measuring"), told)
     if out is not None:
         write_measurements(Path(out), result)

@@ -13,6 +13,7 @@ from unetkit.dataset.cases import CaseFiles, FoundCases
 from unetkit.dataset.discovery.channels import choose_channels
 from unetkit.dataset.discovery.for_evaluation import LoneMask, MaskPair, find_masks, pair_masks
 from unetkit.dataset.in_memory import Cases, holds_arrays, lone_masks, mask_pairs
+from unetkit.dataset.outlined_slides import with_annotated_areas
 from unetkit.dataset.patient_groups import group_cases
 from unetkit.dataset.record.content import DatasetRecord
 from unetkit.dataset.record.lookup import cases_or_path
@@ -227,7 +228,7 @@ def load_evaluation_set(
             for each in scored_frames(pair, reading, options)
         ]
 
-    listed, read = pairs, for_each(read_frames, pairs, "Reading masks")
+    listed, read = pairs, for_each(read_frames, with_annotated_areas(pairs, reading), "Reading masks")
     owners = [at for at, frames in enumerate(read) for _ in frames]
     pairs, cases = zip(*chain.from_iterable(read), strict=True)
     predicted, truth = interpret_predictions(

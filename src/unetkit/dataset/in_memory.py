@@ -83,6 +83,16 @@ def lone_masks(masks: Any, images: Any, reading: ReadOptions) -> list[LoneMask]:
     ]
 
 
+def partners_of(masks: Sequence[LoneMask], given: Cases, role: str, reading: ReadOptions) -> list[LoneMask]:
+    """Return for each mask the same case with the array or `Image` that `given` holds for it."""
+    grids = {mask.name: read_header_only(mask.images or mask.mask.sources[:1], reading) for mask in masks}
+    cases = _cases({"mask": grids, role: given}, reading)
+    return [
+        replace(mask, mask=MaskFiles((case.sources[role],)), images=mask.images or mask.mask.sources[:1])
+        for mask, case in zip(masks, cases, strict=True)
+    ]
+
+
 def _is_path(item: Any) -> bool:
     return isinstance(item, str | os.PathLike)
 

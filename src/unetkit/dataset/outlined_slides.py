@@ -11,6 +11,7 @@ import numpy as np
 
 from unetkit import notes
 from unetkit.dataset.cases import CaseFiles
+from unetkit.dataset.discovery.for_evaluation import MaskPair
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.geometry.boxes import Box, extent
@@ -25,6 +26,7 @@ from unetkit.io.reading import annotation_path, open_raster
 from unetkit.io.slide_regions import AnnotatedArea, RegionOutlines, SlideRegion
 from unetkit.labels.mask_files import MaskFiles
 from unetkit.labels.options import name_key
+from unetkit.util.threads import caught
 
 _SLIDE_PIXELS = 2**26
 """A larger picture counts as a slide, even if it is no pyramid."""
@@ -63,27 +65,50 @@ def with_slide_regions(
     cases: Sequence[CaseFiles], reading: ReadOptions, faults: list[Finding]
 ) -> list[CaseFiles]:
     """Return the cases, with each outlined slide replaced by its regions. Bad slides add to `faults`."""
-    slides: dict[str, _Slide] = {}
-    regions: dict[str, list[CaseFiles]] = {}
-    for case in filter(_may_be_slide, cases):
-        try:
-            if slide := _open(case, reading):
-                slides[case.name] = slide
-        except UnetkitError as error:
-            faults += error.faults
-            regions[case.name] = []
-    sides = np.concatenate([[], *(slide.sides for slide in slides.values())])
-    are_small = not sides.size or bool(np.median(sides) <= _SMALL_SIDE_PIXELS)
-    # With one class, or between cells, the surroundings are all that shows what the background is.
-    has_margins = are_small or len({name for slide in slides.values() for name in slide.labels.names}) < 2
-    for name, slide in slides.items():
-        try:
-            _check_scale(slide, reading, are_small)
-            regions[name] = _regions(slide, reading, has_margins and not slide.has_marked_regions)
-        except UnetkitError as error:
-            faults += error.faults
-            regions[name] = []
-    return [each for case in cases for each in regions.get(case.name, [case])]
+    opened = {case.name: caught(_open, case, reading) for case in cases if _may_be_slide(case)}
+    slides = [each for each in opened.values() if isinstance(each, _Slide)]
+    are_small, has_margins = _are_small(slides), _need_margins(slides)
+    found = []
+    for case in cases:
+        result: _Slide | list[CaseFiles] | UnetkitError = opened.get(case.name) or [case]
+        if isinstance(result, _Slide):
+            result = caught(
+                _regions, result, reading, has_margins and not result.has_marked_regions, are_small
+            )
+        if isinstance(result, UnetkitError):
+            faults += result.faults
+        else:
+            found += result
+    return found
+
+
+def with_annotated_areas(pairs: Sequence[MaskPair], reading: ReadOptions) -> list[MaskPair]:
+    """Return the pairs, of which an outlined slide is scored only where it would be learned from."""
+    cases = [CaseFiles(pair.name, pair.images, pair.truth, pair.roi) for pair in pairs if pair.images]
+    slides = {case.name: slide for case in filter(_may_be_slide, cases) if (slide := _open(case, reading))}
+    need_margins = _need_margins(list(slides.values()))
+
+    def restricted(pair: MaskPair, slide: _Slide) -> MaskPair:
+        drawing, has_margins = slide.drawing, need_margins and not slide.has_marked_regions
+        tiles = _tiles(_annotated_boxes(slide, has_margins), drawing.grid) if has_margins else []
+        _tell_rule(slide, has_margins)
+        return replace(
+            pair,
+            truth=MaskFiles((RegionOutlines(replace(drawing, outlines=slide.labels), drawing.box),)),
+            roi=AnnotatedArea(drawing, drawing.box, tuple(part for _, parts in tiles for part in parts)),
+        )
+
+    return [restricted(pair, slides[pair.name]) if pair.name in slides else pair for pair in pairs]
+
+
+def _are_small(slides: Sequence[_Slide]) -> bool:
+    sides = np.concatenate([[], *(slide.sides for slide in slides)])
+    return not sides.size or bool(np.median(sides) <= _SMALL_SIDE_PIXELS)
+
+
+def _need_margins(slides: Sequence[_Slide]) -> bool:
+    """With one class, or between cells, the surroundings are all that shows what the background is."""
+    return _are_small(slides) or len({name for slide in slides for name in slide.labels.names}) < 2
 
 
 def _may_be_slide(case: CaseFiles) -> bool:
@@ -122,7 +147,7 @@ def _marks_region(outlines: Outlines) -> np.ndarray:
     return is_region & ~is_region.all()
 
 
-def _check_scale(slide: _Slide, reading: ReadOptions, are_small: bool) -> None:
+def _check_scale(slide: _Slide, are_small: bool) -> None:
     """Without a pixel size, pictures of large objects are resized as a whole, which no slide can be."""
     if slide.drawing.grid.spacing is None and not are_small:
         finding = f"The slide {slide.case.images[0]} does not state the size of its pixels."
@@ -130,7 +155,8 @@ def _check_scale(slide: _Slide, reading: ReadOptions, are_small: bool) -> None:
         raise UnetkitError(Finding("slide_without_spacing", finding, remedy, slide.case.images))
 
 
-def _regions(slide: _Slide, reading: ReadOptions, has_margins: bool) -> list[CaseFiles]:
+def _regions(slide: _Slide, reading: ReadOptions, has_margins: bool, are_small: bool) -> list[CaseFiles]:
+    _check_scale(slide, are_small)
     case, outlines = slide.case, slide.drawing.outlines
     reading, tiles = _at_fitting_level(slide, reading, has_margins)
     header, raster = open_raster(Path(slide.drawing.grid.name), reading)
@@ -157,26 +183,29 @@ def _regions(slide: _Slide, reading: ReadOptions, has_margins: bool) -> list[Cas
             f"The regions of {case.name} are large, so they are read at 1/{factor:.0f} of the resolution."
         )
         notes.tell(Finding("slide_level", finding, "Outline less to learn from finer detail.", case.images))
-    rule = _CLOSED if slide.has_marked_regions else _AROUND if has_margins else _OUTLINED
-    remedy = (
-        ""
-        if slide.has_marked_regions
-        else "To mark a region as completely annotated, outline it with the class 'Region*'."
-    )
-    notes.tell(Finding("slide_regions", f"A slide is learned from its regions. {rule}", remedy, case.images))
+    _tell_rule(slide, has_margins)
     return regions
+
+
+def _tell_rule(slide: _Slide, has_margins: bool) -> None:
+    rule = _CLOSED if slide.has_marked_regions else _AROUND if has_margins else _OUTLINED
+    remedy = "To mark a region as completely annotated, outline it with the class 'Region*'."
+    finding = f"A slide is taken to be partly annotated. {rule}"
+    notes.tell(Finding("slide_regions", finding, remedy * (not slide.has_marked_regions), slide.case.images))
+
+
+def _annotated_boxes(slide: _Slide, has_margins: bool) -> np.ndarray:
+    """Return the left, top, right and bottom of each outline with its margin, at the full resolution."""
+    boxes = _boxes(slide.drawing.outlines)
+    margins = np.maximum(_MARGIN_FRACTION * (boxes[:, 2:] - boxes[:, :2]).min(axis=1), _LEAST_MARGIN_PIXELS)
+    return boxes + margins[:, None] * [-1, -1, 1, 1] if has_margins else boxes
 
 
 def _at_fitting_level(
     slide: _Slide, reading: ReadOptions, has_margins: bool
 ) -> tuple[ReadOptions, list[tuple[Box, tuple[Box, ...]]]]:
     """Return the options for the finest level at which the regions are small enough, and those regions."""
-    header, boxes = slide.drawing.grid, _boxes(slide.drawing.outlines)
-    if has_margins:
-        margins = np.maximum(
-            _MARGIN_FRACTION * (boxes[:, 2:] - boxes[:, :2]).min(axis=1), _LEAST_MARGIN_PIXELS
-        )
-        boxes = boxes + margins[:, None] * [-1, -1, 1, 1]
+    header, boxes = slide.drawing.grid, _annotated_boxes(slide, has_margins)
     tiles, finest_mm = _tiles(boxes, header), header.spacing[-1] if header.spacing else None
     for factor in (2, 4, 8, 16, 32) if finest_mm else ():
         if sum(math.prod(extent(box)) for box, _ in tiles) <= _MOST_TRAINING_PIXELS:

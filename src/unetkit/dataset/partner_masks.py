@@ -10,6 +10,7 @@ from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.dataset.discovery.for_evaluation import LoneMask, find_masks
 from unetkit.dataset.discovery.pairing.name_matching import match
 from unetkit.dataset.evaluation_set import MeasurementSet, load_measurement_set
+from unetkit.dataset.in_memory import Cases, holds_arrays, partners_of
 from unetkit.errors import raise_faults
 from unetkit.findings import Finding
 from unetkit.geometry.image import Image
@@ -24,8 +25,8 @@ from unetkit.labels.raw_mask import read_roi
 class FieldsOfView:
     """The field of view of each mask. Without a `path`, everything is in view."""
 
-    def __init__(self, masks: Sequence[LoneMask], path: Path | None, reading: ReadOptions) -> None:
-        partners = _partner_masks(masks, path, reading, one_for_all=True) if path else []
+    def __init__(self, masks: Sequence[LoneMask], path: Cases, reading: ReadOptions) -> None:
+        partners = _partner_masks(masks, path, reading, one_for_all=True) if path is not None else []
         self._sources, self._reading = {each.name: each.mask.sources[0] for each in partners}, reading
 
     def restrict(self, annotation: Annotation, mask: LoneMask, grid: Image) -> None:
@@ -39,13 +40,14 @@ class OuterMasks:
     """The masks in `path` whose objects may hold those of the measured masks, as cells hold nuclei."""
 
     def __init__(
-        self, inner: MeasurementSet, path: Path, options: LabelOptions, reading: ReadOptions
+        self, inner: MeasurementSet, path: Cases, options: LabelOptions, reading: ReadOptions
     ) -> None:
         partners = _partner_masks(inner.masks, path, reading)
         self._found = load_measurement_set(partners, LabelOptions(label_kind=options.label_kind), reading)
         self._by_name = {mask.name: mask for mask in self._found.masks}
         # Both sets may call their class "foreground", so a name that is taken is replaced by the folder's.
-        names, taken, folder = self._found.scheme.names, inner.scheme.names, stem(path.absolute())
+        names, taken = self._found.scheme.names, inner.scheme.names
+        folder = "outer" if holds_arrays(path) else stem(Path(path).absolute())
         is_free = len(names) == 1 and folder not in taken
         self._names = {n: n if n not in taken else folder if is_free else f"outer_{n}" for n in names}
         self.scheme = self._found.scheme.model_copy(update={"names": tuple(self._names.values())})
@@ -58,12 +60,15 @@ class OuterMasks:
 
 
 def _partner_masks(
-    masks: Sequence[LoneMask], path: Path, reading: ReadOptions, one_for_all: bool = False
+    masks: Sequence[LoneMask], path: Cases, reading: ReadOptions, one_for_all: bool = False
 ) -> list[LoneMask]:
     """Return for each mask the one in `path` that has its name, as the same case with that other mask.
 
     With `one_for_all`, a single file serves every case. A mask without a partner raises `UnetkitError`.
     """
+    if holds_arrays(path):
+        return partners_of(masks, path, "field of view" if one_for_all else "outer mask", reading)
+    path = Path(path)
     others = {other.name: other for other in find_masks([path], None, reading)}
     listed = {_listed_name(mask): mask for mask in masks}
     if path.is_file() and len(others) == 1 and (one_for_all or len(listed) == 1):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from unetkit.dataset.cases import CaseFiles
 from unetkit.dataset.discovery.for_evaluation import LoneMask, MaskPair
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
-from unetkit.geometry.image import FrameInfo
+from unetkit.geometry.boxes import whole
+from unetkit.geometry.image import FrameInfo, Image, placeholder
 from unetkit.io import Frames, Source
+from unetkit.io.annotations.drawing import Drawing, read_drawing
 from unetkit.io.frames.reading import (
     MOST_UNNAMED_CHANNELS,
     check_same_length,
@@ -20,6 +23,8 @@ from unetkit.io.frames.reading import (
     mask_frames,
 )
 from unetkit.io.options import ReadOptions
+from unetkit.io.reading import annotation_path
+from unetkit.io.slide_regions import RegionOutlines
 from unetkit.labels.dataset_json import dataset_json_near
 from unetkit.labels.kinds import LABEL_KINDS
 from unetkit.labels.mask_files import MaskFiles
@@ -35,8 +40,12 @@ class TimeSeries:
 
     leader: Frames
     _frames: Mapping[Source, Frames | None]
+    _outlines: Mapping[Source, Mapping[int, Source]]
+    """For each file of outlines, those of each frame that has any."""
 
     def at(self, source: Source, index: int) -> Source:
+        if source in self._outlines:
+            return self._outlines[source][index]
         frames = self._frames.get(source)
         return frames.frame(index) if frames else source
 
@@ -49,7 +58,12 @@ class TimeSeries:
     def labelled(self, masks: MaskFiles) -> list[int]:
         """Return the frames that are labelled. People label a few frames, and leave the rest empty."""
         files = [frames for source in masks.sources if (frames := self._frames[source])]
-        found = [at for at in range(len(self.leader)) if any(_is_labelled(each, at) for each in files)]
+        drawn = self._outlines.get(masks.sources[0], {})
+        found = [
+            at
+            for at in range(len(self.leader))
+            if at in drawn or any(_is_labelled(each, at) for each in files)
+        ]
         if 0 < len(found) < len(self.leader):
             # The text names no file, so that a job shows it once.
             finding = "Some frames of a time series have an empty mask. They count as not labelled."
@@ -159,9 +173,11 @@ def find_time_series(
         if len(leader) in (stated, model_channels):
             return None
     found |= {source: mask_frames(source, leader) for source in masks}
+    path = annotation_path(masks[0]) if len(labels.sources) == 1 and not leader.may_be_channels else None
+    outlines = {masks[0]: drawn} if path and (drawn := _outlines_by_frame(path, leader)) else {}
     if leader.may_be_channels and not _is_time(leader, found[labels.sources[0]], labels, options):
         return None
-    if still := [source for source in masks if found[source] is None]:
+    if still := [source for source in masks if found[source] is None and source not in outlines]:
         finding = (
             f"{leader.source} is a time series of {len(leader)} frames, but {still[0]} has no such frames."
         )
@@ -170,7 +186,22 @@ def find_time_series(
     found |= {source: mask_frames(source, leader) for source in others if source}
     for frames in filter(None, found.values()):
         check_same_length(frames, leader)
-    return TimeSeries(leader, found)
+    return TimeSeries(leader, found, outlines)
+
+
+def _outlines_by_frame(path: Path, leader: Frames) -> dict[int, Source]:
+    """Return the outlines of each frame of a film of pictures. ImageJ and QuPath store each one's frame."""
+    frame = leader.header()
+    if frame.spatial_axes != "yx":
+        return {}
+    film = Image(placeholder((len(leader), *frame.spatial_shape), np.uint8), "zyx", source=frame.source)
+    outlines, box, found = read_drawing(path, film).outlines, whole(frame.spatial_shape), dict[int, Source]()
+    for index in np.intersect1d(outlines.part_slices, range(len(leader))).tolist():
+        owners = outlines.part_objects[outlines.part_slices == index]
+        own = outlines.only(np.isin(np.arange(len(outlines.object_classes)), owners))
+        own = replace(own, part_slices=own.part_slices - index)
+        found[index] = RegionOutlines(Drawing(own, frame, box), box)
+    return found
 
 
 def _is_time(leader: Frames, mask: Frames | None, labels: MaskFiles, options: LabelOptions) -> bool:

@@ -1,5 +1,6 @@
 """Choosing the cases of a data set on which a model can be scored honestly."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from unetkit.dataset.case_reading import image_digest
 from unetkit.dataset.cases import NO_LABELS, CaseFiles, FoundCases
 from unetkit.dataset.discovery.for_training import find_cases
 from unetkit.dataset.image_kinds import with_channel_files
+from unetkit.dataset.outlined_slides import with_slide_regions
 from unetkit.dataset.patient_groups import group_cases
 from unetkit.dataset.record.lookup import found_cases, stored_record
 from unetkit.dataset.source import DataSource
@@ -48,12 +50,19 @@ def unseen_cases(
     groups = group_cases(found.cases, ids, [None] * len(ids), source.group, from_record=bool(stored))
     patient = {case.name: group for case, group in zip(found.cases, groups.names, strict=True)}
 
-    reading = ReadOptions(source.axes or (stored.axes if stored else None))
+    reading = ReadOptions(source.axes or (stored.axes if stored else None), source.spacing)
+    regions = defaultdict(list)
+    for region in with_slide_regions(found.labelled("train", "validation", None), reading, []):
+        if region.whole:
+            regions[region.whole].append(region)
 
     def was_learned(case: CaseFiles) -> bool:
         case = with_channel_files(case, source.channels if stored else (), channel_names)
         frames = labelled_frames(case, reading, source.label_options, channels) if case.is_labelled else []
-        return any(image_digest(read_channels(each.images, reading)) in learned for each in frames)
+        return any(
+            image_digest(read_channels(each.images, reading)) in learned
+            for each in regions.get(case.name, frames)
+        )
 
     wanted, learned = {patient[case.name] for case in candidates}, set(learned_from)
     related = [case for case in found.cases if patient[case.name] in wanted]

@@ -4,20 +4,35 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import cache
 
+from pydicom import uid
+
 from unetkit.errors import raise_faults
-from unetkit.geometry.image import Image
-from unetkit.io.dicom.attributes import open_dataset
-from unetkit.io.dicom.headers import WholeFile
+from unetkit.geometry.image import Image, without_flat_axis
+from unetkit.io.dicom.attributes import open_dataset, value
+from unetkit.io.dicom.geometry import has_geometry
+from unetkit.io.dicom.headers import DicomFile, WholeFile
+from unetkit.io.dicom.read_seg import read_seg
+from unetkit.io.dicom.seg_placement import SegReferences
 from unetkit.io.dicom.source import Series
 from unetkit.io.dicom.volume import arranged, read_volume
 from unetkit.io.frame_access import FrameReader
 from unetkit.io.options import ReadRequest
 
+_FILM_CLASSES = {
+    uid.UltrasoundMultiFrameImageStorage,
+    uid.XRayAngiographicImageStorage,
+    uid.EnhancedXAImageStorage,
+    uid.XRayRadiofluoroscopicImageStorage,
+    uid.EnhancedXRFImageStorage,
+}
+
 
 def moments_of(series: Series) -> FrameReader | None:
     """Return a reader of each moment of the series, or None if all its frames show the same moment."""
+    if series.is_segmentation:
+        return _moments_of_seg(series.headers[0])
     frames = [frame for header in series.headers for frame in header.frames]
-    if series.is_segmentation or len({frame.time_point for frame in frames}) < 2:
+    if len({frame.time_point for frame in frames}) < 2:
         return None
     raise_faults(series.faults)
     files = [header for header in series.headers for _ in header.frames]
@@ -52,3 +67,26 @@ def moments_of(series: Series) -> FrameReader | None:
         may_be_channels=origins is not None,
         may_be_slices=origins is None,
     )
+
+
+def _moments_of_seg(header: DicomFile) -> FrameReader | None:
+    """Without its images, only the class of the file that a SEG refers to shows that it labels a film."""
+    if any(map(has_geometry, header.frames)):
+        return None
+    dataset = open_dataset(header.path, stop_before_pixels=True)
+    classes = [
+        value(instance, "ReferencedSOPClassUID")
+        for series in value(dataset, "ReferencedSeriesSequence", ())
+        for instance in value(series, "ReferencedInstanceSequence", ())
+    ]
+    count = max(SegReferences(dataset).depths()) + 1
+    if count < 2 or len(classes) > 1 or not _FILM_CLASSES.intersection(classes):
+        return None
+    stack = cache(lambda: read_seg(header, None))
+
+    def read(index: int, request: ReadRequest) -> Image:
+        spacing = header.frames[0].spacing_yx
+        frame = replace(stack(), array=stack().array[index : index + 1], spacing=spacing and (1, *spacing))
+        return without_flat_axis(frame)
+
+    return FrameReader(count=count, read=read, may_be_slices=True)

@@ -93,7 +93,9 @@ def names_its_frames(header: DicomFile, frame: Image) -> bool:
 
 def _refers_to_series(references: SegReferences, source: DicomHeader) -> bool:
     uids = {uid for uid, _ in references.frames}
-    return all(uids) and (source.series_uid in references.series or source.slices[0].instance_uid in uids)
+    if not (all(uids) and source.slices):
+        return False
+    return source.series_uid in references.series or source.slices[0].instance_uid in uids
 
 
 def _pixels(dataset: Dataset) -> Iterator[np.ndarray]:

@@ -90,11 +90,11 @@ def mask_frames(source: Source, leader: Frames) -> Frames | None:
     Many programs save the masks of a film as the slices of a stack, and a DICOM SEG names its frames.
     """
     header, options = leader.header(), leader.options
-    if found := find_frames(source, options, as_mask=True, like=header):
-        return found
     request = ReadRequest(options, as_mask=True)
     if seg := dicom.seg_of_frames(source, header):
         return _opened(source, request, partial(_seg_frames, seg, leader))
+    if found := find_frames(source, options, as_mask=True, like=header):
+        return found
     if header.spatial_dims == 3 or annotation_path(source):
         return None
     return _opened(source, request, partial(_slices_as_frames, source, options, len(leader)))

@@ -124,8 +124,9 @@ def check_pages(path: Path, file: Any) -> None:
     limits.check_size(path, (first.imagelength, first.imagewidth), most=most)
     for _, sizes in ome_images(file) if file.is_ome else ():  # tifffile lists every plane that is claimed
         z, t, y, x, channels = sizes.values()
+        is_read_in_parts = (first.is_tiled or t > 1) and z * t * channels <= 2**20
         limits.check_size(
-            path, (z * t, y, x), channels, most if z * t * channels <= 2**20 else limits.MAX_VOXELS
+            path, (z * t, y, x), channels, limits.MAX_TILED_VOXELS if is_read_in_parts else limits.MAX_VOXELS
         )
 
 
