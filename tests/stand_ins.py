@@ -54,6 +54,8 @@ def _structure_sets(folder):
         save_series(patient / "CT", values + 1000, patient=f"P{number}")
         names = {1: "Lung_L" if number % 2 else "Left lung", 2: "GTV"}
         io.write_mask(patient / "RS.rtstruct.dcm", io.read(patient / "CT").with_array(labels), names)
+
+
 def _microscopy(folder):
     """Two-channel pictures with numbered nuclei, a time-lapse, and a slide with one outlined region."""
     rng, names = np.random.default_rng(3), {"Channel": {"Name": ["DAPI", "GFP"]}}
@@ -65,14 +67,18 @@ def _microscopy(folder):
         path = folder / "nuclei" / "images" / f"well{number}.ome.tif"
         tifffile.imwrite(path, np.stack([picture, picture // 2]), metadata={"axes": "CYX"} | names | sizes)
     movie = np.stack([[samples.discs(rng)[0]] * 2 for _ in range(3)])
-    tifffile.imwrite(folder / "movie.ome.tif", movie, metadata={"axes": "TCYX", "TimeIncrement": 30} | names | sizes)
+    tifffile.imwrite(
+        folder / "movie.ome.tif", movie, metadata={"axes": "TCYX", "TimeIncrement": 30} | names | sizes
+    )
     (folder / "slides").mkdir()
     tissue, header = rng.integers(0, 255, (320, 320, 3), np.uint8), "Aperio Image Library|MPP = 0.5"
     for path in (folder / "slides" / "a.svs", folder / "new.svs"):
         tifffile.imwrite(path, tissue, tile=(64, 64), description=header, metadata=None)
     ring = {"type": "Polygon", "coordinates": [[[90, 90], [200, 100], [150, 220], [90, 90]]]}
     tumour = {"type": "Feature", "geometry": ring, "properties": {"classification": {"name": "Tumor"}}}
-    (folder / "slides" / "a.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": [tumour]}))
+    (folder / "slides" / "a.geojson").write_text(
+        json.dumps({"type": "FeatureCollection", "features": [tumour]})
+    )
 
 
 def _retinas(folder):
