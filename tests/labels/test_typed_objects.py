@@ -75,6 +75,18 @@ def test_a_wrong_type_is_a_miss_and_a_false_object_unless_the_types_are_merged(t
         assert (mean["panoptic_quality"], mean["truth_objects"]) == (1, 6)
 
 
+@pytest.mark.parametrize("form", ["number and type", "a file for each class"])
+def test_the_classes_alone_can_be_chosen_or_predicted(form, tmp_path):
+    save_as(form, tmp_path / "data", "tile", nuclei())
+    rows = unetkit.measure(tmp_path / "data", label_kind="classes").classes
+    assert [row["area_px"] for row in rows] == [3 * 144] * 2
+    assert "types_guessed" in {note.kind for note in unetkit.measure(tmp_path / "data").notes}
+    if form == "number and type":
+        samples.save(tmp_path / "ours/tile.png", TYPES[nuclei()].astype(np.uint8))
+        mean = unetkit.evaluate(tmp_path / "ours", tmp_path / "data").mean
+        assert mean["dice"] == 1 and mean["merges"] == 0.5
+
+
 def test_planes_in_the_other_order_are_refused(tmp_path):
     save_planes(tmp_path / "a.tif", [TYPES[nuclei()], nuclei()])
     with pytest.raises(UnetkitError, match="object numbers first"):

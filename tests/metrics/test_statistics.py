@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 from sklearn.calibration import calibration_curve
 
@@ -20,6 +23,12 @@ def test_the_icc_of_the_worked_example_of_shrout_and_fleiss():
     assert by_patient.low < by_patient.value == pytest.approx(0.29, abs=5e-4)
     assert icc(ratings[:, [0, 0]], "abcdef") == (1, 1, 1)
     assert icc(np.ones((4, 2)), "abcd").value is None
+
+
+@pytest.mark.filterwarnings("error")
+@given(arrays(int, (3, 2), elements=st.sampled_from([0, 1, 2, 900])), st.sampled_from(["abc", "aab"]))
+def test_the_icc_of_few_cases_is_finite_or_undefined(ratings, groups):
+    assert all(each is None or np.isfinite(each) for each in icc(ratings, list(groups)))
 
 
 @pytest.mark.parametrize(("patients", "most_cases"), [(6, 1), (25, 1), (6, 8), (20, 8)])

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from unetkit import notes
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.labels.annotation import IGNORE, connected_objects
@@ -30,6 +31,9 @@ def as_kind(masks: Sequence[RawMask], kind: LabelKind | None) -> Sequence[RawMas
     """Return the masks in the form that `kind` reads. Without a kind, typed objects are recognised."""
     if kind is None and _look_typed(masks):
         kind = TYPED_INSTANCES
+        finding = f"The masks, such as {masks[0].name}, are read as {kind.description}."
+        remedy = f"If only the classes matter, add {option('label_kind', 'classes')}."
+        notes.tell(Finding("types_guessed", finding, remedy, [masks[0].name]))
     return [viewed_as(mask, kind) for mask in masks]
 
 
@@ -38,6 +42,9 @@ def viewed_as(mask: RawMask, kind: LabelKind | None) -> RawMask:
     states_types = bool(mask.stated_kind and mask.stated_kind.has_types)
     wants_types = bool(kind and kind.has_types)
     wants_numbers = bool(kind and kind.stores_object_numbers)
+    # Where only the classes are wanted, a plane of numbers must not become a class of its own.
+    if kind and kind.stores_class_values and not wants_types:
+        wants_types = _has_numbers_and_types(mask)
     if not mask.is_typed and (states_types or wants_types or (wants_numbers and _may_hold_types(mask))):
         mask = _typed(mask, states_types)
     if wants_numbers and mask.numbers:
@@ -95,6 +102,10 @@ def _look_typed(masks: Sequence[RawMask]) -> bool:
         if array.numbers_objects
     )
     return len(numbered) > 1 and float(np.mean([mask.overlap for mask in filled])) <= _MOST_OVERLAP
+
+
+def _has_numbers_and_types(mask: RawMask) -> bool:
+    return mask.has_type_plane and mask.overlap >= _NEARLY_ALL and _one_type_each(*_numbers_and_types(mask))
 
 
 def _may_hold_types(mask: RawMask) -> bool:

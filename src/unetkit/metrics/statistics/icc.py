@@ -29,6 +29,8 @@ def icc(ratings: np.ndarray, groups: Sequence[str]) -> Estimate:
     if patients < cases:
         return bootstrap.estimate(values, patients)
     value = float(values[0])
+    if np.isnan(value):
+        return Estimate(None)
     if value > 1 - 1e-12:
         return Estimate(1.0, 1.0, 1.0)
     limits = _limits(value, cases, raters, between_cases[0], between_raters[0], error[0])
@@ -56,8 +58,10 @@ def _limits(value: float, n: int, k: int, cases: float, raters: float, error: fl
     of_raters, of_error = a * raters, (1 + a * (n - 1)) * error
     freedom = ratio((of_raters + of_error) ** 2, of_raters**2 / (k - 1) + of_error**2 / ((n - 1) * (k - 1)))
     lower, upper = fdtri(n - 1, freedom, 0.975), fdtri(freedom, n - 1, 0.975)
+    if not np.isfinite([lower, upper]).all():  # the degrees of freedom are near zero
+        return np.nan, np.nan
     noise = k * raters + (k * n - k - n) * error
     return (
-        float(n * (cases - lower * error) / (lower * noise + n * cases)),
-        float(n * (upper * cases - error) / (noise + n * upper * cases)),
+        float(ratio(n * (cases - lower * error), lower * noise + n * cases)),
+        float(ratio(n * (upper * cases - error), noise + n * upper * cases)),
     )
