@@ -131,10 +131,7 @@ def draft_record(
         ):
             draft.scale = "colours"
     else:
-        reading = LabelMapReading(draft, maps, options, description, model, at_face_value)
-        # The label map of typed objects holds their classes.
-        reading.decide(CLASSES if kind and kind.has_types else kind)
-        draft.label_kind = kind.name if kind else draft.label_kind
+        LabelMapReading(draft, maps, options, description, model, at_face_value).decide(kind)
     if not draft.kind.stores_object_numbers:
         add_named_classes(draft, masks, options)
     elif any(mask.drawn for mask in stacks):
