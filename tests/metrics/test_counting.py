@@ -38,10 +38,8 @@ def test_areas_equal_scikit_learn_with_and_without_ties(seed, decimals):
     truth = rng.random(300) > 0.8
     probabilities = np.clip(rng.normal(0.3 + 0.3 * truth, 0.3), 0, 1).round(decimals).astype(np.float32)
     ranking = rank(probabilities, truth)
-    expected = [
-        metrics.roc_auc_score(truth, probabilities),
-        metrics.average_precision_score(truth, probabilities),
-    ]
+    exact = probabilities.astype(np.float64)  # scikit-learn may compute in the type of the scores
+    expected = [metrics.roc_auc_score(truth, exact), metrics.average_precision_score(truth, exact)]
     assert ranking[:2] == pytest.approx(expected, abs=1e-12)
 
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.jit._trace import trace  # PyTorch 2.16 still traces for ONNX, but has no `torch.jit.trace`
 from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -82,5 +83,5 @@ def test_training_may_follow_inference_mode():
 @torch.no_grad()
 def test_a_traced_network_takes_other_sizes():
     network, image = small_pair()[0].eval(), torch.randn(1, 1, 48, 80)
-    traced = torch.jit.trace(network, torch.randn(1, 1, 16, 16), check_trace=False)
+    traced = trace(network, torch.randn(1, 1, 16, 16), check_trace=False)
     torch.testing.assert_close(traced(image), network(image), atol=1e-4, rtol=1e-4)

@@ -168,7 +168,7 @@ def test_paper_presets_hold_the_published_numbers(ct):
         ("training.batch", "unet", {"training": {"batch": 0}}),
         ("needs 3 values", "unet", {"training": {"patch": [8, 8]}}),
         ("last at 1", "unet", {"training": {"stages": [{"until": 0.5, "parts": ["heads"]}]}}),
-        ("one a head", "unet++", {"training": {"head_weights": [1] * 9}}),
+        ("one for each head", "unet++", {"training": {"head_weights": [1] * 9}}),
         ("needs a network.encoder", "unet", {"training": {"pretrained": True}}),
         ("random weights", "unet", {"training": {"frozen": ["*"]}}),
         ("belongs to lean-unet", "unet", {"network": {"output_level": 1}}),
