@@ -6,6 +6,7 @@ from data_files import blob, faults_of, lay_out, noise, save, surveyed
 from scipy import ndimage
 
 from unetkit.dataset.discovery.for_evaluation import pair_masks
+from unetkit.dataset.discovery.for_prediction import find_inputs
 from unetkit.dataset.discovery.for_training import find_cases
 from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError
@@ -117,3 +118,31 @@ def test_a_table_beside_the_cases_states_their_parts(tmp_path):
     lay_out(tmp_path, ["s{}/ct.png"], ["s{}/mask.png"])
     (tmp_path / "meta.csv").write_text("site;image_id;split\nVA;s1;train\nVA;s2;val\nTS;s10;test\n")
     assert [case.part for case in found_in(tmp_path).cases] == ["train", "validation", "test"]
+
+
+@pytest.mark.parametrize("names", [("w1", "w2"), ()])
+def test_one_channel_of_two_wells_is_not_one_case(tmp_path, names):
+    lay_out(tmp_path, ["A{}_w1.png"], [], "12")
+    assert [len(each.sources) for each in find_inputs([tmp_path], 2, channel_names=names)] == [1, 1]
+
+
+@pytest.mark.parametrize("images", [("dist/{}.png", "prox/{}.png"), ("{}.png", "flow_{}.png")])
+def test_a_word_and_a_namesake_do_not_keep_an_image_from_being_predicted(tmp_path, images):
+    assert len(find_inputs([lay_out(tmp_path, images, [])])) == 6
+
+
+def manifest(root, title, values):
+    lay_out(root, ["i/{}.png"], ["m/{}.png"], "0123")
+    rows = [f"i/{n}.png,m/{n}.png,{values[n % 2]}" for n in range(4)]
+    (root / "cases.csv").write_text("\n".join([f"image,label,{title}", *rows]))
+    return found_in(root / "cases.csv")
+
+
+@pytest.mark.parametrize("title", ["volunteer", "StudyInstanceUID"])
+def test_other_titles_of_the_patient_column(tmp_path, title):
+    assert [case.patient for case in manifest(tmp_path, title, "ab").cases] == list("abab")
+
+
+@pytest.mark.parametrize(("title", "values"), [("slide_id", "ab"), ("role", ("main", "held-out"))])
+def test_a_column_that_may_group_or_hold_out_cases_is_pointed_out(tmp_path, title, values):
+    assert [note.kind for note in manifest(tmp_path, title, values).notes] == ["unused_column"]

@@ -131,6 +131,9 @@ def _differ_as_channels(case: list[ListedFile]) -> bool:
     if any(map(is_known_channel, shared)) and not has_case_name:
         return False
     ends = {entry.chunks[-1] for entry in case if entry.chunks}
+    is_one_channel = len(ends) == 1 and is_channel_number(min(ends)) and not min(ends).isdecimal()
+    if is_one_channel and any(map(has_digit, differences)):  # A1_w1 and A2_w1
+        return False
     if differences == ends and all(map(is_channel_number, ends)):
         return has_case_name or not any(map(_CASE_NUMBER.fullmatch, ends))
     return bool(differences) and not any(

@@ -21,7 +21,7 @@ _IMAGE_TITLES = IMAGE_WORDS | {"channel", "imagepath", "imagefile", "path", "fil
 _LABEL_TITLES = LABEL_WORDS | {"labelpath", "maskpath", "labelfile", "maskfile"}
 _PATIENT_TITLES = (
     *("patient", "subject", "participant", "pid", "mrn", "pat", "pt", "subj", "person"),
-    *("donor", "animal", "mouse", "group"),
+    *("volunteer", "individual", "donor", "animal", "mouse", "group", "studyinstance", "seriesinstance"),
 )
 _IDENTIFIER_WORDS = (
     "identifier",
@@ -195,8 +195,8 @@ def _subject(title: str) -> str:
     if text in _PATIENT_TITLES:
         return text
     ending = next((word for word in _IDENTIFIER_WORDS if text.endswith(word)), "")
-    if "study" in chunks(title) and text == ending:
-        return "study"
+    if "study" in chunks(title) and text in (ending, "instanceuid"):
+        return "study" if text == ending else "studyinstance"
     return text.removesuffix(ending) or ("name" if ending == "name" else "id" if ending else "")
 
 
@@ -224,9 +224,13 @@ def _is_split(parts: set[Part | None]) -> bool:
 
 
 def _unused_column_note(table: Table, at: int) -> Finding | None:
-    title = table.header[at]
-    if table.patient is None and words_in([title]) & set(_PATIENT_TITLES[:3]):
-        remedy = "If it names the patient, give it the title 'patient'."
+    title, values = table.header[at], table.cells(at)
+    is_repeated_id = words_in([title]) & {"id", "uid"} and 1 < len(set(values)) < len(values)
+    is_repeated_id = is_repeated_id and at != table.name
+    if table.patient is None and (words_in([title]) & set(_PATIENT_TITLES[:3]) or is_repeated_id):
+        remedy = "If it names the patient, or other cases that belong together, give it the title 'patient'."
+    elif table.split is None and len(set(values)) <= 3 and "test" in map(part_of_value, set(values)):
+        remedy = "If it says which cases are held out, give it the title 'split', with train or test."
     elif any(suffix(Path(cell)) for cell in table.cells(at)[:_HEADER_ROWS]) and at != table.name:
         remedy = f"To use its files, give it the title 'image {title}' or 'label {title}'."
     else:

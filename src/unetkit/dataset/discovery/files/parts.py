@@ -32,7 +32,7 @@ _ABBREVIATIONS = frozenset({"tr", "va", "ts"})
 _FILLERS = frozenset({"set", "sets", "data", "split"})
 # These have other meanings too, so they count only as a whole name.
 _WHOLE_NAMES: dict[str, Part] = {
-    "trainval": "train",
+    **dict.fromkeys(("trainval", "fit", "learn"), "train"),
     **dict.fromkeys(("dev", "tune", "tuning", "validate"), "validation"),
     **dict.fromkeys(("holdout", "heldout", "eval", "evaluation", "external"), "test"),
 }

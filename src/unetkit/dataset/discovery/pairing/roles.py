@@ -14,6 +14,7 @@ from unetkit.io.options import ReadOptions
 from unetkit.util.name_tokens import (
     AUXILIARY_LABEL_WORDS,
     COMPUTED_WORDS,
+    DERIVED_WORDS,
     FIELD_OF_VIEW_WORDS,
     IMAGE_WORDS,
     LABEL_WORDS,
@@ -56,7 +57,7 @@ def sort_by_role(
     def with_role(*roles: str | None) -> list[ListedFile]:
         return [entry for entry, role in role_of.items() if role in roles]
 
-    for entry in _by_products(role_of, shared, reading, unused):
+    for entry in _by_products(role_of, shared, reading, unused, expects_labels):
         del role_of[entry]
     for role in ("label", "roi"):
         role_of |= dict.fromkeys(_misnamed(with_role(role), reading, expects_labels and role == "label"))
@@ -98,7 +99,11 @@ def _roles_by_name(entries: Sequence[ListedFile], shared: frozenset[str]) -> dic
 
 
 def _by_products(
-    role_of: dict[ListedFile, str | None], shared: frozenset[str], reading: ReadOptions, unused: Unused
+    role_of: dict[ListedFile, str | None],
+    shared: frozenset[str],
+    reading: ReadOptions,
+    unused: Unused,
+    expects_labels: bool,
 ) -> list[ListedFile]:
     """Find overlays and the like, which bear the name of another file, and predictions, which are masks."""
     computed_words, prediction_words = (COMPUTED_WORDS | _OUTLINE_WORDS) - shared, PREDICTION_WORDS - shared
@@ -127,7 +132,10 @@ def _by_products(
     mask_words = _OUTLINE_WORDS if has_labels else _OUTLINE_WORDS | _OUTPUT_WORDS
     doubtful = [entry for entry in computed if role_of[entry] == "label" or entry.words & mask_words]
     masks = {entry for family in families(doubtful) if are_masks(family, reading) for entry in family}
-    computed = [entry for entry in computed if entry not in masks]
+    # Where there are no labels to compute anything from, dist/1.png beside prox/1.png is just an image.
+    plain = [e for e in computed if not (has_labels or expects_labels or e.words & DERIVED_WORDS)]
+    images = {entry for family in families(plain) if are_photographs(family, reading) for entry in family}
+    computed = [entry for entry in computed if entry not in masks and entry not in images]
     unused.add(*COMPUTED, computed)
     remedy = f"To use them as labels, name them with {option('labels')}."
     unused.add("predictions", "These masks are named as predictions.", predictions, remedy)
