@@ -46,6 +46,11 @@ def test_black_that_reaches_the_edge_of_a_white_mask(read_masks):
         interpret_masks(read_masks([black - blob(SIZE, 127, 20, 9)] * 3))
 
 
+def test_white_cells_between_black_membranes_get_no_note(read_masks):
+    cells = np.where((ROWS % 12 == 5) | (ROWS.T % 12 == 5), 0, 255).astype(np.uint8)
+    assert interpret_masks(read_masks([cells] * 3)).notes == ()
+
+
 def squares(sides, seed=None):
     """Squares on a grid, numbered from 1. With a seed, their places are random."""
     labels = np.zeros((72, 72), np.uint8)

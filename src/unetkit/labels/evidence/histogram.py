@@ -9,6 +9,7 @@ import numpy as np
 
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
+from unetkit.labels.annotation import connected_objects
 from unetkit.labels.mask_array import WHITES, MaskArray
 from unetkit.labels.options import NO_BACKGROUND
 from unetkit.labels.raw_mask import RawMask
@@ -126,7 +127,12 @@ class ValueHistogram:
             and np.average(file.codes == white, weights=file.array.runs.counts) > _MOSTLY
             for file in (files if white in WHITES - {1} else ())
         ]
-        return sum(filled) >= _CLEAR_MAJORITY * max(len(files), 1)
+        if sum(filled) < _CLEAR_MAJORITY * max(len(files), 1):
+            return False
+        # A background is one piece. White cells between black membranes are many.
+        file = files[filled.index(True)]
+        pieces = np.bincount(connected_objects(file.array.runs.expand(file.codes == white)).ravel())[1:]
+        return bool(pieces.max() > _MOSTLY * pieces.sum())
 
     def check_rare_zero(self) -> None:
         """Refuse a 0 that only a few masks hold, if the next value is the background of the others."""
