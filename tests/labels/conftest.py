@@ -3,7 +3,7 @@ from data_files import save
 
 from unetkit.io.options import AS_STATED
 from unetkit.labels.mask_files import MaskFiles
-from unetkit.labels.raw_mask import read_raw_mask
+from unetkit.labels.reading.raw_mask import read_raw_mask
 
 
 @pytest.fixture(scope="session")

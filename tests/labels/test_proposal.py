@@ -19,7 +19,7 @@ from unetkit.labels.decode import MaskDecoder
 from unetkit.labels.mask_files import MaskFiles
 from unetkit.labels.options import LabelOptions
 from unetkit.labels.proposal import interpret_masks
-from unetkit.labels.raw_mask import read_raw_mask
+from unetkit.labels.reading.raw_mask import read_raw_mask
 from unetkit.labels.record import LabelRecord
 from unetkit.labels.scheme import LabelScheme
 

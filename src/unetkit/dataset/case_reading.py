@@ -19,7 +19,7 @@ from unetkit.io.options import ReadOptions
 from unetkit.io.reading import read_header_only, read_labels
 from unetkit.labels.decode import MaskDecoder
 from unetkit.labels.options import LabelOptions
-from unetkit.labels.raw_mask import RawMask, read_raw_mask, read_roi
+from unetkit.labels.reading.raw_mask import RawMask, read_raw_mask, read_roi
 from unetkit.labels.record import LabelRecord
 from unetkit.labels.run_length import RunLengths
 from unetkit.labels.scheme import IGNORE, Annotation

@@ -33,7 +33,7 @@ from unetkit.labels.decode import MaskDecoder
 from unetkit.labels.options import NO_OPTIONS, LabelOptions
 from unetkit.labels.predictions import PredictionDecoder, interpret_predictions
 from unetkit.labels.proposal import interpret_masks
-from unetkit.labels.raw_mask import RawMask, read_raw_mask, read_roi
+from unetkit.labels.reading.raw_mask import RawMask, read_raw_mask, read_roi
 from unetkit.labels.record import LabelRecord
 from unetkit.labels.run_length import RunLengths
 from unetkit.labels.scheme import LabelScheme

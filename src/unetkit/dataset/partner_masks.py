@@ -19,7 +19,7 @@ from unetkit.io.frames.reading import at_frame, find_frames
 from unetkit.io.options import ReadOptions
 from unetkit.labels.annotation import IGNORE, Annotation
 from unetkit.labels.options import LabelOptions
-from unetkit.labels.raw_mask import read_roi
+from unetkit.labels.reading.raw_mask import read_roi
 
 
 class FieldsOfView:

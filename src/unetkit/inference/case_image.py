@@ -64,7 +64,7 @@ class CaseImage:
             return None
         if isinstance(self.roi, Image | np.ndarray):
             return io.to_canonical(_nonzero(self.roi, image), image)
-        from unetkit.labels.raw_mask import read_roi
+        from unetkit.labels.reading.raw_mask import read_roi
 
         runs = read_roi(self.roi, image, self.reading)
         return io.to_canonical(runs.expand(runs.values == 1), image)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
-from unetkit.labels.mask_array import WHITES
 from unetkit.labels.options import UNNAMED, Label, is_placeholder, is_value, name_key
+from unetkit.labels.reading.mask_array import WHITES
 from unetkit.labels.scheme import LabelScheme
 from unetkit.labels.selection import RecordDraft
 from unetkit.util.text import some

@@ -8,13 +8,13 @@ import numpy as np
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding, option
 from unetkit.labels.annotation import IGNORE, Annotation, connected_objects
-from unetkit.labels.mask_array import WHITES, MaskArray
 from unetkit.labels.options import Label, is_value, name_key
-from unetkit.labels.raw_mask import RawMask
+from unetkit.labels.reading.mask_array import WHITES, MaskArray
+from unetkit.labels.reading.raw_mask import RawMask
+from unetkit.labels.reading.typed_objects import object_numbers, viewed_as
 from unetkit.labels.record import LabelRecord, label_key, label_of
 from unetkit.labels.run_length import RunLengths
 from unetkit.labels.sparse import ignore_other_slices
-from unetkit.labels.typed_objects import object_numbers, viewed_as
 from unetkit.util.text import some
 
 _Classes = tuple[int, ...]

@@ -12,7 +12,6 @@ from unetkit.labels.class_matching import join_classes
 from unetkit.labels.dataset_json import DatasetJson
 from unetkit.labels.decode import MaskDecoder
 from unetkit.labels.kinds import INSTANCES, OVERLAPPING, TYPED_INSTANCES
-from unetkit.labels.mask_array import scale_of
 from unetkit.labels.options import NO_BACKGROUND, LabelOptions, as_label, is_value
 from unetkit.labels.proposal import (
     checked_decoder,
@@ -21,11 +20,12 @@ from unetkit.labels.proposal import (
     guess_annotated_slices,
     select_classes,
 )
-from unetkit.labels.raw_mask import RawMask
+from unetkit.labels.reading.mask_array import scale_of
+from unetkit.labels.reading.raw_mask import RawMask
+from unetkit.labels.reading.typed_objects import as_kind, viewed_as
 from unetkit.labels.record import LabelRecord, Scale, label_of
 from unetkit.labels.scheme import LabelScheme
 from unetkit.labels.selection import RecordDraft
-from unetkit.labels.typed_objects import as_kind, viewed_as
 from unetkit.util.text import some
 
 _SMALL_LABELS = 64

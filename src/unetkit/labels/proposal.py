@@ -20,7 +20,6 @@ from unetkit.labels.evidence.named_classes import (
 )
 from unetkit.labels.evidence.outlines import choose_objects, kind_of_outlines, with_ignored_names
 from unetkit.labels.kinds import CLASSES, LABEL_KINDS, LabelKind
-from unetkit.labels.mask_array import scale_of
 from unetkit.labels.options import (
     NO_BACKGROUND,
     NO_OPTIONS,
@@ -28,12 +27,13 @@ from unetkit.labels.options import (
     colour_of,
     is_value,
 )
-from unetkit.labels.raw_mask import RawMask
+from unetkit.labels.reading.mask_array import scale_of
+from unetkit.labels.reading.raw_mask import RawMask
+from unetkit.labels.reading.typed_objects import as_kind
 from unetkit.labels.record import LabelRecord, Scale
 from unetkit.labels.scheme import LabelScheme
 from unetkit.labels.selection import RecordDraft
 from unetkit.labels.sparse import guess_sparse
-from unetkit.labels.typed_objects import as_kind
 from unetkit.util.text import some
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.labels.annotation import IGNORE, connected_objects
-from unetkit.labels.raw_mask import RawMask
+from unetkit.labels.reading.raw_mask import RawMask
 from unetkit.util.text import some
 
 _Profiles = tuple[np.ndarray, ...]

@@ -10,9 +10,9 @@ import numpy as np
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.labels.annotation import connected_objects
-from unetkit.labels.mask_array import WHITES, MaskArray
 from unetkit.labels.options import NO_BACKGROUND
-from unetkit.labels.raw_mask import RawMask
+from unetkit.labels.reading.mask_array import WHITES, MaskArray
+from unetkit.labels.reading.raw_mask import RawMask
 from unetkit.labels.record import Scale, label_of
 from unetkit.util.text import some
 

@@ -9,7 +9,6 @@ from unetkit.labels.evidence.histogram import FileValues, ValueHistogram
 from unetkit.labels.evidence.numbering import could_be_objects, counts_up, unclear_kind, why_objects
 from unetkit.labels.evidence.white_value import why_not_annotated
 from unetkit.labels.kinds import CLASSES, INSTANCES, LabelKind
-from unetkit.labels.mask_array import WHITES
 from unetkit.labels.options import (
     NO_BACKGROUND,
     UNNAMED,
@@ -20,7 +19,8 @@ from unetkit.labels.options import (
     is_value,
     name_key,
 )
-from unetkit.labels.raw_mask import RawMask
+from unetkit.labels.reading.mask_array import WHITES
+from unetkit.labels.reading.raw_mask import RawMask
 from unetkit.labels.record import GREY, label_key, label_of
 from unetkit.labels.scheme import LabelScheme
 from unetkit.labels.selection import RecordDraft

@@ -12,7 +12,7 @@ from unetkit.labels.annotation import IGNORE
 from unetkit.labels.dataset_json import is_background
 from unetkit.labels.kinds import OVERLAPPING
 from unetkit.labels.options import NO_BACKGROUND, Label, LabelOptions, is_placeholder, is_value, name_key
-from unetkit.labels.raw_mask import RawMask
+from unetkit.labels.reading.raw_mask import RawMask
 from unetkit.labels.record import label_of
 from unetkit.labels.selection import RecordDraft
 from unetkit.util.name_tokens import natural_order

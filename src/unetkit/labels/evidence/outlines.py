@@ -7,7 +7,7 @@ from unetkit.io.annotations.drawing import are_instances
 from unetkit.labels.dataset_json import is_background
 from unetkit.labels.kinds import INSTANCES, TYPED_INSTANCES, LabelKind
 from unetkit.labels.options import UNNAMED, Label, LabelOptions, is_placeholder, name_key
-from unetkit.labels.raw_mask import RawMask
+from unetkit.labels.reading.raw_mask import RawMask
 from unetkit.labels.selection import RecordDraft
 from unetkit.util.text import some
 

@@ -9,7 +9,7 @@ from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
 from unetkit.io.annotations.drawing import Drawing, ObjectSizes
 from unetkit.labels.annotation import IGNORE
-from unetkit.labels.mask_array import MaskArray
+from unetkit.labels.reading.mask_array import MaskArray
 from unetkit.labels.run_length import RunLengths
 
 

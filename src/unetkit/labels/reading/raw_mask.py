@@ -16,9 +16,7 @@ from unetkit.io.annotations.drawing import Drawing, read_drawing
 from unetkit.io.options import ReadOptions
 from unetkit.io.reading import annotation_path, read_labels
 from unetkit.io.slide_regions import RegionOutlines
-from unetkit.labels.drawn_mask import DrawnObjects, drawn_arrays
 from unetkit.labels.kinds import INSTANCES, LABEL_KINDS, LabelKind
-from unetkit.labels.mask_array import MaskArray, is_rgb
 from unetkit.labels.mask_files import MaskFiles
 from unetkit.labels.options import (
     NO_OPTIONS,
@@ -29,6 +27,8 @@ from unetkit.labels.options import (
     is_value,
     name_key,
 )
+from unetkit.labels.reading.drawn_mask import DrawnObjects, drawn_arrays
+from unetkit.labels.reading.mask_array import MaskArray, is_rgb
 from unetkit.labels.record import LabelRecord, label_key
 from unetkit.labels.run_length import RunLengths
 

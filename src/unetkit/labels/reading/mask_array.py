@@ -11,10 +11,10 @@ from unetkit.findings import Finding
 from unetkit.geometry.image import Image
 from unetkit.io import Source
 from unetkit.labels.annotation import IGNORE
+from unetkit.labels.reading.smooth_edges import UNLABELLED, SmoothEdges, find_smooth_edges, snapped
 from unetkit.labels.record import GREY, Scale
 from unetkit.labels.run_length import RunLengths
 from unetkit.labels.scheme import pack_colours, unpack_colours
-from unetkit.labels.smooth_edges import UNLABELLED, SmoothEdges, find_smooth_edges, snapped
 
 WHITES = frozenset({1, 255, 65535, GREY, 0xFFFFFF})
 """The codes with which programs mark the foreground of a mask that has only two values."""

@@ -16,9 +16,9 @@ from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.labels.annotation import IGNORE, connected_objects
 from unetkit.labels.kinds import INSTANCES, TYPE_BITS, TYPED_INSTANCES, LabelKind
-from unetkit.labels.mask_array import MaskArray
 from unetkit.labels.options import name_key
-from unetkit.labels.raw_mask import RawMask
+from unetkit.labels.reading.mask_array import MaskArray
+from unetkit.labels.reading.raw_mask import RawMask
 from unetkit.labels.run_length import RunLengths
 
 _TYPE_WORDS = re.compile(r"type|class|categor|semantic")
