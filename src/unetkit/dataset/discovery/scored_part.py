@@ -103,8 +103,9 @@ def _without_conflicts(found: Matching, are_cases: bool) -> Matching:
     pairs, found.pairs = found.pairs, []
     for pair in pairs:
         names = pair.images[0].entry, pair.masks[0].entry
-        # unetkit writes one mask for each case, so two of its masks are never the classes of one.
-        is_several = (are_cases and len(pair.masks) > 1) or (names[0].is_own_output and len(pair.images) > 1)
+        # unetkit writes one mask for each case, so only its meshes can be the classes of one.
+        is_whole = names[0].is_own_output and names[0].suffix != ".stl"
+        is_several = (are_cases and len(pair.masks) > 1) or (is_whole and len(pair.images) > 1)
         if is_several or _begin_differently(*names) or _name_other_scans(*names):
             found.lone_images += [member.entry for member in pair.images]
             found.lone_masks += [member.entry for member in pair.masks]
