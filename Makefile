@@ -15,9 +15,10 @@ demo: .venv/installed
 	$(BIN)/unetkit demo
 
 # Several workers with one thread each finish sooner than one worker with all threads.
+# A file stays on one worker, so its fixtures are built once and its tests run in their order.
 test: export OMP_NUM_THREADS = 1
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses logical --maxprocesses 4
+	$(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
