@@ -103,7 +103,7 @@ def test_imagej_outlines_label_the_frames_that_they_were_drawn_on(tmp_path):
     for frame, side in ((1, 10), (3, 20)):
         rois.append(
             roifile.ImagejRoi.frompoints(
-                [[5, 5], [5 + side, 5], [5 + side, 15], [5, 15]], t=frame, name="cell"
+                [[5, 5], [5 + side, 5], [5 + side, 15], [5, 15]], t=frame, name=f"cell {frame}"
             )
         )
     roifile.roiwrite(tmp_path / "movie.zip", rois)
