@@ -22,7 +22,9 @@ def write(path: Path, shape: tuple[int, ...], count: int) -> None:
     labels = io.StatedLabels("classes", ((1, "ventricle"),), 0)
     with collecting_frames(path.parent, range(count)) as writer:
         for index in range(count):
-            writer.add(io.Image(np.uint8(distance < 20 + index % 10), "zyx"[-len(shape) :], stated_labels=labels))
+            writer.add(
+                io.Image(np.uint8(distance < 20 + index % 10), "zyx"[-len(shape) :], stated_labels=labels)
+            )
         writer.write(path)
 
 

@@ -71,3 +71,11 @@ def test_measure_takes_a_field_of_view_and_outer_objects_as_arrays():
     assert unetkit.measure(MASKS[0], roi=view).classes[0]["area_px"] == (MASKS[0] & view).sum()
     plain, held = (unetkit.measure(MASKS[0], inside=outer).objects[0] for outer in (None, ~view | MASKS[0]))
     assert held.keys() > plain.keys()
+
+
+def test_measure_takes_paths_in_any_collection(tmp_path):
+    paths = {name: tmp_path / f"{name}.png" for name in "ab"}
+    for path in paths.values():
+        io.write_mask(path, Image(MASKS[0], "yx"))
+    for given in (paths, paths.values(), tmp_path.glob("*.png")):
+        assert {row["case"] for row in unetkit.measure(given).classes} == {"a", "b"}

@@ -1,4 +1,5 @@
 import pickle
+import shutil
 from dataclasses import replace
 
 import nibabel
@@ -10,6 +11,7 @@ import zarr
 from dicom_files import NO_GEOMETRY, enhanced_mr, item, saved
 from hypothesis import given
 from hypothesis import strategies as st
+from models import blobs, untrained
 from pydicom import uid
 from time_series_files import save_cine, save_movie
 
@@ -180,3 +182,31 @@ def test_the_seg_of_a_loop_is_measured_frame_by_frame(tmp_path, dicom_slice, wit
     io.write_mask(tmp_path / "loop.dcm", io.read(path).with_array(loop > 100), {1: "blood"})
     rows = unetkit.measure(tmp_path / "loop.dcm", images=path if with_images else None).classes
     assert [(row["frame"], row["area_px"]) for row in rows] == list(enumerate((loop > 100).sum(axis=(1, 2))))
+
+
+@pytest.mark.parametrize("is_loop", [False, True])
+def test_the_commands_take_a_dicom_cine_frame_by_frame(tmp_path, dicom_slice, is_loop):
+    cine, data = blobs((3, 4, 16, 16)).astype(np.uint16), tmp_path / "data"
+    if is_loop:
+        saved(
+            dicom_slice(cine[:, 0], None, Modality="US", FrameTime=50, **NO_GEOMETRY),
+            data / "images/heart.dcm",
+        )
+    else:
+        classic_cine(data / "images/heart", dicom_slice, cine)
+    model = untrained(2 if is_loop else 3)
+    path = unetkit.predict(model, data / "images", tmp_path / "out").masks["heart"]
+    source = data / "images" / ("heart.dcm" if is_loop else "heart")
+    for frame, mask in zip(io.read_frames(source), io.read_frames(path, as_mask=True), strict=True):
+        assert np.array_equal(io.align(mask, frame).array, model.predict(frame).array)
+    (data / "masks").mkdir()
+    shutil.copy(path, data / "masks")
+    found = unetkit.check(data)
+    assert (len(found.dataset.cases), found.dataset.channels) == (3, 1)
+    assert "frames_are_time" not in {note.kind for note in found.notes}
+    rows = unetkit.evaluate(tmp_path / "out", data).case_rows()
+    assert [(row["frame"], row["time_seconds"], row["dice"]) for row in rows] == [
+        (0, 0, 1),
+        (1, 0.05, 1),
+        (2, 0.1, 1),
+    ]

@@ -12,7 +12,7 @@ from unetkit.dataset.case_reading import without_pixels
 from unetkit.dataset.cases import CaseFiles, FoundCases
 from unetkit.dataset.discovery.channels import choose_channels
 from unetkit.dataset.discovery.for_evaluation import LoneMask, MaskPair, find_masks, pair_masks
-from unetkit.dataset.in_memory import Cases, holds_arrays, lone_masks, mask_pairs
+from unetkit.dataset.in_memory import Cases, as_list, holds_arrays, lone_masks, mask_pairs
 from unetkit.dataset.outlined_slides import with_annotated_areas
 from unetkit.dataset.patient_groups import group_cases
 from unetkit.dataset.record.content import DatasetRecord
@@ -188,10 +188,11 @@ def open_measurement_set(
 ) -> MeasurementSet:
     """Find and read the masks that `measure` measures. The arguments are those of `measure`."""
     chosen = [name.strip() for name in (channels.split(",") if isinstance(channels, str) else channels)]
-    if holds_arrays(masks, images):
+    masks = as_list(masks)
+    if holds_arrays(*(masks if isinstance(masks, list) else [masks]), images):
         reading = ReadOptions(axes)
         return load_measurement_set(lone_masks(masks, images, reading), options, reading, None, chosen)
-    paths = [Path(masks)] if isinstance(masks, str | Path) else [Path(each) for each in masks]
+    paths = [Path(masks)] if not isinstance(masks, list) else [Path(each) for each in masks]
     if not paths:
         raise UnetkitError(
             Finding("no_masks", "There is nothing to measure.", "Give a mask, or a folder of them.")

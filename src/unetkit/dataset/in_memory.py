@@ -1,7 +1,7 @@
 """Cases that a Python program gives as arrays and `Image`s, and not as a folder."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,8 +33,14 @@ class _Case(NamedTuple):
 
 
 def holds_arrays(*given: Any) -> bool:
-    """Return whether any argument is, or lists, something other than a path."""
-    return not all(_is_path(item) for each in given if each is not None for item in _items(each)[1])
+    """Return whether any argument is more than one path, so that its cases need no discovery."""
+    return not all(each is None or _is_path(each) for each in given)
+
+
+def as_list(given: Cases) -> Cases:
+    """Return a generator, a set or a dict's values as a list, and anything else unchanged."""
+    is_one = _is_path(given) or hasattr(given, "__array__") or not isinstance(given, Iterable)
+    return given if is_one or isinstance(given, Mapping) else list(given)
 
 
 def training_cases(pairs: Any, reading: ReadOptions) -> FoundCases:
@@ -101,7 +107,7 @@ def _items(given: Any) -> tuple[list[Any], list[Any]]:
     """Return the keys, if there are any, and the cases. An array is always one case."""
     if isinstance(given, Mapping):
         return list(given), list(given.values())
-    return [], list(given) if isinstance(given, list | tuple | Frames) else [given]
+    return [], listed if isinstance(listed := as_list(given), list) else [given]
 
 
 def _cases(columns: dict[str, Any], reading: ReadOptions) -> list[_Case]:

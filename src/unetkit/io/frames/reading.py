@@ -12,7 +12,7 @@ from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.geometry.image import Image, without_flat_axis
 from unetkit.io import limits, registry
-from unetkit.io.dicom.source import Series
+from unetkit.io.dicom.source import DicomHeader, Series
 from unetkit.io.formats import dicom
 from unetkit.io.frame_access import FrameReader
 from unetkit.io.frames.sequence import Frames, Opener, OpenFile
@@ -137,6 +137,9 @@ def at_frame(sources: Sequence[Source], found: Sequence[Frames | None], index: i
 
 
 def first_frame(source: Source, options: ReadOptions = AS_STATED) -> Source:
-    """Return the first frame of a file that is surely a time series, and any other source unchanged."""
+    """Return the first frame of a file that states a time axis, and any other source unchanged."""
     frames = find_frames(source, options)
-    return frames.frame(0) if frames and not frames.may_be_channels else source
+    # The fourth axis of a NIfTI file stays, because it tells a whole cine from the frames that lie beside it.
+    if frames is None or (frames.may_be_channels and not isinstance(frames.header().source, DicomHeader)):
+        return source
+    return frames.frame(0)
