@@ -67,7 +67,10 @@ def test_geojson_has_holes_parts_and_regions_of_detections(tmp_path):
     shape = (
         shapely.box(2, 2, 30, 30).difference(shapely.Point(15, 15).buffer(6)).union(shapely.box(40, 5, 45, 9))
     )
-    mask = read(tmp_path / "a.json", [feature(shape, "Tumor"), feature(shapely.Point(1, 1), "Cell")])
+    mask = read(
+        tmp_path / "a.json",
+        [feature(shape, "Tumor"), feature(shapely.Point(1, 1), "Cell"), feature(shape, "tumor")],
+    )
     np.testing.assert_array_equal(mask, shapely.contains_xy(shape, X, Y))
     assert mask.stated_labels.names == ((1, "Tumor"),)
     cells = [feature(shapely.box(4 * k, 0, 4 * k + 4, 3), objectType="cell") for k in range(8)]

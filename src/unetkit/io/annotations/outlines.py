@@ -105,6 +105,7 @@ class OutlineBuilder:
         self.without_area = Counter[str]()
         """How many shapes of each type enclose nothing, such as lines and points."""
         self._names: dict[str, int] = {}
+        self._spellings: dict[str, str] = {}
         self._objects: list[tuple[int, int]] = []
         self._parts: list[tuple[int, int, bool]] = []
         self._rings: list[Any] = []
@@ -113,7 +114,10 @@ class OutlineBuilder:
 
     def add_object(self, name: str, number: int = 0) -> int:
         """Add an object of the class `name`, and return its index."""
-        self._objects.append((self._names.setdefault(name.strip() or UNNAMED, len(self._names)), number))
+        name = name.strip() or UNNAMED
+        if not number:  # People type "Tumor" and "tumor" for one class. Our own files have exact names.
+            name = self._spellings.setdefault(name.casefold(), name)
+        self._objects.append((self._names.setdefault(name, len(self._names)), number))
         return len(self._objects) - 1
 
     def add_part(self, owner: int, rings: Sequence[Any] = (), depth: int = 0, is_hole: bool = False) -> int:
