@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import samples
+import tifffile
 from scipy import stats
 from typer.testing import CliRunner
 
@@ -79,6 +80,23 @@ def test_a_table_beside_a_folder_gives_subgroups(study):
         unetkit.evaluate(study / "ours", study / "cases.csv", by="scanner")
     with pytest.raises(UnetkitError, match="--table"):
         unetkit.evaluate(study / "ours", study / "truth", by="scanner")
+
+
+def test_time_series_are_compared_grouped_and_nested_frame_by_frame(tmp_path):
+    for name in ("a", "b"):
+        for folder, extra in (("truth", 0), ("ours", 1), ("theirs", 4)):
+            frames = np.zeros((3, 20, 30), np.uint8)
+            for at, frame in enumerate(frames):
+                frame[2:12, : 10 + at + extra] = 1
+            (tmp_path / folder).mkdir(exist_ok=True)
+            tifffile.imwrite(tmp_path / folder / f"{name}.tif", frames, imagej=True, metadata={"axes": "TYX"})
+    (tmp_path / "sites.csv").write_text("case,site\na,x\nb,y\n")
+    ours, theirs, truth = (tmp_path / name for name in ("ours", "theirs", "truth"))
+    scores = unetkit.evaluate(ours, truth, against=theirs, by="site", table=tmp_path / "sites.csv")
+    assert (scores.against.rows[0]["cases"], scores.against.rows[0]["patients"]) == (6, 2)
+    assert len(scores.by["site"]["x"].cases) == 3
+    rows = unetkit.measure(truth, inside=theirs).objects
+    assert [row["area_px"] for row in rows[:4]] == [100, 140, 110, 150] and rows[2]["inside_theirs"] == 1
 
 
 def case(name, predicted, truth, names=("a",), spacing=None):

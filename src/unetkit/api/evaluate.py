@@ -141,7 +141,7 @@ def evaluate(
         scored = score_all(masks)
         if against is not None:
             names = _names(predictions, against)
-            truths = [[pair.truth for pair in each.pairs] for each in sets]
+            truths = [[pair.truth_key for pair in each.pairs] for each in sets]
             others = in_order_of(scored, score_all(sets[1]), truths, names)
             differences = Differences(
                 names, Scores(scored), Scores(others), masks.scheme.label_kind.main_metric

@@ -70,6 +70,7 @@ def measure(
         containers = None
         if outer:
             labels, outer_numbers = outer.load(mask)
+            views.restrict(labels, mask, grid)
             containers = class_objects(labels, outer.scheme, MeasuringGrid(grid), numbers=outer_numbers)
         return measure_case(
             mask.name,

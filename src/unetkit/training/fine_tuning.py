@@ -29,8 +29,11 @@ def start_from(network: Network, init: Model, targets: Targets, out_channels: in
     own, saved = network.state_dict(), init.network.state_dict()
     old_targets, old_channels = init.card.targets, init.card.network.out_channels
     rows = _same_classes(targets.scheme, old_targets.scheme)
-    extra, old_classes = targets.planes - len(rows), len(old_targets.scheme.names)
-    rows += [old_classes + at if old_classes + at < old_targets.planes else None for at in range(extra)]
+    # The planes after the classes are matched by name, because typed objects have one more of them.
+    old_rows = {
+        name: at for at, name in enumerate(old_targets.plane_names) if at >= len(old_targets.scheme.names)
+    }
+    rows += [old_rows.get(name) for name in targets.plane_names[len(rows) :]]
     is_unchanged = rows == list(range(old_targets.planes)) and out_channels == old_channels
     weights = {name: tensor for name, tensor in saved.items() if not name.startswith("heads.")}
     for name in (name for name in own if name.startswith("heads.")):

@@ -50,6 +50,11 @@ class MaskPair:
         """The first file of the image."""
         return self.images[0] if self.images else None
 
+    @property
+    def truth_key(self) -> tuple[object, ...]:
+        """What identifies the true mask, also when its files are opened a second time."""
+        return *map(str, self.truth.sources), self.frame and self.frame.index
+
 
 @dataclass(frozen=True)
 class LoneMask:
