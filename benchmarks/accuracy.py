@@ -21,7 +21,7 @@ import peers_pipeline
 import peers_results
 import runs
 import torch
-from peers_results import LONG, PIPELINES, SHORT, TITLES, Results, duration
+from peers_results import LONG, PIPELINES, SETS, SHORT, TITLES, Results, duration
 from scipy.stats import spearmanr
 
 import unetkit
@@ -62,7 +62,7 @@ def arguments() -> argparse.Namespace:
         nargs="?",
         help="has a folder for each set; without it, only reports what is stored",
     )
-    add("sets", nargs="*", default=list(PIPELINES), help=f"any of {', '.join(PIPELINES)}")
+    add("sets", nargs="*", default=SETS, help=f"any of {', '.join(SETS)}")
     add("--contenders", **names, default=list(TITLES), help="monai and smp each run on their own sets")
     add("--time", nargs="+", type=parse_seconds, help="budgets, such as 1m 30m")
     add("--seeds", nargs="+", type=int)
@@ -74,12 +74,8 @@ def arguments() -> argparse.Namespace:
     )
     options = parser.parse_args()
     for name in options.sets if options.data else ():
-        if name not in PIPELINES or not all(
-            (options.data / name / part).is_dir() for part in ("train", "test")
-        ):
-            parser.error(
-                f"{options.data / name} must be one of {', '.join(PIPELINES)}, with train/ and test/"
-            )
+        if name not in SETS or not all((options.data / name / part).is_dir() for part in ("train", "test")):
+            parser.error(f"{options.data / name} must be one of {', '.join(SETS)}, with train/ and test/")
     return options
 
 
@@ -101,7 +97,7 @@ def chosen_trials(options: argparse.Namespace) -> list[Trial]:
         for budget in options.time or ((SHORT, LONG) if contender == "unetkit" else (LONG,))
         for name in options.sets
         for seed in options.seeds or ((0, 1, 2) if (contender, budget) == ("unetkit", SHORT) else (0,))
-        if contender in peers_results.contenders(name)
+        if contender in (peers_results.contenders(name) if name in PIPELINES else ["unetkit"])
     )
     return list(dict.fromkeys(trials))
 
@@ -131,8 +127,15 @@ def kept_scores(name: str, scores: dict) -> dict:
     sources = {"dice": (scores["classes"]["liver"] if name == "liver" else scores["mean"], "dice")}
     if name == "liver":
         sources["tumour_dice"] = scores["classes"]["tumour"], "dice"
-    if name == "nuclei":
+    if name in ("nuclei", "cells"):
         sources["object_f1"] = scores["mean"], "object_f1"
+    if name == "cells":
+        predicted, true = (
+            sum(case[key] for case in scores["cases"]) for key in ("predicted_objects", "truth_objects")
+        )
+        sources["count_ratio"] = {"ratio": predicted / true}, "ratio"
+    if name == "headneck":
+        sources["worst_class_dice"] = min(scores["classes"].values(), key=lambda each: each["dice"]), "dice"
     return {
         kept + end: None if (value := source.get(metric + end)) is None else round(value, 5)
         for kept, (source, metric) in sources.items()

@@ -18,7 +18,13 @@ PIPELINES = {
     "hippocampus": "monai",
     "liver": "monai",
 }
-FURTHER_SCORES = {"nuclei": {"object_f1": "object F1"}, "liver": {"tumour_dice": "tumour Dice"}}
+SETS = [*PIPELINES, "headneck", "heart", "cells"]  # the last three have no peer's pipeline
+FURTHER_SCORES = {
+    "nuclei": {"object_f1": "object F1"},
+    "liver": {"tumour_dice": "tumour Dice"},
+    "headneck": {"worst_class_dice": "its worst class"},
+    "cells": {"object_f1": "object F1", "count_ratio": "predicted over true count"},
+}
 TITLES = {"unetkit": "unetkit", "monai": "MONAI", "smp": "SMP", "nnunet": "nnU-Net"}
 SHORT, LONG = 60, 600  # seconds
 MISSING = "missing"
@@ -33,7 +39,7 @@ def save(file: Path, results: list[dict]) -> None:
 
 
 def contenders(name: str) -> tuple[str, ...]:
-    return "unetkit", PIPELINES[name], "nnunet"
+    return "unetkit", PIPELINES.get(name, "monai"), "nnunet"
 
 
 def duration(seconds: float) -> str:
@@ -66,7 +72,7 @@ class Results:
         runs.table(f"Test Dice: {legend}", self._score_rows())
         runs.table("Against the best peer", [self._verdict(name) for name in PIPELINES])
         runs.table("Runs", self._run_rows())
-        runs.table("Review order", [self._review(name) for name in PIPELINES])
+        runs.table("Review order", [self._review(name) for name in SETS])
 
     def _score_rows(self) -> list[dict]:
         roles = ("unetkit", "MONAI or SMP", "nnU-Net")
@@ -78,7 +84,7 @@ class Results:
                 f"{roles[role]}, {duration(budget)}": self._cell(name, contenders(name)[role], budget, score)
                 for role, budget in sorted(columns)
             }
-            for name in PIPELINES
+            for name in SETS
             for score, title in ({"dice": "Dice"} | FURTHER_SCORES.get(name, {})).items()
         ]
 
@@ -122,7 +128,7 @@ class Results:
                 "Steps": round(mean(result["steps"] for result in seeds)),
                 "Settings": seeds[0]["settings"],
             }
-            for name in PIPELINES
+            for name in SETS
             for contender in contenders(name)
             for budget in self.budgets(name, contender)
         ]

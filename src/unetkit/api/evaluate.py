@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from unetkit import notes
 from unetkit.api.model_masks import as_model, cases_for, predict_into, source_for_model
 from unetkit.api.out_folder import refuse_to_overwrite
-from unetkit.dataset.case_columns import manifest_columns, table_columns
 from unetkit.dataset.discovery.for_evaluation import MaskPair
 from unetkit.dataset.discovery.manifest import is_manifest
-from unetkit.dataset.evaluation_set import EvaluationSet, open_evaluation_set
 from unetkit.dataset.in_memory import Cases
+from unetkit.dataset.scoring.case_columns import manifest_columns, table_columns
+from unetkit.dataset.scoring.evaluation_set import EvaluationSet, open_evaluation_set
 from unetkit.dataset.source import DataSource
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.differences import Differences, in_order_of

@@ -6,9 +6,9 @@ from pathlib import Path
 from unetkit import notes
 from unetkit.api.out_folder import refuse_to_overwrite
 from unetkit.dataset.discovery.for_evaluation import LoneMask
-from unetkit.dataset.evaluation_set import open_measurement_set
 from unetkit.dataset.in_memory import Cases
-from unetkit.dataset.partner_masks import FieldsOfView, OuterMasks
+from unetkit.dataset.scoring.evaluation_set import open_measurement_set
+from unetkit.dataset.scoring.partner_masks import FieldsOfView, OuterMasks
 from unetkit.evaluation.measurement.case import class_objects, measure_case
 from unetkit.evaluation.measurement.grid import MeasuringGrid
 from unetkit.evaluation.measurement.tables import Measurements

@@ -55,7 +55,7 @@ def source_for_model(truth: Cases, images: Cases, options: dict[str, Any]) -> Da
 
 def cases_for(models: Sequence["Model"], source: DataSource) -> FoundCases:
     """Return the data set with labels only for the cases on which all of these models can be scored."""
-    from unetkit.dataset.unseen_cases import unseen_cases
+    from unetkit.dataset.splitting.unseen_cases import unseen_cases
 
     card = models[0].card
     source = source.model_copy(update={"axes": source.axes or card.preprocessing.axes})

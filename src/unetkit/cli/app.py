@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from unetkit.cli import check, compare, demo, evaluate, export, info, measure, optimize, predict, train
-from unetkit.cli.console import err, out, write_utf8
-from unetkit.cli.display import shown
+from unetkit.cli.output.console import err, out, write_utf8
+from unetkit.cli.output.display import shown
 from unetkit.cli.wildcards import expanding_paths
 from unetkit.errors import UnetkitError
 from unetkit.findings import for_command, option

@@ -12,7 +12,7 @@ import typer
 
 from unetkit import notes
 from unetkit.cli import options
-from unetkit.cli.console import out as terminal
+from unetkit.cli.output.console import out as terminal
 from unetkit.errors import raise_faults
 from unetkit.findings import for_command
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from unetkit.cli import options
-from unetkit.cli.console import out as console
-from unetkit.cli.tables import show_rows
+from unetkit.cli.output.console import out as console
+from unetkit.cli.output.tables import show_rows
 from unetkit.cli.train import MODELS, Device, Preset, Seed, Steps
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from unetkit.cli.console import out as console
+from unetkit.cli.output.console import out as console
 
 
 def demo(

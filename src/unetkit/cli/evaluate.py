@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from unetkit.cli import options, result_options
-from unetkit.cli.console import err
+from unetkit.cli.output.console import err
 
 
 def evaluate(
@@ -83,7 +83,7 @@ def evaluate(
 ) -> None:
     """Score predicted masks or a model against the truth, with 95% intervals."""
     from unetkit.api import evaluate as api
-    from unetkit.cli.tables import show_evaluation
+    from unetkit.cli.output.tables import show_evaluation
     from unetkit.util.tables import to_json
 
     scores = api.evaluate(

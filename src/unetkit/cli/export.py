@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from unetkit.cli.console import out as console
 from unetkit.cli.info import ModelPath
+from unetkit.cli.output.console import out as console
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")]
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from unetkit.cli.console import out
+from unetkit.cli.output.console import out
 
 ModelPath = Annotated[Path, typer.Argument(help="A run folder or a model file.", show_default=False)]
 

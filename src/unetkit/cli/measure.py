@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from unetkit.cli import options, result_options
-from unetkit.cli.console import err
+from unetkit.cli.output.console import err
 
 
 def measure(
@@ -50,7 +50,7 @@ def measure(
 ) -> None:
     """Count the objects in masks, and measure their sizes, shapes and intensities."""
     from unetkit.api import measure as api
-    from unetkit.cli.tables import show_rows
+    from unetkit.cli.output.tables import show_rows
     from unetkit.report.measurement import brief
     from unetkit.report.wording import shortened
     from unetkit.util.tables import to_json

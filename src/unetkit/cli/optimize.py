@@ -4,10 +4,10 @@ from typing import Annotated
 import typer
 
 from unetkit.cli import options
-from unetkit.cli.console import out as console
 from unetkit.cli.export import Overwrite
 from unetkit.cli.info import ModelPath
-from unetkit.cli.tables import show_rows
+from unetkit.cli.output.console import out as console
+from unetkit.cli.output.tables import show_rows
 
 
 @options.taking_data

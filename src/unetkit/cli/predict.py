@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from unetkit.cli import options
-from unetkit.cli.console import out as console
 from unetkit.cli.info import ModelPath
+from unetkit.cli.output.console import out as console
 from unetkit.cli.result_options import parse_spacing
 from unetkit.cli.train import Device
 from unetkit.io.registry import format_help

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from unetkit.cli import options
-from unetkit.cli.console import out as console
+from unetkit.cli.output.console import out as console
+from unetkit.cli.output.tables import show_rows
 from unetkit.cli.start import STARTED
-from unetkit.cli.tables import show_rows
 from unetkit.networks.methods import METHODS
 
 Time = Annotated[

@@ -12,7 +12,6 @@ from unetkit.dataset.case_reading import ImageOrigin, ReadCase, read_case, read_
 from unetkit.dataset.cases import CaseFiles, CaseInfo, FoundCases, LeftOut
 from unetkit.dataset.dataset import Dataset
 from unetkit.dataset.discovery.for_training import find_cases
-from unetkit.dataset.earlier_groups import earlier_cases
 from unetkit.dataset.image_kinds import (
     as_grey,
     find_modality,
@@ -22,13 +21,14 @@ from unetkit.dataset.image_kinds import (
 )
 from unetkit.dataset.in_memory import training_cases
 from unetkit.dataset.outlined_slides import with_slide_regions
-from unetkit.dataset.patient_groups import PatientGroups, group_cases
 from unetkit.dataset.record.content import DatasetRecord
 from unetkit.dataset.record.lookup import found_cases, stored_record
 from unetkit.dataset.record.unlisted import paths_of, sources_of
 from unetkit.dataset.source import DataSource
+from unetkit.dataset.splitting.earlier_groups import earlier_cases
+from unetkit.dataset.splitting.patient_groups import PatientGroups, group_cases
+from unetkit.dataset.splitting.withheld import withheld_cases
 from unetkit.dataset.time_series import labelled_frames
-from unetkit.dataset.withheld import withheld_cases
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, as_finding
 from unetkit.io import Series

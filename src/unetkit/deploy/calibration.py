@@ -1,4 +1,4 @@
-"""Int8Calibration for int8: the range of each layer's input, and the layers that rounding harms most."""
+"""Calibration for int8: the range of each layer's input, and the layers that rounding harms most."""
 
 import math
 from collections.abc import Iterable, Sequence

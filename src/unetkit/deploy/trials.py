@@ -11,7 +11,7 @@ import numpy as np
 from unetkit import notes
 from unetkit.dataset.cases import CaseInfo
 from unetkit.dataset.dataset import Dataset
-from unetkit.dataset.split import seen_groups
+from unetkit.dataset.splitting.split import seen_groups
 from unetkit.deploy import calibration
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.scores import Scores, score_case

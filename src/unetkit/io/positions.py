@@ -12,7 +12,7 @@ from unetkit.io.sources import DerivedSource
 
 
 @dataclass(frozen=True)
-class Position(DerivedSource):
+class StagePosition(DerivedSource):
     """One of several positions in a file. The first has the number 1, as in the microscopes' programs."""
 
     path: Path
@@ -41,7 +41,7 @@ class Position(DerivedSource):
         return f"{self.path} (position {self.number})"
 
 
-def positions_in(path: Path) -> list[Position]:
+def positions_in(path: Path) -> list[StagePosition]:
     """Return the positions of a file that has several. Any fault of the file is left for its reader."""
     found = registry.BY_SUFFIX.get(suffix(path))
     if not (found and found.position_counter):
@@ -51,4 +51,4 @@ def positions_in(path: Path) -> list[Position]:
             count = registry.load(found.position_counter)(path)
     except UnetkitError:
         return []
-    return [Position(path, number) for number in range(1, count + 1)] if count > 1 else []
+    return [StagePosition(path, number) for number in range(1, count + 1)] if count > 1 else []

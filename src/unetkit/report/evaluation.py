@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from unetkit.dataset.discovery.for_evaluation import MaskPair
-from unetkit.dataset.evaluation_set import EvaluationSet
+from unetkit.dataset.scoring.evaluation_set import EvaluationSet
 from unetkit.evaluation.result import TABLES, Evaluation
 from unetkit.report import pages
 from unetkit.report.overlay import Preview, preview

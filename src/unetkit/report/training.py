@@ -7,7 +7,7 @@ from unetkit.atomic import write_text
 from unetkit.config.augmentation import Augmentation
 from unetkit.config.plan import Training
 from unetkit.config.plan_file import plan_rows
-from unetkit.dataset.split import Split
+from unetkit.dataset.splitting.split import Split
 from unetkit.evaluation.comparison import Comparison
 from unetkit.geometry.image import size_text
 from unetkit.inference import summary

@@ -14,7 +14,7 @@ from unetkit.config.model_metadata import ModelMetadata
 from unetkit.config.plan import Plan
 from unetkit.config.plan_file import read_plan
 from unetkit.dataset.dataset import Dataset
-from unetkit.dataset.split import Split, folds, seen_groups, split
+from unetkit.dataset.splitting.split import Split, folds, seen_groups, split
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.inference.model import Model

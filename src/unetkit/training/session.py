@@ -14,7 +14,7 @@ from unetkit.config.plan_file import write_plan
 from unetkit.dataset.cases import CaseInfo
 from unetkit.dataset.dataset import Dataset
 from unetkit.dataset.record.writing import write_record
-from unetkit.dataset.split import Split
+from unetkit.dataset.splitting.split import Split
 from unetkit.errors import UnetkitError
 from unetkit.evaluation.scores import Scores
 from unetkit.findings import Finding, option

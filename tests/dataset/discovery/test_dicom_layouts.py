@@ -4,7 +4,7 @@ from data_files import blob, classes_of, noise, save, save_seg, save_series, sur
 
 from unetkit.dataset.discovery.for_evaluation import pair_masks
 from unetkit.dataset.discovery.for_prediction import find_inputs
-from unetkit.dataset.evaluation_set import load_evaluation_set
+from unetkit.dataset.scoring.evaluation_set import load_evaluation_set
 
 SHAPE = (6, 10, 12)
 NIFTI_AFFINE = np.diag([-1.0, -1.0, 2.0, 1.0])  # the series' LPS grid in RAS, for arrays in xyz order

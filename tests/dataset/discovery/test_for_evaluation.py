@@ -4,7 +4,7 @@ from data_files import blob, lay_out, noise, save, save_palette
 
 from unetkit import notes
 from unetkit.dataset.discovery.for_evaluation import find_masks, pair_masks
-from unetkit.dataset.evaluation_set import load_evaluation_set, load_measurement_set
+from unetkit.dataset.scoring.evaluation_set import load_evaluation_set, load_measurement_set
 from unetkit.errors import UnetkitError
 from unetkit.labels.options import LabelOptions
 from unetkit.labels.scheme import IGNORE

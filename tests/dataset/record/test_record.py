@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from unetkit import DataSource, check
 from unetkit.dataset.record.yaml_text import inline, text
-from unetkit.dataset.split import split
+from unetkit.dataset.splitting.split import split
 from unetkit.geometry.image import StatedLabels
 from unetkit.io import read, write_mask
 

@@ -10,7 +10,7 @@ from unetkit.dataset.cases import CaseFiles, FoundCases, LeftOut, Part
 from unetkit.dataset.discovery.case_names import case_names
 from unetkit.dataset.discovery.channels import choose_channels, plain_name
 from unetkit.dataset.discovery.files.listing import ListedFile, list_path
-from unetkit.dataset.discovery.manifest_table import Table, cell_path, exists, is_empty, read_table
+from unetkit.dataset.discovery.manifest_table import ManifestTable, cell_path, exists, is_empty, read_table
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.io import Source, stem
@@ -65,7 +65,7 @@ def read_manifest(
     return found
 
 
-def _case(table: Table, cells: list[str], needs_part: bool) -> CaseFiles:
+def _case(table: ManifestTable, cells: list[str], needs_part: bool) -> CaseFiles:
     def text(at: int | None) -> str:
         return "" if at is None or is_empty(cells[at]) else cells[at]
 
@@ -96,7 +96,7 @@ def _case(table: Table, cells: list[str], needs_part: bool) -> CaseFiles:
     )
 
 
-def _part(table: Table, cells: list[str], is_needed: bool, is_labelled: bool) -> Part | None:
+def _part(table: ManifestTable, cells: list[str], is_needed: bool, is_labelled: bool) -> Part | None:
     """If only the held-out rows are marked, the others are for training. Otherwise a blank is ambiguous."""
     part = table.part(cells)
     if part or table.split is None:
@@ -110,7 +110,7 @@ def _part(table: Table, cells: list[str], is_needed: bool, is_labelled: bool) ->
     raise UnetkitError(Finding("unknown_split", finding, "Write train, validation or test."))
 
 
-def _order_channels(found: FoundCases, table: Table, chosen: Sequence[str]) -> None:
+def _order_channels(found: FoundCases, table: ManifestTable, chosen: Sequence[str]) -> None:
     """Use the order of the file names if all rows agree on it, because older models were trained in it."""
     count = len(table.images)
     orders = {

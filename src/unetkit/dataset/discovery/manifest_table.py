@@ -54,7 +54,7 @@ Row = tuple[int, list[str]]
 
 
 @dataclass
-class Table:
+class ManifestTable:
     """The rows of a manifest, and the index of each column that has a meaning."""
 
     path: Path
@@ -90,9 +90,9 @@ class Table:
         )
 
 
-def read_table(path: Path, needs_labels: bool, labels_are_classes: bool) -> Table:
+def read_table(path: Path, needs_labels: bool, labels_are_classes: bool) -> ManifestTable:
     """Read a manifest. Titles say what a column is for, and its cells say whether it holds files."""
-    table = Table(path, *_rows(path, needs_labels))
+    table = ManifestTable(path, *_rows(path, needs_labels))
     header = table.header
 
     def of_kind(kind: str) -> list[int]:
@@ -200,7 +200,7 @@ def _subject(title: str) -> str:
     return text.removesuffix(ending) or ("name" if ending == "name" else "id" if ending else "")
 
 
-def _split_column(table: Table, candidates: list[int]) -> int | None:
+def _split_column(table: ManifestTable, candidates: list[int]) -> int | None:
     """A column states the parts if its title says so, or if its values do."""
     titled, others = [], []
     for at in candidates:
@@ -223,7 +223,7 @@ def _is_split(parts: set[Part | None]) -> bool:
     return len(parts - {None}) > 1 or parts == {"test"} or parts == {"train"}
 
 
-def _unused_column_note(table: Table, at: int) -> Finding | None:
+def _unused_column_note(table: ManifestTable, at: int) -> Finding | None:
     title, values = table.header[at], table.cells(at)
     is_repeated_id = words_in([title]) & {"id", "uid"} and 1 < len(set(values)) < len(values)
     is_repeated_id = is_repeated_id and at != table.name

@@ -18,7 +18,7 @@ from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding
 from unetkit.geometry.image import known_spacing
 from unetkit.io import Series, Source, find_series, is_image_file, stem
-from unetkit.io.positions import Position
+from unetkit.io.positions import StagePosition
 from unetkit.labels.mask_files import MaskFiles
 from unetkit.labels.record import LabelRecord
 from unetkit.notes import tell
@@ -189,7 +189,7 @@ class _Sources:
             if given.keys() != {"file", "position"} or not text(given["position"]).isdecimal():
                 remedy = "Write {series: FILE} for DICOM, or {file: FILE, position: 1} for a microscope file."
                 raise EntryError(node, "this entry names no image.", remedy)
-            return Position(self._path(given["file"]), int(text(given["position"])))
+            return StagePosition(self._path(given["file"]), int(text(given["position"])))
         path = self._path(given["series"])
         if not (series := self._series_in(path.parent).get(path)):
             raise EntryError(node, f"{path} is no DICOM image.", "After 'series:', name one of its files.")

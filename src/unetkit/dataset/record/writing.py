@@ -15,7 +15,7 @@ from unetkit.dataset.record.unlisted import paths_of, unlisted
 from unetkit.dataset.record.yaml_text import inline
 from unetkit.findings import Finding
 from unetkit.io import Series, Source, is_image_file
-from unetkit.io.positions import Position
+from unetkit.io.positions import StagePosition
 from unetkit.io.sources import files_of
 from unetkit.notes import tell
 
@@ -132,7 +132,7 @@ class _StoredPaths:
     def source(self, source: Source) -> object:
         if isinstance(source, Series):
             return {"series": self.path(source.files[0])}
-        if isinstance(source, Position):
+        if isinstance(source, StagePosition):
             return {"file": self.path(source.path), "position": source.number}
         return self.path(files_of(source)[0])
 

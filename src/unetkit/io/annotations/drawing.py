@@ -15,7 +15,14 @@ from unetkit.geometry.boxes import Box, extent, whole
 from unetkit.geometry.image import Header, Image, StatedLabels, placeholder
 from unetkit.io import limits, registry
 from unetkit.io.annotations.fit import check_fits, image_needed
-from unetkit.io.annotations.origin import INSTANCES, OVERLAPPING, TYPED_INSTANCES, TYPED_PLANES, TYPES, Origin
+from unetkit.io.annotations.origin import (
+    INSTANCES,
+    OVERLAPPING,
+    TYPED_INSTANCES,
+    TYPED_PLANES,
+    TYPES,
+    StatedOrigin,
+)
 from unetkit.io.annotations.outlines import Outlines
 from unetkit.io.annotations.rasterise import rasterise
 from unetkit.io.annotations.runs import Runs, paint, shared_lengths, union
@@ -138,7 +145,7 @@ class Drawing:
     def _typed(self, numbers: np.ndarray, classes: np.ndarray, labels: StatedLabels) -> Image:
         return replace(self._image(np.stack([numbers, classes], axis=-1), labels), channel_names=TYPED_PLANES)
 
-    def _original_mask(self, origin: Origin) -> Image:
+    def _original_mask(self, origin: StatedOrigin) -> Image:
         outlines, labels = self.outlines, origin.labels
         if labels.kind == OVERLAPPING:
             return self._stack(labels)

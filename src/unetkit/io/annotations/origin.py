@@ -17,7 +17,7 @@ TYPES = 256
 
 
 @dataclass(frozen=True)
-class Origin:
+class StatedOrigin:
     """With this, the file is read back as the very mask, also when the image is not at hand."""
 
     labels: StatedLabels

@@ -13,7 +13,7 @@ import numpy as np
 from unetkit import notes
 from unetkit.findings import Finding
 from unetkit.io import limits
-from unetkit.io.annotations.origin import Origin, checksum
+from unetkit.io.annotations.origin import StatedOrigin, checksum
 from unetkit.io.annotations.runs import Runs, counting
 from unetkit.util.text import some
 
@@ -52,7 +52,7 @@ class Outlines:
     """The image's axes along which the slices, y and x are counted."""
     size_yx: tuple[int, ...] | None = None
     """The size of the image, if the file states it."""
-    origin: Origin | None = None
+    origin: StatedOrigin | None = None
     """What a file that unetkit wrote says about the mask that it was made from."""
     has_slices: bool = False
     """Whether the format can say in which slice of a volume an outline lies."""
@@ -63,7 +63,7 @@ class Outlines:
         """Return the outlines with the origin that their JSON file states, unless they were edited since."""
         if not stated or stated["checksum"] != checksum(self.edges[:, :2], self.object_numbers):
             return self
-        origin = Origin.from_dict(stated)
+        origin = StatedOrigin.from_dict(stated)
         if not origin.describes(self.names, self.object_classes, self.object_numbers):
             return self
         return replace(self, origin=origin, size_yx=tuple(stated["size"]))

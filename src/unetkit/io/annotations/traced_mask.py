@@ -11,7 +11,14 @@ from unetkit.errors import UnetkitError
 from unetkit.findings import Finding
 from unetkit.geometry.image import Image, StatedLabels
 from unetkit.geometry.orientation import in_axis_order
-from unetkit.io.annotations.origin import CLASSES, INSTANCES, OVERLAPPING, TYPED_INSTANCES, TYPES, Origin
+from unetkit.io.annotations.origin import (
+    CLASSES,
+    INSTANCES,
+    OVERLAPPING,
+    TYPED_INSTANCES,
+    TYPES,
+    StatedOrigin,
+)
 from unetkit.io.annotations.outlines import UNNAMED
 from unetkit.io.annotations.runs import Runs, joined, runs_of
 from unetkit.io.annotations.tracing import Contours, trace
@@ -34,7 +41,7 @@ class MaskRuns:
     grid: Image
     planes: Sequence[Runs]
     """The runs of a label map, or those of each class if classes may overlap. Owners are the values."""
-    origin: Origin
+    origin: StatedOrigin
 
     @property
     def has_objects(self) -> bool:
@@ -147,7 +154,7 @@ def named_runs(mask: Image, planes: Sequence[Runs], are_colours: bool) -> MaskRu
         for value in np.unique(planes[0].owners).tolist():
             names.setdefault(value, f"#{value:06x}" if are_colours else str(value))
     labels = replace(labels, kind=kind, names=tuple(names.items()), background=background)
-    return MaskRuns(mask, planes, Origin.of(labels, mask, are_colours))
+    return MaskRuns(mask, planes, StatedOrigin.of(labels, mask, are_colours))
 
 
 def downsampling_yx(grid: Image) -> tuple[Any, ...]:

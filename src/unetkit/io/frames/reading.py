@@ -18,7 +18,7 @@ from unetkit.io.frame_access import FrameReader
 from unetkit.io.frames.sequence import Frames, Opener, OpenFile
 from unetkit.io.names import format_of, is_folder
 from unetkit.io.options import AS_STATED, ReadOptions, ReadRequest
-from unetkit.io.positions import Position
+from unetkit.io.positions import StagePosition
 from unetkit.io.reading import annotation_path, format_by_content, read_header_only, read_labels
 from unetkit.io.sources import DerivedSource, Source
 
@@ -58,7 +58,7 @@ def find_frames(
     `like` is a frame of the image that a mask belongs to. It tells what the axes of a plain stack are.
     """
     listed = source
-    if isinstance(source, Position):
+    if isinstance(source, StagePosition):
         options, source = replace(options, position=source.number), source.path
     if isinstance(source, DerivedSource):
         return None

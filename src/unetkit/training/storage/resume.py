@@ -12,8 +12,8 @@ from unetkit.config.model_metadata import ModelMetadata, read_model
 from unetkit.config.plan_file import is_edited, read_plan
 from unetkit.dataset.cases import CaseInfo
 from unetkit.dataset.dataset import Dataset
-from unetkit.dataset.earlier_groups import earlier_groups
 from unetkit.dataset.source import DataSource
+from unetkit.dataset.splitting.earlier_groups import earlier_groups
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option
 from unetkit.inference.model import Model

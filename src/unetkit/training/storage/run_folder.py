@@ -10,7 +10,7 @@ from typing import Any
 from unetkit.atomic import write_text
 from unetkit.config.model_metadata import MODEL_FILE
 from unetkit.dataset.record.content import RECORD_FILE
-from unetkit.dataset.split import Split
+from unetkit.dataset.splitting.split import Split
 from unetkit.errors import UnetkitError, naming
 from unetkit.findings import Finding, option
 from unetkit.training.storage.checkpoint import State, damaged

@@ -18,11 +18,11 @@ from unetkit.io.annotations.formats.imagej_shapes import (
     HEADER,
     RECTANGLE,
     TRACED,
-    Header,
+    RoiHeader,
     rings_of,
     segments_of,
 )
-from unetkit.io.annotations.origin import KEY, Origin
+from unetkit.io.annotations.origin import KEY, StatedOrigin
 from unetkit.io.annotations.outlines import OutlineBuilder, Outlines, without_serial_number
 from unetkit.io.annotations.traced_mask import MaskRuns, full_size_yx
 from unetkit.io.names import stem
@@ -54,7 +54,7 @@ def read_imagej(path: Path, like: Image | None) -> Outlines:
         for roi in rois:
             name, value = _OWN_NAME.findall(roi.name)[0]
             builder.add_part(builder.add_object(name, int(value)), roi.rings, max(roi.position - 1, 0))
-        origin, has_slices = Origin.from_dict(stated), stated["has_slices"]
+        origin, has_slices = StatedOrigin.from_dict(stated), stated["has_slices"]
         return builder.finished(origin=origin, size_yx=tuple(stated["size"]), has_slices=has_slices)
     for roi, name, depth in zip(rois, _classes(rois, like), _slices(path, rois, like), strict=True):
         builder.add_part(builder.add_object(name), roi.rings, depth)
@@ -104,7 +104,7 @@ def _files(path: Path) -> tuple[list[tuple[str, bytes]], dict | None]:
 def _decode(builder: OutlineBuilder, name: str, data: bytes) -> _Roi | None:
     if len(data) < HEADER.size or not data.startswith(b"Iout"):
         raise limits.damaged(builder.path, f"{name or 'it'} is not an ImageJ ROI")
-    header = Header._make(HEADER.unpack_from(data))
+    header = RoiHeader._make(HEADER.unpack_from(data))
     z = t = group = 0
     if 0 < header.second_header <= len(data) - _SECOND_HEADER.size:
         _, z, t, offset, length, group = _SECOND_HEADER.unpack_from(data, header.second_header)
@@ -161,7 +161,7 @@ def _encode(name: str, rings: list[np.ndarray], box: list[float], position: int,
         body = segments_of(rings).tobytes()
     text, end = name.encode("utf-16-be"), HEADER.size + len(body)
     kind, count, floats = (TRACED, len(rings[0]), 0) if is_plain else (RECTANGLE, 0, len(body) // 4)
-    header = Header(
+    header = RoiHeader(
         b"Iout", _VERSION, kind, top, left, bottom, right, count, floats, colour, 0, 0, 0, position, end
     )
     second = _SECOND_HEADER.pack(0, 0, 0, end + _SECOND_HEADER.size, len(text) // 2, 0)

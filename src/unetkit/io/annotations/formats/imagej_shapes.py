@@ -18,7 +18,7 @@ _MOST_NEGATIVE = 5000
 """Coordinates have 16 bits, and ImageJ reads them as -5000 to 60535."""
 
 
-class Header(NamedTuple):
+class RoiHeader(NamedTuple):
     magic: bytes
     version: int
     kind: int
@@ -36,7 +36,7 @@ class Header(NamedTuple):
     second_header: int
 
 
-def rings_of(header: Header, data: bytes) -> list[np.ndarray]:
+def rings_of(header: RoiHeader, data: bytes) -> list[np.ndarray]:
     """Return the rings of a ROI, each as x, y, x, y... A line, a point or a text has none."""
     if header.composite_floats > 0:
         return _composite(np.frombuffer(data, ">f4", header.composite_floats, HEADER.size).tolist())

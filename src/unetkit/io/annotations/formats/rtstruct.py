@@ -13,7 +13,7 @@ from unetkit.geometry.image import Image
 from unetkit.io import limits
 from unetkit.io.annotations.contour_placement import PlanarContours, place
 from unetkit.io.annotations.fit import image_needed, other_image
-from unetkit.io.annotations.origin import INSTANCES, Origin
+from unetkit.io.annotations.origin import INSTANCES, StatedOrigin
 from unetkit.io.annotations.outlines import OutlineBuilder, Outlines
 from unetkit.io.dicom.attributes import open_dataset, value
 from unetkit.io.dicom.segments import MAKER
@@ -134,7 +134,7 @@ def _relation(path: Path, references: References, grid: Image) -> tuple[bool, bo
     return True, not references.series
 
 
-def _origin(dataset: Dataset) -> Origin | None:
+def _origin(dataset: Dataset) -> StatedOrigin | None:
     """A program that edits a structure set names itself as the manufacturer, and may keep our texts."""
     text = str(dataset.get("StructureSetDescription") or "")
     described = [
@@ -143,7 +143,7 @@ def _origin(dataset: Dataset) -> Origin | None:
     ]
     if dataset.get("Manufacturer") != MAKER or not text.startswith("{") or not all(described):
         return None
-    origin = Origin.from_dict(json.loads(text))
+    origin = StatedOrigin.from_dict(json.loads(text))
     names = tuple((int(each[1]), each[2]) for each in described if each)
     return (
         origin

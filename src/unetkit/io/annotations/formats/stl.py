@@ -7,7 +7,7 @@ import numpy as np
 from unetkit.geometry.image import Image, StatedLabels
 from unetkit.io import limits
 from unetkit.io.annotations.fit import image_needed, other_image
-from unetkit.io.annotations.origin import INSTANCES, Origin
+from unetkit.io.annotations.origin import INSTANCES, StatedOrigin
 from unetkit.io.annotations.outlines import UNNAMED, OutlineBuilder, Outlines
 from unetkit.io.annotations.placement import to_indices, to_patient
 from unetkit.io.annotations.runs import Runs, counting, paint
@@ -69,7 +69,9 @@ def read_stl(path: Path, like: Image | None) -> Outlines:
         builder.add_part(objects[place >> 32], depth=place & 0xFFFFFFFF)
     builder.add_edges(edges, parts)
     names = () if kind == INSTANCES and name == UNNAMED else ((int(value), name),)
-    return builder.finished(has_slices=True, origin=Origin(StatedLabels(kind, names, 0, by_model == "1")))
+    return builder.finished(
+        has_slices=True, origin=StatedOrigin(StatedLabels(kind, names, 0, by_model == "1"))
+    )
 
 
 def _surface(runs: Runs, grid: Image) -> np.ndarray:

@@ -14,9 +14,9 @@ from unetkit.dataset.discovery.channels import choose_channels
 from unetkit.dataset.discovery.for_evaluation import LoneMask, MaskPair, find_masks, pair_masks
 from unetkit.dataset.in_memory import Cases, as_list, holds_arrays, lone_masks, mask_pairs
 from unetkit.dataset.outlined_slides import with_annotated_areas
-from unetkit.dataset.patient_groups import group_cases
 from unetkit.dataset.record.content import DatasetRecord
 from unetkit.dataset.record.lookup import cases_or_path
+from unetkit.dataset.splitting.patient_groups import group_cases
 from unetkit.dataset.time_series import measured_frames, scored_frames
 from unetkit.errors import UnetkitError
 from unetkit.findings import Finding, option

@@ -9,7 +9,7 @@ from unetkit.dataset.cases import CaseFiles, CaseInfo
 from unetkit.dataset.dataset import Dataset
 from unetkit.dataset.discovery.case_names import case_names
 from unetkit.dataset.discovery.files.listing import ListedFile
-from unetkit.dataset.patient_groups import (
+from unetkit.dataset.splitting.patient_groups import (
     PATIENT_NUMBER,
     PLACEHOLDER_ID,
     SIDE,

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from unetkit import progress
-from unetkit.cli.console import err
+from unetkit.cli.output.console import err
 from unetkit.findings import for_command
 
 _SECONDS_BETWEEN_LINES = 20

@@ -5,7 +5,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from unetkit.dataset.cases import CaseInfo
-from unetkit.dataset.split import folds, split
+from unetkit.dataset.splitting.split import folds, split
 from unetkit.errors import UnetkitError
 
 

@@ -10,9 +10,9 @@ from unetkit.dataset.cases import NO_LABELS, CaseFiles, FoundCases
 from unetkit.dataset.discovery.for_training import find_cases
 from unetkit.dataset.image_kinds import with_channel_files
 from unetkit.dataset.outlined_slides import with_slide_regions
-from unetkit.dataset.patient_groups import group_cases
 from unetkit.dataset.record.lookup import found_cases, stored_record
 from unetkit.dataset.source import DataSource
+from unetkit.dataset.splitting.patient_groups import group_cases
 from unetkit.dataset.time_series import labelled_frames
 from unetkit.errors import UnetkitError, raise_faults
 from unetkit.findings import Finding, option

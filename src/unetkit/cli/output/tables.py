@@ -7,7 +7,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from unetkit.cli.console import out
+from unetkit.cli.output.console import out
 
 if TYPE_CHECKING:
     from unetkit.evaluation.result import Evaluation

@@ -9,8 +9,8 @@ import numpy as np
 from unetkit.dataset.discovery.files.listing import ListedFile
 from unetkit.dataset.discovery.for_evaluation import LoneMask, find_masks
 from unetkit.dataset.discovery.pairing.name_matching import match
-from unetkit.dataset.evaluation_set import MeasurementSet, load_measurement_set
 from unetkit.dataset.in_memory import Cases, holds_arrays, partners_of
+from unetkit.dataset.scoring.evaluation_set import MeasurementSet, load_measurement_set
 from unetkit.errors import raise_faults
 from unetkit.findings import Finding
 from unetkit.geometry.image import Image

@@ -1,0 +1,1 @@
+"""Showing results, notes and progress in the terminal."""

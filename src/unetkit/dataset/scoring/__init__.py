@@ -1,0 +1,1 @@
+"""Reading the masks and tables that `evaluate` and `measure` work on."""

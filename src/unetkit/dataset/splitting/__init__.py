@@ -1,0 +1,1 @@
+"""Deciding which cases are learned from and which are scored, so that no patient is in both."""
