@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import partialmethod
 
 import models
 import nibabel
@@ -44,9 +45,14 @@ def test_a_run_holds_what_the_docs_say(picture_run):
     assert losses[-1].value < losses[0].value / 2
 
 
-def test_the_validation_score_is_what_predict_and_evaluate_give(scan_run, scans, tmp_path):
+def test_the_validation_score_is_what_predict_and_evaluate_give(scan_run, scans, tmp_path, monkeypatch):
     (case,) = json.loads((scan_run / "split.json").read_text())["folds"][0]["validation"]
-    mask = unetkit.predict(scan_run, scans / "images" / f"{case}.nii.gz", tmp_path).masks[case]
+    image = scans / "images" / f"{case}.nii.gz"
+    compiled = unetkit.predict(scan_run, image, tmp_path / "compiled").masks[case]
+    # Validation runs in PyTorch. In bfloat16, OpenVINO can round a voxel at an edge the other way.
+    monkeypatch.setattr(unetkit.Model, "predictor", partialmethod(unetkit.Model.predictor, compiled=False))
+    mask = unetkit.predict(scan_run, image, tmp_path / "plain").masks[case]
+    assert np.mean(unetkit.read(mask).array != unetkit.read(compiled).array) < 1e-3
     scores = unetkit.evaluate(mask, scans / "labels" / f"{case}.nii.gz")
     assert scores.mean["dice"] == pytest.approx(validation(scan_run)["mean"]["dice"])
 
