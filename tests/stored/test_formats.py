@@ -17,6 +17,7 @@ import unetkit
 DIGESTS = {
     "format-1": "b2fe5039f41da3008059c4dcc9bad09a3de90d79fbc7ca30b24db2ccb8120bc9",
     "format-2": "3a8814fdc92684508795fd3aea25e2d584a56f49ddacc27225f90bd6b98e20df",
+    "format-3": "86a2d38c1e8476d9a874bf462f1f3862058e6605b1cdbbc86267d2d54c34dc68",
 }
 
 
@@ -25,7 +26,9 @@ def stored(request):
     return Path(__file__).parent / request.param
 
 
-@pytest.mark.parametrize("model", [*(f"{name}/run" for name in DIGESTS), "format-2/int8.safetensors"])
+@pytest.mark.parametrize(
+    "model", [*(f"{name}/run" for name in DIGESTS), "format-2/int8.safetensors", "format-3/int8.safetensors"]
+)
 def test_the_model_predicts(model):
     picture, objects = samples.discs(np.random.default_rng(99))
     mask = unetkit.load(Path(__file__).parent / model).predict(picture)
