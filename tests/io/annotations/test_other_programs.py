@@ -78,6 +78,22 @@ def test_geojson_has_holes_parts_and_regions_of_detections(tmp_path):
     assert (mask.stated_labels.kind, np.bincount(mask.array.ravel())[1:].tolist()) == ("instances", [12] * 8)
 
 
+@pytest.mark.parametrize(("parent", "kind"), [("Tumor", "cell"), ("Region*", "annotation")])
+def test_the_region_around_qupath_cells_is_no_label(tmp_path, parent, kind):
+    cells = [feature(shapely.box(4 * k, 0, 4 * k + 4, 3), "Cell", objectType=kind) for k in range(8)]
+    by_hand = feature(shapely.box(0, 9, 4, 12), "Cell", objectType="annotation")
+    mask = read(tmp_path / "a.geojson", [feature(shapely.box(0, 0, 50, 40), parent), *cells, by_hand])
+    assert (mask.stated_labels.kind, np.bincount(mask.array.ravel())[1:].tolist()) == ("instances", [12] * 9)
+
+
+@pytest.mark.parametrize(("parent", "tile"), [("Tumor", None), (None, "Tumor")])
+def test_qupath_tiles_are_no_objects(tmp_path, parent, tile):
+    tiles = [feature(shapely.box(4 * k, 0, 4 * k + 4, 4), tile, objectType="tile") for k in range(8)]
+    mask = read(tmp_path / "a.geojson", [feature(shapely.box(0, 0, 32, 4), parent), *tiles])
+    np.testing.assert_array_equal(mask, (X < 32) & (Y < 4))
+    assert mask.stated_labels.names == ((1, "Tumor"),)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @given(st.integers(0, 999), st.sampled_from([0.002, 0.5, 0.998]))
 def test_coco_agrees_with_pycocotools(tmp_path_factory, seed, fraction):

@@ -17,23 +17,32 @@ from unetkit.io.annotations.origin import KEY, checksum
 from unetkit.io.annotations.outlines import OutlineBuilder, Outlines, without_serial_number
 from unetkit.io.annotations.traced_mask import MaskRuns, full_size_yx
 
-_DETECTIONS = ("detection", "cell", "PathDetectionObject", "PathCellObject")
+_TILES = ("tile", "PathTileObject")
+_DETECTIONS = ("detection", "cell", "PathDetectionObject", "PathCellObject", *_TILES)
+_REGION_CLASS = "Region*"
+_LEAST_DETECTIONS_OF_PARENT = 5
+"""A cell that was added by hand may touch a few detected cells."""
 
 
 def read_geojson(path: Path, like: Image | None) -> Outlines:
     """Read a FeatureCollection, a list of features, one feature or one geometry."""
     content = json.loads(path.read_bytes())
     features = content if isinstance(content, list) else content.get("features", [content])
-    builder = OutlineBuilder(path)
-    for feature in _without_parents(path, features):
+    builder, tiled = OutlineBuilder(path), dict[str, int]()
+    for feature in _without_parents(path, _without_helpers(path, features)):
         geometry = feature.get("geometry", feature) or {"type": "no geometry"}
         properties, plane = feature.get("properties") or {}, geometry.get("plane") or {}
         depth = int(plane.get("z") or plane.get("t") or 0)
         if depth and like is not None and like.spatial_dims == 2:
             raise other_image(path, like, f"it has outlines in plane {depth + 1}, but the image is a picture")
         if polygons := list(_polygons(geometry, builder)):
-            number = properties.get("mask_value")
-            owner = builder.add_object(_class_name(properties), number if isinstance(number, int) else 0)
+            name, number = _class_name(properties), properties.get("mask_value")
+            if _object_type(feature) not in _TILES:
+                owner = builder.add_object(name, number if isinstance(number, int) else 0)
+            elif name in tiled:  # The tiles of a class are one area, and not many objects.
+                owner = tiled[name]
+            else:
+                owner = tiled[name] = builder.add_object(name)
             for rings in polygons:
                 builder.add_part(owner, list(map(_flat, rings)), depth)
     stated = content.get(KEY) if isinstance(content, dict) else None
@@ -75,26 +84,60 @@ def write_geojson(path: Path, mask: MaskRuns) -> None:
         file.write("\n]}\n")
 
 
-def _without_parents(path: Path, features: list[Any]) -> list[Any]:
-    """Leave out the unclassified regions in which QuPath was asked to detect cells."""
+def _object_type(feature: Any) -> Any:
+    properties = feature.get("properties") or {}
+    return properties.get("objectType") or properties.get("object_type") or feature.get("id")
 
-    def is_detection(feature: Any) -> bool:
-        properties = feature.get("properties") or {}
-        return (
-            properties.get("objectType") or properties.get("object_type") or feature.get("id")
-        ) in _DETECTIONS
 
-    if not any(map(is_detection, features)):
-        return features
+def _is_classified(feature: Any) -> bool:
+    return bool((feature.get("properties") or {}).get("classification"))
+
+
+def _without_helpers(path: Path, features: list[Any]) -> list[Any]:
+    """Leave out the shapes that only divide the work: tiles without a class, and QuPath's class "Region*"."""
     kept = [
         each
         for each in features
-        if is_detection(each) or (each.get("properties") or {}).get("classification")
+        if (_is_classified(each) or _object_type(each) not in _TILES)
+        and _class_name(each.get("properties") or {}) != _REGION_CLASS
     ]
     if len(kept) < len(features):
-        finding = f"{path} has detections, so its annotations without a class are taken to be their regions."
-        notes.tell(Finding("parent_regions", finding, "To use them as labels, give them a class.", [path]))
+        # The text names no file, so that a job shows it once.
+        finding = f"Tiles without a class and outlines of the class {_REGION_CLASS} are not used as labels."
+        notes.tell(Finding("helper_shapes", finding, "To use them, give them a class of yours.", [path]))
     return kept
+
+
+def _without_parents(path: Path, features: list[Any]) -> list[Any]:
+    """Leave out the regions in which QuPath was asked to detect cells."""
+    detections = [each for each in features if _object_type(each) in _DETECTIONS]
+    if len(detections) in (0, len(features)):
+        return features
+    boxes = np.array([box for each in detections if (box := _box(path, each)) is not None]).reshape(-1, 2, 2)
+
+    def is_parent(feature: Any) -> bool:
+        if not _is_classified(feature):
+            return True
+        if _class_name(feature["properties"]).endswith("*") or (box := _box(path, feature)) is None:
+            return False  # "Ignore*" marks pixels as not annotated.
+        return ((boxes >= box[0]) & (boxes <= box[1])).all(axis=(1, 2)).sum() >= _LEAST_DETECTIONS_OF_PARENT
+
+    kept = [each for each in features if _object_type(each) in _DETECTIONS or not is_parent(each)]
+    if len(kept) < len(features):
+        finding = (
+            "Where a GeoJSON file has detections, the annotations around them and those without a class are "
+            "not used as labels."
+        )
+        remedy = "To use the annotations, export them without the detections."
+        notes.tell(Finding("parent_regions", finding, remedy, [path]))
+    return kept
+
+
+def _box(path: Path, feature: Any) -> np.ndarray | None:
+    """Return the lowest and the highest x and y of a feature's polygons, or None if it has none."""
+    polygons = _polygons(feature.get("geometry") or {"type": "no geometry"}, OutlineBuilder(path))
+    points = np.reshape([each for rings in polygons for ring in rings for each in _flat(ring)], (-1, 2))
+    return np.array([points.min(axis=0), points.max(axis=0)]) if len(points) else None
 
 
 def _polygons(geometry: Any, builder: OutlineBuilder) -> Iterator[Any]:
