@@ -102,3 +102,18 @@ def test_thinning_keeps_parts_and_loops_and_noise_is_measured_without_error(shap
     assert euler_number(skeleton, mask.ndim) == euler_number(mask, mask.ndim)
     assert len({ndimage.label(each, np.ones((3,) * mask.ndim))[1] for each in (mask, skeleton)}) == 1
     assert all(row["length_px"] > 0 < row["width_px"] for row in measured(mask).segments)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 6])
+def test_a_short_segment_has_its_true_width(width):
+    (row,) = measured(np.pad(np.ones((width, 2 * width + 4)), 3)).classes
+    assert row["width_px"] == pytest.approx(width, rel=0.03)
+
+
+@pytest.mark.parametrize("width", [4, 10])
+@pytest.mark.parametrize("degrees", [10, 20, 30, 45])
+def test_a_vessel_that_leaves_the_image_at_a_slant_ends_at_the_edge(degrees, width):
+    y, x = np.indices((140, 60))
+    angle = np.radians(degrees)
+    (row,) = measured(abs((y - 70.2) * np.cos(angle) - (x - 30) * np.sin(angle)) < width / 2).classes
+    assert row["length_px"] == pytest.approx(60 / np.cos(angle), rel=0.03)

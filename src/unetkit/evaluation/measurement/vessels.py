@@ -72,7 +72,8 @@ class _Vessels:
         self.points = grid.coordinates(self.indices)
         padded = np.pad(mask, 1)
         outside = indices_of(ndimage.binary_dilation(padded) ^ padded) + corner - 1
-        self.radii = KDTree(grid.coordinates(outside)).query(self.points)[0] - self.finest / 2
+        self.background = KDTree(grid.coordinates(outside))
+        self.radii = self.background.query(self.points)[0] - self.finest / 2
         self.skeleton = trace_skeleton(self.indices, self.points, self.radii, self.finest)
 
         branching, numbers = (
@@ -88,6 +89,7 @@ class _Vessels:
         owners = self._nearest_on_a_path()[owners]
         voxels = voxels[np.argsort(owners, kind="stable")]
         self.voxels, self.volumes = grid.coordinates(voxels), grid.thickness(voxels) * grid.voxel
+        self.is_at_edge = ((voxels == 0) | (voxels == np.subtract(grid.shape, 1))).any(axis=1)
         self.counts = np.bincount(owners, minlength=len(self.points))
         self.firsts = np.cumsum(self.counts) - self.counts
 
@@ -136,12 +138,22 @@ class _Vessels:
         margins = 2 * np.maximum(self.radii[path[[0, -1]]], np.median(self.radii[path])) + self.finest
         (core,) = np.nonzero((along > margins[0]) & (along < along[-1] - margins[1]))
         if len(core) < 4:
-            radius = float(np.median(self.radii[path]))
+            radius = float(np.median(self._centred_radii(path)))
             return 2 * radius if self.dims == 2 else math.pi * radius**2
         smooth = distances_along(self._smoothed(self.points[path]))
         limits = (along[[core[0] - 1, core[-1]]] + along[[core[0], core[-1] + 1]]) / 2
         begin, end = np.interp(limits, np.linspace(0, along[-1], len(smooth)), smooth)
         return float(self.volumes[self._owned(path[core])].sum() / (end - begin))
+
+    def _centred_radii(self, path: np.ndarray) -> np.ndarray:
+        """Return the radii along a path. The middle of a vessel of even width lies between two voxels."""
+        points, distances = self.points[path], []
+        for _ in range(self.dims):
+            distance, nearest = self.background.query(points)
+            away = (points - self.background.data[nearest]) / np.maximum(distance, self.finest / 2)[:, None]
+            points = points + away * self.finest / 2
+            distances.append(distance)
+        return np.max(distances, axis=0) - self.finest / 2
 
     def _with_true_tip(
         self, line: np.ndarray, path: np.ndarray, cross_section: float, radius: float
@@ -164,6 +176,8 @@ class _Vessels:
         beyond, pixel = (self.voxels[owned] - kept[-1]) @ direction, np.linalg.norm(self.steps @ direction)
         reach = beyond.max(initial=0) + 0.4 * pixel
         filled = self.volumes[owned] @ np.clip(beyond / pixel + 0.5, 0, 1) / cross_section
+        if len(owned) and self.is_at_edge[owned[beyond.argmax()]]:  # a slanted cut is no round cap
+            return np.vstack([kept, kept[-1] + filled * direction])
         # A round cap lacks this fraction of the tube that would reach as far.
         lacking = 1 - math.pi / 4 if self.dims == 2 else 1 / 3
         cap = np.clip((reach - filled) / lacking, 0, radius)
