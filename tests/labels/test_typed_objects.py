@@ -118,3 +118,12 @@ def test_a_model_learns_types_and_its_masks_read_back(tmp_path):
     assert scores.mean["panoptic_quality"] > 0.7 and scores.mean["coco_average_precision"] > 0.5
     with pytest.raises(UnetkitError, match="objects that each have a class"):
         unetkit.predict(model, tmp_path / "new/images", tmp_path / "other", format="png")
+
+
+def test_a_few_objects_of_one_class_in_float_planes_stay_apart():
+    objects = nuclei() * (nuclei() <= 3)
+    tile = np.stack([objects, *[0 * objects] * 4, objects == 0], axis=-1).astype(np.float64)
+    assert [row["object"] for row in unetkit.measure([tile], axes="yxc").objects] == [1, 2, 3]
+    assert unetkit.evaluate([tile], [tile], axes="yxc").mean["panoptic_quality"] == 1
+    with pytest.raises(UnetkitError, match=r"'yxc' do not describe.*list\(array\)"):
+        unetkit.measure(np.stack([tile, tile]), axes="yxc")

@@ -178,6 +178,9 @@ def _grid(
         finding = f"an array of {smallest.dtype} with the shape {smallest.shape} is no picture or volume."
         raise _error(finding, "Give one NumPy array of numbers for each case, and a list for several cases.")
     if axes := (reading.axes or "").lower():
+        if smallest.ndim > len(axes):
+            finding = f"the axes '{axes}' do not describe an array of {size_text(smallest.shape)}."
+            raise _error(finding, "Give a letter for each axis, or `list(array)` if it holds several cases.")
         return Image(smallest, axes if len(axes) == smallest.ndim else axes.replace("c", ""))
     is_3d = all(array.ndim == 3 for array in arrays)
     axes = (

@@ -101,7 +101,15 @@ def _look_typed(masks: Sequence[RawMask]) -> bool:
         for label, array in zip(mask.planes, mask.arrays, strict=True)
         if array.numbers_objects
     )
-    return len(numbered) > 1 and float(np.mean([mask.overlap for mask in filled])) <= _MOST_OVERLAP
+    if float(np.mean([mask.overlap for mask in filled])) > _MOST_OVERLAP:
+        return False
+    return len(numbered) > 1 or any(_has_numbers_and_background(mask) for mask in filled)
+
+
+def _has_numbers_and_background(mask: RawMask) -> bool:
+    """Beside a last channel for the background, two numbers in one class are enough to show objects."""
+    has_numbers = any(np.count_nonzero(each.runs.values > 0) > 1 and not each.edges for each in mask.arrays)
+    return has_numbers and _ends_with_background(mask)
 
 
 def _has_numbers_and_types(mask: RawMask) -> bool:
