@@ -72,7 +72,10 @@ def measure_case(
     found = class_objects(annotation, scheme, MeasuringGrid(grid), min_size, numbers)
     related = _relations(found, containers or {}, scheme.label_kind.has_planes, result.nested)
     everything = {**found, **(containers or {})}
+    unknown = _not_annotated(annotation, scheme)
     for index, (class_name, objects) in enumerate(everything.items()):
+        if index in unknown:  # A size of 0 would say that the class is absent.
+            continue
         tables = _tables(objects, image)
         tables["objects"] |= related[class_name]
         if vessels and class_name in found:
@@ -92,6 +95,13 @@ def _class_array(annotation: Annotation, scheme: Classes, index: int) -> tuple[n
     if scheme.label_kind.has_planes:
         return annotation.classes[..., index], 1
     return annotation.classes, index + 1
+
+
+def _not_annotated(annotation: Annotation, scheme: Classes) -> list[int]:
+    """Return the indices of the classes that nobody drew in a case in which others were drawn."""
+    planes = range(len(scheme.names)) if scheme.label_kind.has_planes else ()
+    found = [index for index in planes if (annotation.classes[..., index] == IGNORE).all()]
+    return found if len(found) < len(planes) else []
 
 
 def _annotated_voxels(classes: np.ndarray, grid: MeasuringGrid) -> float:

@@ -19,7 +19,7 @@ class Measurements:
     """Tables as lists of rows, ready for `pandas.DataFrame`. A column's name ends in its unit."""
 
     classes: list[Row] = field(default_factory=list)
-    """This has a row for each case and class, also where the class is absent."""
+    """This has a row for each case and annotated class, also where the class is absent."""
     objects: list[Row] = field(default_factory=list, repr=False)
     slices: list[Row] = field(default_factory=list, repr=False)
     """For scans, this has the area of each object on each axial slice."""
