@@ -187,3 +187,19 @@ def test_real_structure_sets_agree_with_other_software(shared_data, case):
     answer = io.read_mask(folder / "rtstruct_answers" / f"{case.replace('/', '_')}.nii.gz", like=scan)
     found = io.read_mask(folder / "rtstruct" / case / "mask" / "RS.dcm", like=scan)
     assert dice(found.array > 0, answer.array > 0) >= 0.97
+
+
+def test_a_structure_that_was_not_drawn_is_not_measured_as_zero(tmp_path, write_series):
+    for name, organs in {"a": ("GTV", "Heart"), "b": ("GTV",)}.items():
+        unit_scan(write_series, tmp_path / "data" / name / "ct")
+        structures = {organ: [square(1 + 2 * place)] for place, organ in enumerate(organs)}
+        structure_set(tmp_path / "data" / name / "rs.dcm", structures)
+    rows = unetkit.measure(tmp_path / "data", out=tmp_path / "out").classes
+    assert [(row["class"], row["count"]) for row in rows] == [("GTV", 1), ("Heart", 1), ("GTV", 1)]
+
+
+def test_a_value_that_is_too_long_is_left_out_without_a_warning(tmp_path, write_series, recwarn):
+    scan = unit_scan(write_series, tmp_path / "ct", StudyID="x" * 18)
+    recwarn.clear()
+    io.write_mask(tmp_path / "a.rtstruct.dcm", noise(scan))
+    assert (pydicom.dcmread(tmp_path / "a.rtstruct.dcm").StudyID, list(recwarn)) == ("", [])

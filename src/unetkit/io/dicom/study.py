@@ -4,6 +4,7 @@ Scanners and anonymisers leave values that break the standard. Such a value is l
 because archives refuse objects that hold it.
 """
 
+import warnings
 from datetime import date
 
 from pydicom import Dataset, config
@@ -46,7 +47,9 @@ def copy_patient_and_study(source: Dataset, target: Dataset) -> None:
 def valid_text(source: Dataset, keyword: str) -> str:
     """Return an attribute's value as text, or "" if it is absent or breaks the rules of its type."""
     try:
-        element = source[keyword]
+        with warnings.catch_warnings():  # pydicom warns of the very values that are left out below
+            warnings.filterwarnings("ignore", module="pydicom.valuerep")
+            element = source[keyword]
         texts = (
             [] if element.is_empty else list(map(str, element.value if element.VM > 1 else [element.value]))
         )
