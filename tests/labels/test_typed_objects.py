@@ -127,3 +127,12 @@ def test_a_few_objects_of_one_class_in_float_planes_stay_apart():
     assert unetkit.evaluate([tile], [tile], axes="yxc").mean["panoptic_quality"] == 1
     with pytest.raises(UnetkitError, match=r"'yxc' do not describe.*list\(array\)"):
         unetkit.measure(np.stack([tile, tile]), axes="yxc")
+
+
+def test_a_model_is_scored_on_masks_with_the_axes_of_its_training(tmp_path):
+    data = data_set("number and type", tmp_path / "data")
+    for path in (data / "masks").iterdir():
+        tifffile.imwrite(path, np.moveaxis(tifffile.imread(path), 0, -1))
+    source = unetkit.DataSource(path=data, axes="yxc")
+    model = unetkit.train(source, tmp_path / "run", steps=2, config=samples.TINY)
+    assert unetkit.evaluate(model, data).case_rows() == unetkit.evaluate(model, data, axes="yxc").case_rows()

@@ -122,6 +122,7 @@ def evaluate(
             }
             source = source_for_model(truth, images, stated)
             cases = cases_for(list(filter(None, models)), source)
+            axes = axes or next(filter(None, models)).card.preprocessing.axes
         for each, model in zip(given, models, strict=True):
             if model and cases:
                 folder: Cases = Path(cleanup.enter_context(TemporaryDirectory(prefix="unetkit-")))

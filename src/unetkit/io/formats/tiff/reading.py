@@ -42,7 +42,7 @@ def read_level(
     path: Path, file: Any, finest: Any, series: Any, metadata: TiffMetadata, request: ReadRequest
 ) -> Image:
     """Read `series`, which is `finest` or a coarser level of it, from the open file."""
-    stored = stored_axes(path, series, request.options.axes, request.like)
+    stored = stored_axes(path, series, axes_for(series, metadata, request.options.axes), request.like)
     image = _read_values(path, file, series, stored, request)
     page = series.keyframe
     orientation = page.tags.valueof(ORIENTATION_TAG, 1)
@@ -204,6 +204,12 @@ def _axes(path: Path, stated: str, shape: tuple[int, ...], given: str, like: Ima
         f"Name them in order, as in {examples if len(own) == 3 else option('axes', 'tzcyx'[-len(own) :])}."
     )
     raise UnetkitError(Finding("axes_unknown", f"{path} is {size_text(shape)} and {found}.", remedy, [path]))
+
+
+def axes_for(series: Any, metadata: TiffMetadata, axes: str | None) -> str | None:
+    """Return the user's axes, unless they would only reorder those of a mask that unetkit wrote."""
+    is_reordered = sorted((axes or "").upper()) == sorted(series.axes)
+    return series.axes.lower() if metadata.statement and is_reordered else axes
 
 
 def stored_axes(path: Path, series: Any, axes: str | None, like: Image | None) -> str:

@@ -15,6 +15,7 @@ from unetkit.io import limits
 from unetkit.io.formats.tiff.metadata import read_metadata
 from unetkit.io.formats.tiff.reading import (
     as_shown,
+    axes_for,
     check_pixels,
     has_alpha,
     only_series,
@@ -79,10 +80,12 @@ def open_tiff(path: Path, options: ReadOptions) -> tuple[Image, Raster]:
     image = read_tiff(path, ReadRequest(options, pixels=False))
     with tifffile.TiffFile(path) as file:
         finest = only_series(path, file)
-        level = pyramid_level(finest, read_metadata(path, file, finest).spacing_mm, options)
+        metadata = read_metadata(path, file, finest)
+        level = pyramid_level(finest, metadata.spacing_mm, options)
         series = finest.levels[level]
         check_pixels(path, series)
-        pixels = TiffPixels(path.absolute(), stored_axes(path, series, options.axes, None), level)
+        axes = stored_axes(path, series, axes_for(series, metadata, options.axes), None)
+        pixels = TiffPixels(path.absolute(), axes, level)
         chunk = (*[1] * (series.ndim - len(series.keyframe.chunks)), *series.keyframe.chunks)
         chunk_bytes = decoded_bytes(chunk, series.shape, series.dtype)
     shape = canonical_shape(image)
