@@ -3,6 +3,7 @@
 import gc
 import sys
 import warnings
+from copy import copy
 from importlib.metadata import version
 from typing import Annotated
 
@@ -31,7 +32,7 @@ for command in (
     export.export,
     info.info,
 ):
-    app.command()(expanding_paths(command))
+    app.command(command.__name__)(expanding_paths(command))
 
 
 def _show_version(asked: bool) -> None:
@@ -47,13 +48,21 @@ def _options(
     """Segment biomedical images. Train a model on a folder of images and masks, then predict and score."""
 
 
+def _with_only_the_named_command() -> typer.Typer:
+    """Typer builds the options of every command that it has, which would slow each start."""
+    named = [each for each in app.registered_commands if [each.name] == sys.argv[1:2]]
+    lighter = copy(app)
+    lighter.registered_commands = named or app.registered_commands
+    return lighter
+
+
 def run() -> None:
     """Run the command that `sys.argv` names. An error that users can act on is one message and status 1."""
     write_utf8()
     warnings.filterwarnings("ignore", category=FutureWarning, module="torch")  # they are meant for timm
     try:
         with shown(), memory_errors_explained(_LESS_MEMORY):
-            app(prog_name="unetkit", windows_expand_args=False)
+            _with_only_the_named_command()(prog_name="unetkit", windows_expand_args=False)
     except (UnetkitError, OSError) as error:
         err.print(for_command(f"Error: {error}"), style="red")
         sys.exit(1)
