@@ -16,6 +16,7 @@ from unetkit.findings import for_command
 from unetkit.report import charts, statistics, wording
 from unetkit.report.overlay import OPACITY, Preview, write_contact_sheet
 from unetkit.report.wording import Cell, Table, cell, label
+from unetkit.runtime import compile_cache
 from unetkit.util.tables import Rows
 from unetkit.util.text import counted
 
@@ -209,10 +210,28 @@ def write_page(
     atomic.write_bytes(path, html.encode(errors="replace"))
 
 
+class _CompiledTemplates(jinja2.BytecodeCache):
+    """Keeps compiled templates, which shortens each command. Jinja notices a changed template."""
+
+    def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        if content := compile_cache.read(self._key(bucket)):
+            bucket.bytecode_from_string(content)
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        compile_cache.write(self._key(bucket), bucket.bytecode_to_string())
+
+    def _key(self, bucket: jinja2.bccache.Bucket) -> str:
+        return f"template-{jinja2.__version__}-{bucket.key}"
+
+
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("unetkit.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader("unetkit.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        bytecode_cache=_CompiledTemplates(),
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.globals.update(opacity=OPACITY, frame=(charts.LEFT, charts.RIGHT, charts.TOP, charts.BOTTOM))

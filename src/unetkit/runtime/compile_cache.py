@@ -42,7 +42,7 @@ def write(key: str, content: bytes) -> None:
         finally:
             Path(partial).unlink(missing_ok=True)
     except (OSError, RuntimeError) as error:  # the latter where the user has no home
-        log.info("The compiled network is not kept (%s). Set UNETKIT_CACHE to a folder of your own.", error)
+        log.info("Compiled code is not kept (%s). Set UNETKIT_CACHE to a folder of your own.", error)
 
 
 def _folder() -> Path:
