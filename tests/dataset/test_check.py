@@ -6,6 +6,7 @@ import PIL.Image
 import pytest
 from data_files import lay_out
 
+import unetkit
 from unetkit.api.check import check
 from unetkit.errors import UnetkitError
 
@@ -50,3 +51,11 @@ def test_the_command_lists_every_fault_and_fails(data):
     assert result.returncode == 1
     assert len(json.loads(result.stdout)["faults"]) == 2
     assert "1L.png has no image" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_python_takes_an_option_as_the_messages_spell_it(pictures):
+    assert unetkit.check(pictures, label_kind="instances").to_dict()["label_kind"] == "instances"
+    source = unetkit.DataSource(path=pictures, label_kind="instances")
+    assert unetkit.check(source, label_kind="classes").to_dict()["label_kind"] == "classes"
+    with pytest.raises(TypeError, match="labelkind"):
+        unetkit.check(pictures, labelkind="instances")

@@ -106,3 +106,12 @@ def test_flows_turn_with_the_patch(tmp_path):
         inwards = points.mean(axis=0) - points
         cosines = (flows[:, inside].T * inwards).sum(axis=1) / np.linalg.norm(inwards, axis=1).clip(1)
         assert cosines.mean() > 0.75
+
+
+def test_an_empty_end_is_flat_and_not_annotated(self_portraits, tmp_path):
+    batch = sampler(self_portraits, tmp_path, (24, 24), Augmentation(empty_share=1)).draw(
+        np.random.default_rng(0)
+    )
+    is_empty = batch.images.abs() >= 2
+    assert is_empty.flatten(1).any(1).all()
+    assert torch.equal(batch.valid == 0, is_empty)

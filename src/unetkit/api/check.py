@@ -51,17 +51,17 @@ class Check:
         return summary.summary(self.dataset) | {key: path and str(path) for key, path in written.items()}
 
 
-def check(data: Data, out: str | Path | None = None) -> Check:
+def check(data: Data, out: str | Path | None = None, **data_options: Any) -> Check:
     """Pair and read every case as `train` does, and return what was found. Faults are returned, not raised.
 
     `data` is a folder, a CSV manifest, a dataset.yaml or a `DataSource`. If `out` names a folder, a contact
     sheet is written there and, unless there are faults, the record dataset.yaml. Neither replaces a file that
-    you have made or edited.
+    you have made or edited. `data_options` are fields of `DataSource`, such as `label_kind`.
 
         result = unetkit.check("data", out="checked")
         print(result.faults, result.notes, result.record)
     """
-    source = as_source(data)
+    source = as_source(data, **data_options)
     with collected() as told:
         dataset = load_dataset(source, max_kept_bytes=0 if out is None else _KEPT_BYTES)
         if out is None or not dataset.record:

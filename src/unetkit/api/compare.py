@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from unetkit import notes
 from unetkit.dataset.source import DataSource, as_source
@@ -28,6 +29,7 @@ def compare(
     folds: int | None = None,
     resume: bool = False,
     device: str | None = None,
+    **data_options: Any,
 ) -> Comparison:
     """Train several models with the same split and the same budget, and compare their validation scores.
 
@@ -42,6 +44,7 @@ def compare(
         folds: Cross-validate with this many folds, so that every case is scored.
         resume: Go on with the comparison in `out`. Finished models are kept, and more may be added.
         device: "cpu", "cuda", "cuda:1" or "mps". The default is the fastest one that works.
+        **data_options: Fields of `DataSource`, such as `label_kind` or `classes`.
 
     Returns:
         The comparison. Its `rows()` give each model's Dice, its difference from the best and its cost.
@@ -55,7 +58,7 @@ def compare(
     options, report = options_by_name(models, preset, seed, folds), ComparisonReport()
     check_free(folder, resume)
     with notes.collected(), only_writer(folder):
-        dataset = load_training_data(as_source(data))
+        dataset = load_training_data(as_source(data, **data_options))
         comparison = compare_models(dataset, folder, options, budget, machine, report.add_run)
         report.write(folder, comparison)
     return comparison

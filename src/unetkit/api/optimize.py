@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from unetkit.api.out_folder import check_free
 from unetkit.config.model_metadata import MODEL_FILE
@@ -22,6 +23,7 @@ def optimize(
     *,
     tolerance: float = 0.002,
     overwrite: bool = False,
+    **data_options: Any,
 ) -> Optimized:
     """Write the fastest pruned or int8 form of a model in which no class loses more Dice than `tolerance`.
 
@@ -32,6 +34,7 @@ def optimize(
         out: The model file to write.
         tolerance: The most mean Dice that any class may lose.
         overwrite: Whether `out` may be replaced.
+        **data_options: Fields of `DataSource`, such as `label_kind` or `classes`.
 
     Returns:
         The model that was written, with the scores and the speed of each candidate.
@@ -53,7 +56,7 @@ def optimize(
     if is_int8(model):
         finding = "This model is int8 already, and a second loss of Dice would add to the first."
         raise UnetkitError(Finding("int8_already", finding, "Give the original model."))
-    source = as_source(data)
+    source = as_source(data, **data_options)
     source = source.model_copy(update={"axes": source.axes or model.card.preprocessing.axes})
     dataset = load_dataset(source, model=evidence_of(model.card))
     raise_faults(dataset.faults)

@@ -31,11 +31,12 @@ def train(
     init: PathLike | Model | None = None,
     folds: int | None = None,
     device: str | None = None,
+    **data_options: Any,
 ) -> Model:
     """Train a segmentation model on images and their masks.
 
     Args:
-        data: A folder, a manifest file, or a `DataSource`, which also takes the options for reading. It may
+        data: A folder, a manifest file, or a `DataSource`. It may
             also be a list of (image, mask), or a dict of them by name, as arrays or `Image`s.
         out: A new or empty folder for the run: the model, its plan, its scores and its report.
         model: The name of a method, such as "unet++". The default, "auto", chooses one for the data.
@@ -50,6 +51,7 @@ def train(
         init: A model, run folder or model file to fine-tune.
         folds: Cross-validate with this many folds within the same budget. The model is their ensemble.
         device: "cpu", "cuda", "cuda:1" or "mps". The default is the fastest one that works.
+        **data_options: Fields of `DataSource`, such as `label_kind` or `classes`.
 
     Returns:
         The trained model, which is also saved in `out`.
@@ -66,5 +68,11 @@ def train(
     )
     folder = RunFolder(Path(out))
     return run_training(
-        as_source(data), folder, request, resume=resume, device=device, clock=clock, report=write_report
+        as_source(data, **data_options),
+        folder,
+        request,
+        resume=resume,
+        device=device,
+        clock=clock,
+        report=write_report,
     )

@@ -25,6 +25,9 @@ class Augmentation(Settings):
     brightness: NonNegativeFloat = 0.0
     gamma: NonNegativeFloat = 0.0  # a patch's range is raised to a power of up to exp(±gamma)
     colour: NonNegativeFloat = 0.0  # contrast and brightness of each channel alone
+    empty_share: Fraction = (
+        0.0  # of the patches, those with one end covered by flat, unannotated glass or air
+    )
     noise: NonNegativeFloat = 0.0
 
 

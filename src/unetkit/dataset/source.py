@@ -68,8 +68,11 @@ Data = str | os.PathLike[str] | DataSource | Sequence[Any] | Mapping[str, Any]
 """A path, a `DataSource`, or pairs of image and mask."""
 
 
-def as_source(data: Data) -> DataSource:
-    """Return a path or pairs as a `DataSource` without options, and a `DataSource` as it is."""
+def as_source(data: Data, **options: Any) -> DataSource:
+    """Return the data as a `DataSource`, in which `options` replace the fields of their names."""
+    if unknown := sorted(options.keys() - DataSource.model_fields.keys()):
+        raise TypeError(f"There is no argument called {unknown[0]!r}.")
     if isinstance(data, DataSource):
-        return data
-    return DataSource(path=Path(data)) if isinstance(data, str | os.PathLike) else DataSource(pairs=data)
+        return DataSource(**dict(data) | options) if options else data
+    place = {"path": Path(data)} if isinstance(data, str | os.PathLike) else {"pairs": data}
+    return DataSource(**place | options)

@@ -106,6 +106,7 @@ def _augmentation(
         gamma=0 if data.is_ct or pretrained else round(0.15 * strength, 2),
         brightness=round(0.15 * strength, 2),
         colour=round(0.05 * variety, 2) if len(data.intensities) > 1 else 0,
+        empty_share=0.1 if data.dims == 2 and not (data.is_ct or pretrained) else 0,
         noise=round(0.1 * (strength - 1), 2),
     )
     if data.mirrored_class_axes:

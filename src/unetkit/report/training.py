@@ -142,6 +142,7 @@ def _augmentation(settings: Augmentation) -> str:
         "elastic deformation": warps and settings.elastic_px,
         "changes of brightness and contrast": settings.brightness or settings.contrast or settings.colour,
         "gamma changes": settings.gamma,
+        "empty edges": settings.empty_share,
         "noise": settings.noise,
     }
     return ", ".join(name for name, applies in used.items() if applies) or "none"

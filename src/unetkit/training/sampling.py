@@ -13,6 +13,8 @@ from unetkit.config.augmentation import Augmentation, Warp, draw_flips, draw_int
 from unetkit.preprocessing.preprocess import slice_with_neighbours
 from unetkit.training.store import PreprocessedCase, PreprocessedCases
 
+_EMPTY_DEVIATIONS = (2, 5)  # how far glass or air lies from the tissue's mean
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -68,6 +70,8 @@ class Sampler:
         patch = patch.flip([axis + 1 for axis in flips]) if flips else patch
         if self.store.targets.flow_planes:
             self._turn_flows(patch, warp, flips)
+        if self.augmentation.empty_share and rng.random() < self.augmentation.empty_share:
+            self._empty_one_end(patch, rng)
         return patch
 
     def _draw_location(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -82,6 +86,14 @@ class Sampler:
         if locations is None:
             return planes, rng.integers(planes.shape[1:])
         return planes, np.array(np.unravel_index(locations[rng.integers(len(locations))], planes.shape[1:]))
+
+    def _empty_one_end(self, patch: Tensor, rng: np.random.Generator) -> None:
+        """Show the edge of a tissue, which crops from inside it never do. The empty part is not annotated."""
+        axis = int(rng.integers(len(self.patch)))
+        size, length = self.patch[axis], int(rng.integers(self.patch[axis] // 3)) + 1
+        end = patch.narrow(axis + 1, int(rng.choice([0, size - length])), length)
+        channels = self.store.preprocessing.network_channels
+        end[:channels], end[channels:] = float(rng.choice([-1, 1]) * rng.uniform(*_EMPTY_DEVIATIONS)), 0
 
     def _turn_flows(self, patch: Tensor, warp: Warp | None, flips: list[int]) -> None:
         """Turn the flows with the patch, because they are directions."""
