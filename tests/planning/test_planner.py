@@ -229,6 +229,7 @@ def test_rare_classes_are_weighed_but_not_in_a_paper(flat):
     assert not plan(replace(flat, rarest_class_fraction=0.2)).training.weigh_rare_classes
     paper = plan(rare, "unet", "paper").training
     assert (paper.weigh_rare_classes, paper.replicas) == (False, 1)
+    assert paper.augmentation.gamma == paper.augmentation.empty_share == 0
 
 
 def test_long_objects_get_flows_and_round_ones_cores(flat):

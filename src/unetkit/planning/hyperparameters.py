@@ -21,7 +21,9 @@ def choose_recipe(
     pretrained: bool,
     fine_tuning: bool,
     compute_minutes: float,
+    published: bool,
 ) -> None:
+    """Choose the losses, the optimiser, the augmentation and the size of the validation part."""
     losses = {"ce": 1.0, "dice": 1.0}
     reason = "Cross-entropy learns fast, and Dice keeps a small class from being ignored."
     if network.classifier:
@@ -45,7 +47,10 @@ def choose_recipe(
         raise UnetkitError(
             "training.frozen would keep random weights. Delete it, or set training.pretrained."
         )
-    choices.choose("augmentation", *_augmentation(data, network.spatial_dims, pretrained, compute_minutes))
+    augmentation, reason = _augmentation(data, network.spatial_dims, pretrained, compute_minutes)
+    if published:  # none of the papers has these
+        augmentation = augmentation.model_copy(update={"gamma": 0.0, "empty_share": 0.0})
+    choices.choose("augmentation", augmentation, reason)
     # The fraction changes only when a large set doubles, so that new cases move no old ones.
     share = _VALIDATION_SHARE
     while share * data.cases > _MOST_VALIDATION_CASES:

@@ -74,6 +74,7 @@ class Planner:
             pretrained,
             self.request.fine_tuning,
             self.compute.compute_minutes,
+            published=bool(self.request.preset),
         )
         self.prediction.choose(
             "fit_clean_up",
