@@ -74,3 +74,11 @@ def counted_time(monkeypatch):
 @pytest.fixture
 def volume():
     return np.random.default_rng(0).integers(0, 3000, (5, 7, 11)).astype(np.uint16)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Escape file names that are not UTF-8 in the captured log, because pytest-xdist cannot send them."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
