@@ -80,5 +80,7 @@ def volume():
 def pytest_runtest_makereport():
     """Escape file names that are not UTF-8 in the captured log, because pytest-xdist cannot send them."""
     report = yield
-    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
     return report
