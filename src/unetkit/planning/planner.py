@@ -207,9 +207,7 @@ class Planner:
         self.training.choose("patch", size.patch, "Room for an object and its surroundings.")
         batch = self.training.choose("batch", size.batch, f"Sized to {budget}")
         if self.machine.device.type == "cpu" and not self.request.preset:
-            reason = (
-                "Each core takes its own part of the batch, which is much faster on a busy machine."
-            )
+            reason = "Each core takes its own part of the batch, which is much faster on a busy machine."
             self.training.choose("replicas", sizing.replicas(batch), reason)
         return size.network
 
