@@ -57,6 +57,14 @@ def test_only_the_outlines_of_several_classes_are_annotated(tmp_path, monkeypatc
     assert np.array_equal(dataset.load(dataset.cases[0])[0].array, PIXELS[200:500, 100:400])
 
 
+def test_a_slide_with_only_a_marked_region_is_background_there(tmp_path):
+    write_slide(tmp_path / "healthy.ome.tif", PIXELS[::-1].copy())
+    (tmp_path / "healthy.geojson").write_text(json.dumps([square("Region*", 100, 100, 300)]))
+    dataset = checked(tmp_path, square("tumour", 400, 400, 400))
+    assert dataset.scheme.names == ("tumour",)
+    assert [case.class_voxels for case in dataset.cases if "healthy" in case.name] == [(300**2, 0)]
+
+
 def test_one_class_gets_a_margin_of_background(tmp_path):
     (case,) = checked(tmp_path, square("tumour", 400, 400, 400)).cases
     assert case.class_voxels == (600**2 - 400**2, 400**2)

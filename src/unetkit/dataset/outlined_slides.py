@@ -17,7 +17,7 @@ from unetkit.findings import Finding, option
 from unetkit.geometry.boxes import Box, extent
 from unetkit.io import Image, read_header_only
 from unetkit.io.annotations.drawing import Drawing, read_drawing
-from unetkit.io.annotations.outlines import UNNAMED, Outlines
+from unetkit.io.annotations.outlines import REGION_CLASS, UNNAMED, Outlines
 from unetkit.io.annotations.traced_mask import downsampling_yx
 from unetkit.io.frames.reading import find_frames
 from unetkit.io.names import format_of, suffix
@@ -127,7 +127,7 @@ def _open(case: CaseFiles, reading: ReadOptions) -> _Slide | None:
     is_large = math.prod(header.spatial_shape) > _SLIDE_PIXELS or suffix(Path(header.name)) == ".svs"
     if header.spatial_axes != "yx" or not (is_large or (header.source and header.source.is_pyramid)):
         return None
-    drawing = read_drawing(path, header)
+    drawing = read_drawing(path, header, keep_regions=True)
     is_region = _marks_region(drawing.outlines)
     return _Slide(case, drawing, drawing.outlines.only(~is_region) if is_region.any() else drawing.outlines)
 
@@ -144,7 +144,8 @@ def _marks_region(outlines: Outlines) -> np.ndarray:
     is_large = (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= _LEAST_SIDE_PIXELS / 4
     for at in np.flatnonzero(is_rectangle & is_large & (keys == UNNAMED)):
         is_region[at] = ((boxes[:, :2] > boxes[at, :2]) & (boxes[:, 2:] < boxes[at, 2:])).all(axis=1).any()
-    return is_region & ~is_region.all()
+    # Where all outlines are named "ROI", they are the labels. "Region*" alone marks an area without any.
+    return outlines.have_class(REGION_CLASS) if is_region.all() else is_region
 
 
 def _check_scale(slide: _Slide, are_small: bool) -> None:

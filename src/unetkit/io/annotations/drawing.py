@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unetkit import notes
+from unetkit.findings import Finding
 from unetkit.geometry.boxes import Box, extent, whole
 from unetkit.geometry.image import Header, Image, StatedLabels, placeholder
 from unetkit.io import limits, registry
@@ -23,7 +25,7 @@ from unetkit.io.annotations.origin import (
     TYPES,
     StatedOrigin,
 )
-from unetkit.io.annotations.outlines import Outlines
+from unetkit.io.annotations.outlines import REGION_CLASS, Outlines
 from unetkit.io.annotations.rasterise import rasterise
 from unetkit.io.annotations.runs import Runs, paint, shared_lengths, union
 from unetkit.io.annotations.stitching import joined_through_slices
@@ -131,8 +133,7 @@ class Drawing:
         return joined_through_slices(slices, self.outlines.object_classes)
 
     def _runs_of(self, name: str) -> Runs:
-        is_own = np.array([each == name for each in self.outlines.names], bool)[self.outlines.object_classes]
-        return self.runs.take(is_own[self.runs.owners])
+        return self.runs.take(self.outlines.have_class(name)[self.runs.owners])
 
     def painted(self, values: np.ndarray, background: int = 0, name: str | None = None) -> np.ndarray:
         """Return an array in which each object has its entry of `values`."""
@@ -197,11 +198,12 @@ class Drawing:
         return array.transpose(*order, *range(3, array.ndim))
 
 
-def read_drawing(path: Path, like: Image | None) -> Drawing:
+def read_drawing(path: Path, like: Image | None, *, keep_regions: bool = False) -> Drawing:
     """Read an annotation file for the image `like`, whose header is enough. No pixel is drawn yet.
 
     `like` may be None if the file states the size of its image. For example,
     `read_drawing(Path("slide.geojson"), header).within(box).class_map()` gives the classes in one box.
+    Outlines of the class "Region*" are left out, unless `keep_regions` is True.
     """
     with limits.decoding(path), _without_garbage_collection():
         found = annotation_format(path)
@@ -209,6 +211,10 @@ def read_drawing(path: Path, like: Image | None) -> Drawing:
         limits.check_annotation_bytes(path, path.stat().st_size)
         outlines: Outlines = registry.load(found.reader)(path, like)
         grid = like if like is not None else _own_grid(outlines)
+    if REGION_CLASS in outlines.names and not keep_regions:
+        outlines = outlines.only(~outlines.have_class(REGION_CLASS))
+        finding = f"Outlines of the class {REGION_CLASS} are not used as labels."
+        notes.tell(Finding("region_class", finding, "To use them, give them a class of yours.", [path]))
     drawing = Drawing(outlines, grid, whole(grid.spatial_shape))
     check_fits(outlines, grid, extent(drawing._box_zyx))
     return drawing

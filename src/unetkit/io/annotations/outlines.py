@@ -19,6 +19,8 @@ from unetkit.util.text import some
 
 UNNAMED = "foreground"
 """The class of outlines that have no name."""
+REGION_CLASS = "Region*"
+"""QuPath's class for the area in which someone worked. It is no label."""
 _FARTHEST_PIXEL = 1e9
 _SERIAL_NUMBER = re.compile(
     r"(^|(?<=[a-z]{3}))[\d\s_#-]*\d$|[\s_#-][\d\s_#-]*\d$"
@@ -87,6 +89,10 @@ class Outlines:
             names=tuple(self.names[at] for at in used),
             origin=None,
         )
+
+    def have_class(self, name: str) -> np.ndarray:
+        """Return for each object whether it is of the class `name`."""
+        return np.array([each == name for each in self.names], bool)[self.object_classes]
 
     def boxes(self) -> np.ndarray:
         """Return the left, top, right and bottom of each object. One without edges has infinite bounds."""

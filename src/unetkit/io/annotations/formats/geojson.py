@@ -19,7 +19,6 @@ from unetkit.io.annotations.traced_mask import MaskRuns, full_size_yx
 
 _TILES = ("tile", "PathTileObject")
 _DETECTIONS = ("detection", "cell", "PathDetectionObject", "PathCellObject", *_TILES)
-_REGION_CLASS = "Region*"
 _LEAST_DETECTIONS_OF_PARENT = 5
 """A cell that was added by hand may touch a few detected cells."""
 
@@ -29,7 +28,7 @@ def read_geojson(path: Path, like: Image | None) -> Outlines:
     content = json.loads(path.read_bytes())
     features = content if isinstance(content, list) else content.get("features", [content])
     builder, tiled = OutlineBuilder(path), dict[str, int]()
-    for feature in _without_parents(path, _without_helpers(path, features)):
+    for feature in _without_parents(path, _without_plain_tiles(path, features)):
         geometry = feature.get("geometry", feature) or {"type": "no geometry"}
         properties, plane = feature.get("properties") or {}, geometry.get("plane") or {}
         depth = int(plane.get("z") or plane.get("t") or 0)
@@ -93,18 +92,13 @@ def _is_classified(feature: Any) -> bool:
     return bool((feature.get("properties") or {}).get("classification"))
 
 
-def _without_helpers(path: Path, features: list[Any]) -> list[Any]:
-    """Leave out the shapes that only divide the work: tiles without a class, and QuPath's class "Region*"."""
-    kept = [
-        each
-        for each in features
-        if (_is_classified(each) or _object_type(each) not in _TILES)
-        and _class_name(each.get("properties") or {}) != _REGION_CLASS
-    ]
+def _without_plain_tiles(path: Path, features: list[Any]) -> list[Any]:
+    """Leave out the tiles without a class, which only divide the work."""
+    kept = [each for each in features if _is_classified(each) or _object_type(each) not in _TILES]
     if len(kept) < len(features):
         # The text names no file, so that a job shows it once.
-        finding = f"Tiles without a class and outlines of the class {_REGION_CLASS} are not used as labels."
-        notes.tell(Finding("helper_shapes", finding, "To use them, give them a class of yours.", [path]))
+        finding = "Tiles without a class are not used as labels."
+        notes.tell(Finding("plain_tiles", finding, "To use them, give them a class.", [path]))
     return kept
 
 
