@@ -104,14 +104,6 @@ def uneven_gaps(grid: Image) -> Finding | None:
     return Finding("uneven_gaps", f"{found} {effect}", remedy, [grid.name])
 
 
-def relative_thickness(grid: Image, indices: np.ndarray) -> np.ndarray:
-    """Return the volume of the voxel at each of the (points, axes) `indices`, divided by the mean volume."""
-    depths = slice_depths(grid)
-    if depths is None:
-        return np.ones(len(indices))
-    return np.gradient(depths)[indices[:, grid.axes.index("z")].astype(int)]
-
-
 def positions(grid: Image, indices: np.ndarray) -> np.ndarray:
     """Return x, y (and z) of (points, axes) indices.
 
